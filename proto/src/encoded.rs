@@ -1,0 +1,98 @@
+use std::marker::PhantomData;
+
+use bytes::{Buf, BufMut, Bytes};
+use prost::encoding::{DecodeContext, WireType, skip_field};
+use prost::{DecodeError, Message};
+
+/// A message `M` in wire form: cheap to clone and to send, and a quarter of its decoded size.
+#[derive(Debug)]
+pub struct Encoded<M> {
+    shared: Bytes,
+    own: Vec<u8>,
+    message: PhantomData<fn() -> M>,
+}
+
+impl<M: Message + Default> Encoded<M> {
+    pub fn new(message: &M) -> Self {
+        Self { shared: message.encode_to_vec().into(), ..Self::default() }
+    }
+
+    /// This message with `extra` merged in. Protobuf merges by concatenation, so the large part
+    /// is encoded once however many callers get their own small part.
+    pub fn with(&self, extra: &M) -> Self {
+        let mut merged = self.clone();
+        merged.own.extend(extra.encode_to_vec());
+        merged
+    }
+
+    pub fn to_message(&self) -> Result<M, DecodeError> {
+        let mut message = M::decode(&self.shared[..])?;
+        message.merge(&self.own[..])?;
+        Ok(message)
+    }
+}
+
+impl<M> Clone for Encoded<M> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), own: self.own.clone(), message: PhantomData }
+    }
+}
+
+impl<M> Default for Encoded<M> {
+    fn default() -> Self {
+        Self { shared: Bytes::new(), own: Vec::new(), message: PhantomData }
+    }
+}
+
+impl<M> Message for Encoded<M> {
+    fn encode_raw(&self, buffer: &mut impl BufMut) {
+        buffer.put_slice(&self.shared);
+        buffer.put_slice(&self.own);
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.shared.len() + self.own.len()
+    }
+
+    // A copy of exactly this size: a slice would keep the whole receive buffer alive.
+    fn merge(&mut self, buffer: impl Buf) -> Result<(), DecodeError> {
+        let mut bytes = Vec::with_capacity(self.encoded_len() + buffer.remaining());
+        self.encode_raw(&mut bytes);
+        bytes.put(buffer);
+        self.shared = bytes.into();
+        self.own.clear();
+        Ok(())
+    }
+
+    // Only a field of another message is merged field by field, and `Encoded` is never one.
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        buffer: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        skip_field(wire_type, tag, buffer, context)
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::v1::{Freshness, GetTopologyResponse, Node};
+
+    #[test]
+    fn parts_read_as_one_message_on_the_other_side() {
+        let node =
+            Some(Node { switch_pci_addresses: vec!["0000:05:00.0".into()], ..Node::default() });
+        let freshness = Some(Freshness { uptime_ms: 7, ..Freshness::default() });
+        let sent = Encoded::new(&GetTopologyResponse { node: node.clone(), freshness: None })
+            .with(&GetTopologyResponse { node: None, freshness });
+        let received = Encoded::<GetTopologyResponse>::decode(&sent.encode_to_vec()[..]).unwrap();
+        assert_eq!(received.to_message().unwrap(), GetTopologyResponse { node, freshness });
+    }
+}

@@ -1,0 +1,185 @@
+//! Distance and bandwidth over PCIe.
+
+use gputopo_proto::v1::{Device, Node, PathClass, PcieLink, PciePath, PcieSwitch};
+
+use crate::interconnect::pcie_bytes_per_second;
+
+/// The NUMA node whose CPUs are nearest. On Grace the list goes on with nodes that have none.
+pub fn home_numa_node(device: &Device) -> Option<u32> {
+    device.numa_affinity.split([',', '-']).next()?.parse().ok()
+}
+
+/// Whether a switch with these PCI ids sits inside an AMD GPU's package.
+pub fn is_on_package_switch(vendor_id: u32, device_id: u32) -> bool {
+    vendor_id == 0x1002
+        || (vendor_id == 0x1022 && matches!(device_id, 0x14a0 | 0x14c7 | 0x1470 | 0x1500))
+}
+
+fn shared_switches(a: &PciePath, b: &PciePath) -> usize {
+    a.switches.iter().zip(&b.switches).take_while(|(a, b)| a.pci_address == b.pci_address).count()
+}
+
+/// The switches that traffic between two devices crosses, or `None` if it reaches a host bridge.
+/// The one where it turns comes twice, once for each port.
+pub fn switches_between<'a>(
+    a: &'a PciePath,
+    b: &'a PciePath,
+) -> Option<impl Iterator<Item = &'a PcieSwitch>> {
+    let turn = shared_switches(a, b).checked_sub(1)?;
+    Some(a.switches[turn..].iter().chain(&b.switches[turn..]))
+}
+
+type Place<'a> = (Option<&'a PciePath>, Option<u32>);
+
+fn distance((a, a_numa): Place, (b, b_numa): Place) -> PathClass {
+    let rooted = |path: &&PciePath| !path.root_complex.is_empty();
+    let paths = a.filter(rooted).zip(b.filter(rooted));
+    if let Some((a, b)) = paths.filter(|(a, b)| a.root_complex == b.root_complex) {
+        let Some(switches) = switches_between(a, b) else { return PathClass::Phb };
+        let ports = switches.filter(|switch| !switch.on_package).count();
+        return if ports <= 2 { PathClass::Pix } else { PathClass::Pxb };
+    }
+    match a_numa.zip(b_numa) {
+        Some((a, b)) if a != b => PathClass::Sys,
+        // With no tree to look at, this is the farthest that two devices of one node can be.
+        Some(_) => PathClass::Node,
+        None => PathClass::Unspecified,
+    }
+}
+
+/// Works out every GPU-to-GPU and GPU-to-NIC distance that the node does not hold yet.
+pub fn fill_distances(node: &mut Node) {
+    let mut with_cpus =
+        node.host.iter().flat_map(|host| &host.numa_nodes).filter(|numa| !numa.cpus.is_empty());
+    // Single-socket machines give -1 for every device's NUMA node.
+    let only_numa_node =
+        with_cpus.next().filter(|_| with_cpus.next().is_none()).map(|numa| numa.id);
+    let gpus: Vec<(Option<PciePath>, Option<u32>)> = node
+        .devices
+        .iter()
+        .map(|gpu| (gpu.pcie.clone(), home_numa_node(gpu).or(only_numa_node)))
+        .collect();
+    let fill = |distances: &mut Vec<i32>, from: Place| {
+        distances.resize(gpus.len(), PathClass::Unspecified.into());
+        for (known, (path, numa)) in distances.iter_mut().zip(&gpus) {
+            if *known == PathClass::Unspecified as i32 {
+                *known = distance(from, (path.as_ref(), *numa)).into();
+            }
+        }
+    };
+    for (index, (gpu, (path, numa))) in node.devices.iter_mut().zip(&gpus).enumerate() {
+        fill(&mut gpu.pcie_distances, (path.as_ref(), *numa));
+        gpu.pcie_distances[index] = PathClass::SameDevice.into();
+    }
+    for nic in &mut node.nics {
+        fill(&mut nic.gpu_distances, (nic.pcie.as_ref(), nic.numa_node.or(only_numa_node)));
+    }
+}
+
+/// Entry `index` of a list of distances.
+pub fn distance_at(distances: &[i32], index: usize) -> PathClass {
+    distances.get(index).and_then(|class| PathClass::try_from(*class).ok()).unwrap_or_default()
+}
+
+/// The rate under load: an idle link lowers its generation, but keeps its width.
+pub fn link_bytes_per_second(link: &PcieLink) -> Option<u64> {
+    pcie_bytes_per_second(link.max_generation.or(link.generation)?, link.width?)
+}
+
+/// The slowest link from a device up to, and not including, its first `skipped_switches`.
+fn uplink_bytes_per_second(path: &PciePath, skipped_switches: usize) -> Option<u64> {
+    let uplinks =
+        path.switches[skipped_switches..].iter().filter_map(|switch| switch.uplink.as_ref());
+    Some(
+        uplinks
+            .filter_map(link_bytes_per_second)
+            .fold(link_bytes_per_second(&path.link?)?, u64::min),
+    )
+}
+
+/// The rate between a GPU and its CPU. On Grace that is C2C, not the one-lane PCIe link beside it.
+pub fn host_bytes_per_second(device: &Device) -> Option<u64> {
+    match &device.c2c {
+        Some(c2c) => c2c.link_bytes_per_second?.checked_mul(c2c.links_up?.into()),
+        None => uplink_bytes_per_second(device.pcie.as_ref()?, 0),
+    }
+}
+
+/// The rate between two GPUs with no faster link between them.
+pub fn peer_bytes_per_second(a: &Device, b: &Device) -> Option<u64> {
+    let paths = a.pcie.as_ref().zip(b.pcie.as_ref());
+    let turns_in_a_switch = |(a, b): &(&PciePath, &PciePath)| {
+        switches_between(a, b)
+            .is_some_and(|mut way| way.all(|switch| switch.acs_redirect != Some(true)))
+    };
+    let (a, b) = match paths.filter(turns_in_a_switch) {
+        Some((a, b)) => {
+            let shared = shared_switches(a, b);
+            (uplink_bytes_per_second(a, shared), uplink_bytes_per_second(b, shared))
+        }
+        None => (host_bytes_per_second(a), host_bytes_per_second(b)),
+    };
+    Some(a?.min(b?))
+}
+
+#[cfg(test)]
+mod tests {
+    use gputopo_proto::v1::C2c;
+
+    use super::*;
+
+    fn link(width: u32) -> Option<PcieLink> {
+        Some(PcieLink {
+            generation: Some(1),
+            max_generation: Some(4),
+            width: Some(width),
+            max_width: Some(16),
+        })
+    }
+
+    /// Switches are named by letters; a capital is on the package, and `n` has a narrow uplink.
+    fn gpu(numa: &str, root: &str, switches: &str) -> Device {
+        let switch = |name: char| PcieSwitch {
+            pci_address: name.into(),
+            on_package: name.is_uppercase(),
+            uplink: link(if name == 'n' { 4 } else { 16 }),
+            acs_redirect: None,
+        };
+        let switches = switches.chars().map(switch).collect();
+        let pcie = Some(PciePath { root_complex: root.into(), switches, link: link(16) });
+        Device { numa_affinity: numa.into(), pcie, ..Device::default() }
+    }
+
+    #[test]
+    fn classes_follow_the_tree() {
+        let devices = vec![
+            gpu("0", "r", "a"),
+            gpu("0", "r", "aP"),
+            gpu("0", "r", "ab"),
+            gpu("0", "r", "c"),
+            gpu("0,3-9", "s", ""),
+            gpu("1", "t", ""),
+            gpu("", "u", ""),
+        ];
+        let mut node = Node { devices, ..Node::default() };
+        fill_distances(&mut node);
+        use PathClass as P;
+        let expected = [P::SameDevice, P::Pix, P::Pxb, P::Phb, P::Node, P::Sys, P::Unspecified];
+        assert_eq!(node.devices[0].pcie_distances, expected.map(i32::from));
+    }
+
+    #[test]
+    fn only_links_on_the_way_limit_a_pair() {
+        let (a, mut b) = (gpu("0", "r", "n"), gpu("0", "r", "n"));
+        assert_eq!(peer_bytes_per_second(&a, &b), pcie_bytes_per_second(4, 16));
+        assert_eq!(peer_bytes_per_second(&a, &gpu("1", "s", "")), pcie_bytes_per_second(4, 4));
+        b.pcie.as_mut().unwrap().switches[0].acs_redirect = Some(true);
+        assert_eq!(peer_bytes_per_second(&a, &b), pcie_bytes_per_second(4, 4));
+    }
+
+    #[test]
+    fn grace_reaches_its_host_over_c2c() {
+        let c2c = Some(C2c { links: Some(5), links_up: Some(5), link_bytes_per_second: Some(40) });
+        assert_eq!(host_bytes_per_second(&Device { c2c, ..gpu("0", "r", "n") }), Some(200));
+    }
+}
