@@ -1,0 +1,114 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use gputopo_shared::cli::{self, LogArgs, SecurityArgs, SelfDescription, exit};
+use gputopo_shared::listener::{ListenAddress, Security};
+use gputopo_shared::{descriptors, text::printable, tls::ServerTls};
+
+use crate::sources::{Roots, SourceKind};
+use crate::{agent, collector, metrics::MetricNames, simulate};
+
+const EXAMPLES: &str = "\
+Examples:
+  topod
+  topod --listen 0.0.0.0:9470 --tls-cert agent.crt --tls-key agent.key --tls-ca ca.crt
+  topod --listen unix:/run/gputopo/topod.sock --metrics-listen 127.0.0.1:9471
+  topod simulate --fleet hgx-h100=4,mi300x=2 --fault hgx-h100-2:nvlink-down --nodes-file nodes.txt
+
+Signals:
+  SIGUSR1 lets go of the GPUs, for a reset or a driver upgrade. SIGUSR2 takes them back.";
+
+/// Serve this node's GPU topology and telemetry over gRPC
+#[derive(Parser)]
+#[command(name = "topod", version, after_help = EXAMPLES)]
+struct Topod {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    agent: AgentArgs,
+    #[command(flatten)]
+    security: SecurityArgs,
+    #[command(flatten)]
+    log: LogArgs,
+}
+
+#[derive(Args)]
+pub struct AgentArgs {
+    /// Where to serve gRPC: HOST:PORT or unix:PATH; may be repeated
+    #[arg(long, value_name = "ADDR", value_delimiter = ',', default_value = "127.0.0.1:9470")]
+    pub listen: Vec<ListenAddress>,
+    /// Where to serve Prometheus metrics, at /metrics
+    #[arg(long, value_name = "ADDR")]
+    pub metrics_listen: Option<ListenAddress>,
+    /// Whose metric names and labels to serve
+    #[arg(long, value_name = "NAMES", default_value = "gputopo")]
+    pub metrics_names: MetricNames,
+    /// The vendors to look for
+    #[arg(long, value_name = "VENDOR", value_delimiter = ',', default_value = "nvidia,amd")]
+    pub backend: Vec<Backend>,
+    /// The name to report in place of the host name
+    #[arg(long, value_name = "NAME")]
+    pub node_name: Option<String>,
+    /// Keep this Node Feature Discovery file current with the node's labels
+    #[arg(long, value_name = "FILE")]
+    pub feature_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub roots: Roots,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Eq)]
+pub enum Backend {
+    Nvidia,
+    Amd,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a simulated fleet on loopback addresses
+    Simulate(simulate::SimulateArgs),
+    #[command(flatten)]
+    Describe(SelfDescription),
+    /// Read one source for the agent that started us
+    #[command(hide = true)]
+    Collect {
+        source: SourceKind,
+        #[command(flatten)]
+        roots: Roots,
+    },
+}
+
+pub fn main() -> ExitCode {
+    match run(cli::parse()) {
+        Err(error) if !cli::is_closed_pipe(error.as_ref()) => {
+            eprintln!("topod: {}", printable(&format!("{error:#}")));
+            exit::BAD_INPUT.into()
+        }
+        _ => exit::FINE.into(),
+    }
+}
+
+fn run(args: Topod) -> Result<()> {
+    let simulation = match args.command {
+        Some(Command::Collect { source, roots }) => return collector::child::run(source, &roots),
+        Some(Command::Describe(what)) => return Ok(what.run::<Topod>()?),
+        Some(Command::Simulate(simulation)) => Some(simulation),
+        None => None,
+    };
+    args.log.install();
+    descriptors::raise_limit();
+    let tls = args.security.tls_files().map(ServerTls::server).transpose()?.map(Arc::new);
+    let security = Security { tls, insecure: args.security.insecure };
+    // One thread serves a call for half the CPU that two do.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = match simulation {
+        Some(simulation) => runtime.block_on(simulate::run(simulation, security)),
+        None => runtime.block_on(agent::run(args.agent, security)),
+    };
+    runtime.shutdown_background();
+    outcome
+}

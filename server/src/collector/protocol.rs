@@ -1,0 +1,147 @@
+//! What the agent and a collector say to each other: protobuf messages, each behind its length as
+//! four big-endian bytes. Both are the same binary, so nothing here needs to stay compatible.
+
+use gputopo_proto::v1::*;
+use prost::{Message, Oneof};
+
+/// The agent's first message.
+#[derive(Clone, PartialEq, Message)]
+pub struct Start {
+    /// The GPUs to read, for sources that add to what another has found.
+    #[prost(message, repeated, tag = "1")]
+    pub gpus: Vec<Device>,
+}
+
+/// Each later message of the agent.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Poll {
+    /// On the agent's clock.
+    #[prost(uint64, tag = "1")]
+    pub at_ms: u64,
+    #[prost(bool, tag = "2")]
+    pub telemetry: bool,
+    #[prost(bool, tag = "3")]
+    pub topology: bool,
+}
+
+/// Each message of a collector.
+#[derive(Clone, PartialEq, Message)]
+pub struct Envelope {
+    #[prost(oneof = "Update", tags = "1, 2, 3, 4, 5")]
+    pub update: Option<Update>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Update {
+    #[prost(message, tag = "1")]
+    Opened(OpenedReport),
+    /// Why the source did not open.
+    #[prost(message, tag = "2")]
+    Unavailable(Problem),
+    #[prost(message, boxed, tag = "3")]
+    Report(Box<Report>),
+    #[prost(message, tag = "4")]
+    Xid(XidReport),
+    /// The set of GPUs, or the driver, has changed.
+    #[prost(message, tag = "5")]
+    Outdated(()),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct OpenedReport {
+    #[prost(uint32, tag = "1")]
+    pub units: u32,
+    #[prost(string, tag = "2")]
+    pub detail: String,
+}
+
+/// One unit's answer to a poll. `device` and `host` come only when they have changed.
+#[derive(Clone, PartialEq, Message)]
+pub struct Report {
+    #[prost(uint32, tag = "1")]
+    pub unit: u32,
+    /// `Poll.at_ms`.
+    #[prost(uint64, tag = "2")]
+    pub poll_at_ms: u64,
+    #[prost(message, optional, tag = "3")]
+    pub device: Option<Device>,
+    #[prost(message, repeated, tag = "4")]
+    pub peer_distances: Vec<PeerDistance>,
+    /// With the driver's own totals, and no rates from them.
+    #[prost(message, optional, tag = "5")]
+    pub telemetry: Option<DeviceTelemetry>,
+    /// On the system's monotonic clock, which all collectors share.
+    #[prost(uint64, tag = "6")]
+    pub telemetry_read_at_us: u64,
+    #[prost(message, optional, tag = "7")]
+    pub host: Option<HostReport>,
+    #[prost(message, repeated, tag = "8")]
+    pub additions: Vec<Addition>,
+    /// True while a fresh process might succeed where this one fails.
+    #[prost(bool, tag = "9")]
+    pub wants_restart: bool,
+}
+
+impl Report {
+    pub fn set_telemetry(&mut self, telemetry: DeviceTelemetry) {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+        self.telemetry_read_at_us = now.tv_sec as u64 * 1_000_000 + now.tv_nsec as u64 / 1000;
+        self.telemetry = Some(telemetry);
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PeerDistance {
+    #[prost(string, tag = "1")]
+    pub pci_address: String,
+    #[prost(enumeration = "PathClass", tag = "2")]
+    pub class: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct HostReport {
+    #[prost(message, optional, tag = "1")]
+    pub host: Option<Host>,
+    /// The GPUs on the PCI bus, as they look without a driver.
+    #[prost(message, repeated, tag = "2")]
+    pub slots: Vec<Device>,
+    #[prost(message, repeated, tag = "3")]
+    pub nics: Vec<Nic>,
+}
+
+/// What one source adds to a GPU that another has found.
+#[derive(Clone, PartialEq, Message)]
+pub struct Addition {
+    #[prost(string, tag = "1")]
+    pub uuid: String,
+    #[prost(string, tag = "2")]
+    pub pci_address: String,
+    #[prost(message, optional, tag = "3")]
+    pub cuda: Option<CudaProperties>,
+    #[prost(message, optional, tag = "4")]
+    pub gpc: Option<GpcLayout>,
+    #[prost(uint32, optional, tag = "5")]
+    pub fabric_version: Option<u32>,
+    #[prost(message, repeated, tag = "6")]
+    pub counter_sets: Vec<FabricCounterSet>,
+    #[prost(message, repeated, tag = "7")]
+    pub problems: Vec<Problem>,
+}
+
+impl Addition {
+    pub fn about(gpu: &Device) -> Self {
+        Self { uuid: gpu.uuid.clone(), pci_address: gpu.pci_address.clone(), ..Self::default() }
+    }
+
+    pub fn is_about(&self, gpu: &Device) -> bool {
+        self.uuid == gpu.uuid && self.pci_address == gpu.pci_address
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct XidReport {
+    #[prost(uint32, tag = "1")]
+    pub unit: u32,
+    #[prost(uint32, tag = "2")]
+    pub code: u32,
+}

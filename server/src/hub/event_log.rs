@@ -1,0 +1,101 @@
+//! The latest events, and each reader's place among them.
+
+use std::collections::VecDeque;
+
+use gputopo_proto::v1::{Event, EventBatch, EventCursor};
+
+const CAPACITY: usize = 1024;
+
+pub struct EventLog {
+    epoch: u64,
+    last_sequence: u64,
+    events: VecDeque<Event>,
+    /// All events so far by `EventKind` and Xid code, for each GPU index.
+    pub totals: std::collections::BTreeMap<(u32, i32, Option<u32>), u64>,
+}
+
+impl EventLog {
+    pub(super) fn new(epoch: u64) -> Self {
+        Self { epoch, last_sequence: 0, events: VecDeque::new(), totals: Default::default() }
+    }
+
+    pub(super) fn append(&mut self, events: Vec<Event>, time_unix_ms: u64) {
+        for event in events {
+            self.last_sequence += 1;
+            let key = (event.index, event.kind, event.xid.as_ref().map(|xid| xid.code));
+            if self.totals.len() < 4 * CAPACITY || self.totals.contains_key(&key) {
+                *self.totals.entry(key).or_default() += 1;
+            }
+            if self.events.len() == CAPACITY {
+                self.events.pop_front();
+            }
+            self.events.push_back(Event { sequence: self.last_sequence, time_unix_ms, ..event });
+        }
+    }
+
+    /// A reader that goes on from `resume`, or from now.
+    pub fn reader(&self, resume: Option<EventCursor>) -> EventReader {
+        match resume {
+            None => EventReader { sequence: self.last_sequence, agent_restarted: false },
+            Some(cursor) if cursor.epoch == self.epoch => EventReader {
+                sequence: cursor.sequence.min(self.last_sequence),
+                agent_restarted: false,
+            },
+            Some(_) => EventReader { sequence: 0, agent_restarted: true },
+        }
+    }
+}
+
+pub struct EventReader {
+    sequence: u64,
+    agent_restarted: bool,
+}
+
+impl EventReader {
+    /// The events that are new to this reader, and that it wants.
+    pub fn read(&mut self, log: &EventLog, is_wanted: impl Fn(&Event) -> bool) -> EventBatch {
+        let unread = log.last_sequence - self.sequence;
+        let kept = unread.min(log.events.len() as u64);
+        self.sequence = log.last_sequence;
+        EventBatch {
+            events: log
+                .events
+                .range(log.events.len() - kept as usize..)
+                .filter(|event| is_wanted(event))
+                .cloned()
+                .collect(),
+            missed: unread - kept,
+            agent_restarted: std::mem::take(&mut self.agent_restarted),
+            cursor: Some(EventCursor { epoch: log.epoch, sequence: self.sequence }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn log_of(count: usize) -> EventLog {
+        let mut log = EventLog::new(7);
+        log.append(vec![Event::default(); count], 0);
+        log
+    }
+
+    fn resume(log: &EventLog, epoch: u64, sequence: u64) -> (Option<u64>, usize, u64, bool) {
+        let batch = log.reader(Some(EventCursor { epoch, sequence })).read(log, |_| true);
+        (
+            batch.events.first().map(|event| event.sequence),
+            batch.events.len(),
+            batch.missed,
+            batch.agent_restarted,
+        )
+    }
+
+    #[test]
+    fn a_reader_gets_each_event_once_and_is_told_of_gaps() {
+        assert_eq!(resume(&log_of(5), 7, 3), (Some(4), 2, 0, false));
+        assert_eq!(resume(&log_of(5), 7, 99), (None, 0, 0, false));
+        assert_eq!(resume(&log_of(5), 8, 3), (Some(1), 5, 0, true));
+        assert_eq!(resume(&log_of(1030), 7, 1), (Some(7), 1024, 5, false));
+    }
+}

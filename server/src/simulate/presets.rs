@@ -1,0 +1,16 @@
+//! The simulated machines. Link counts, rates, bus and module numbers, meshes and affinities are
+//! those published for real ones. `ualoe-pod` is invented, because no real one has been published.
+
+mod build;
+mod specs;
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Preset {
+    HgxH100,
+    HgxB200,
+    Gb200Nvl72,
+    Dgx1V100,
+    PcieL40s,
+    Mi300x,
+    UaloePod,
+}

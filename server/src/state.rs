@@ -1,0 +1,196 @@
+//! What the agent knows of its node: the collectors' reports, joined and remembered.
+
+mod counters;
+mod errors;
+mod slot;
+mod slots;
+mod source;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gputopo_proto::v1::*;
+
+use crate::collector::protocol::{HostReport, Report, Start};
+use crate::collector::supervisor::News;
+use crate::sources::{SourceKind, problem};
+use slots::Slots;
+use source::SourceRecord;
+
+/// A GPU is polled twice a second, and is stale after this long without an answer.
+const STALE_AFTER_MS: u64 = 2500;
+
+pub struct NodeState {
+    sources: BTreeMap<SourceKind, SourceRecord>,
+    /// The vendors whose PCI slots count.
+    vendors: Vec<Vendor>,
+    slots: Slots,
+    host: Option<Host>,
+    nics: Vec<Nic>,
+    ports_seen_active: BTreeSet<(String, u32)>,
+    released: bool,
+}
+
+impl NodeState {
+    pub fn new(kinds: &[SourceKind], vendors: Vec<Vendor>) -> Self {
+        Self {
+            sources: kinds.iter().map(|kind| (*kind, SourceRecord::new(*kind))).collect(),
+            vendors,
+            slots: Slots::default(),
+            host: None,
+            nics: Vec::new(),
+            ports_seen_active: BTreeSet::new(),
+            released: false,
+        }
+    }
+
+    /// True when the news may change the node.
+    pub fn absorb(&mut self, kind: SourceKind, news: News, now_ms: u64) -> bool {
+        let Some(source) = self.sources.get_mut(&kind) else { return false };
+        match news {
+            News::Opened(opened) => {
+                source.opened(opened, now_ms);
+                self.slots.forget_units(kind);
+            }
+            News::Ended(problem) => source.ended(problem, self.released),
+            News::Xid(xid) => self.slots.record_xid(kind, xid.unit, xid.code, now_ms),
+            News::Report(mut report) => {
+                let mut changed = source.reported(&mut report, now_ms);
+                if let Some(host) = report.host.take() {
+                    self.absorb_host(host);
+                    changed = true;
+                }
+                return self.absorb_gpu(kind, *report, now_ms) || changed;
+            }
+        }
+        true
+    }
+
+    fn absorb_host(&mut self, mut report: HostReport) {
+        for nic in &mut report.nics {
+            for port in &mut nic.ports {
+                let key = (nic.name.clone(), port.number);
+                if port.was_active {
+                    self.ports_seen_active.insert(key);
+                } else {
+                    port.was_active = self.ports_seen_active.contains(&key);
+                }
+            }
+        }
+        report.slots.retain(|slot| self.vendors.contains(&slot.vendor()));
+        self.slots.set_bus(report.slots);
+        (self.host, self.nics) = (report.host, report.nics);
+    }
+
+    fn absorb_gpu(&mut self, kind: SourceKind, report: Report, now_ms: u64) -> bool {
+        source::vendor_found_by(kind).is_some() && self.slots.absorb(kind, report, now_ms)
+    }
+
+    pub fn set_released(&mut self, released: bool) {
+        self.released = released;
+    }
+
+    /// What a source's collector should be doing, given the node as it stands.
+    pub fn order_for(&mut self, kind: SourceKind, node: &Node) -> Option<Start> {
+        let finder_is_ready =
+            |finder| self.sources.get(&finder).is_some_and(SourceRecord::has_listed_its_gpus);
+        let gpus = |wanted: fn(&Device) -> bool| {
+            // Only what a one-shot's answer depends on, because any change runs it again.
+            let essentials = |gpu: &Device| Device {
+                uuid: gpu.uuid.clone(),
+                pci_address: gpu.pci_address.clone(),
+                partition_mode: gpu.partition_mode.clone(),
+                driver_version: gpu.driver_version.clone(),
+                status: if matches!(gpu.status(), DeviceStatus::Ok | DeviceStatus::Stale) {
+                    DeviceStatus::Ok
+                } else {
+                    gpu.status()
+                }
+                .into(),
+                ..Device::default()
+            };
+            let gpus: Vec<Device> =
+                node.devices.iter().filter(|gpu| wanted(gpu)).map(essentials).collect();
+            gpus.iter().any(|gpu| gpu.status() == DeviceStatus::Ok).then_some(Start { gpus })
+        };
+        let order = match kind {
+            SourceKind::Host => Some(Start::default()),
+            _ if self.released => None,
+            SourceKind::Nvml | SourceKind::Amdgpu => Some(Start::default()),
+            SourceKind::Cuda | SourceKind::Gpc if finder_is_ready(SourceKind::Nvml) => {
+                gpus(|gpu| gpu.vendor() == Vendor::Nvidia)
+            }
+            SourceKind::Amdsmi if finder_is_ready(SourceKind::Amdgpu) => {
+                gpus(|gpu| gpu.vendor() == Vendor::Amd && gpu.fabric.is_some())
+            }
+            _ => None,
+        };
+        self.sources.get_mut(&kind)?.set_wanted(order.is_some(), self.released);
+        order
+    }
+
+    pub fn has_heard_from_all(&self) -> bool {
+        self.sources.values().all(SourceRecord::has_settled)
+    }
+
+    /// Whether every GPU that is keeping up has answered a poll.
+    pub fn has_answered(&self, poll_at_ms: u64, now_ms: u64) -> bool {
+        self.sources.values().all(|source| source.has_answered(poll_at_ms, now_ms))
+    }
+
+    pub fn oldest_reading_ms(&self) -> Option<u64> {
+        self.slots.oldest_reading_ms()
+    }
+
+    /// The node now, and the events that have waited for its indexes.
+    pub fn assemble(&mut self, now_ms: u64) -> (Node, Vec<Event>) {
+        for source in self.sources.values_mut() {
+            source.now_ms = now_ms;
+        }
+        let (mut devices, events) = self.slots.assemble(&self.sources, now_ms);
+        for device in devices.iter_mut().filter(|device| {
+            device.last_seen_uptime_ms.is_some() || device.status() == DeviceStatus::Ok
+        }) {
+            self.sources.values().for_each(|source| source.add_to(device));
+            drop_layout_that_cuda_contradicts(device);
+        }
+        let mut node = Node {
+            devices,
+            nics: self.nics.clone(),
+            host: self.host.clone(),
+            sources: self.sources.values().filter_map(SourceRecord::describe).collect(),
+            ..Node::default()
+        };
+        gputopo_shared::node::complete(&mut node);
+        (node, events)
+    }
+
+    pub fn telemetry(&self, now_ms: u64) -> Vec<DeviceTelemetry> {
+        self.slots.telemetry(now_ms)
+    }
+
+    /// By GPU index.
+    pub fn fabric_counters(&self, node: &Node) -> Vec<Vec<FabricCounterSet>> {
+        let source = self.sources.get(&SourceKind::Amdsmi);
+        let counters = |gpu| {
+            source
+                .and_then(|source| source.addition_for(gpu))
+                .map(|addition| addition.counter_sets.clone())
+        };
+        node.devices.iter().map(|gpu| counters(gpu).unwrap_or_default()).collect()
+    }
+}
+
+fn drop_layout_that_cuda_contradicts(device: &mut Device) {
+    let mapped = device.gpc.as_ref().and_then(|layout| layout.sm_count);
+    let counted = device.cuda.as_ref().and_then(|cuda| cuda.multiprocessor_count);
+    if let Some((mapped, counted)) =
+        mapped.zip(counted).filter(|(mapped, counted)| mapped != counted)
+    {
+        device.gpc = None;
+        device.problems.push(problem(
+            Aspect::Gpc,
+            Cause::Malformed,
+            format!("the driver maps {mapped} SMs, but CUDA counts {counted}"),
+        ));
+    }
+}
