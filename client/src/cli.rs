@@ -1,0 +1,66 @@
+//! `topoctl`.
+
+mod args;
+mod commands;
+mod context;
+mod json;
+mod table;
+mod units;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use args::{Command, Topoctl};
+use commands::*;
+use context::Context;
+use gputopo_shared::cli::{self, exit};
+use gputopo_shared::text::printable;
+
+pub fn main() -> ExitCode {
+    let args: Topoctl = cli::parse();
+    args.log.install();
+    gputopo_shared::descriptors::raise_limit();
+    let outcome = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(run(args));
+            // A name look-up that hangs must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
+    match outcome {
+        Ok(status) => status.into(),
+        Err(error) if cli::is_closed_pipe(error.as_ref()) => exit::FINE.into(),
+        Err(error) => {
+            context::remark(&printable(&format!("topoctl: {error:#}")));
+            exit::BAD_INPUT.into()
+        }
+    }
+}
+
+async fn run(args: Topoctl) -> Result<u8> {
+    let context = &mut Context::new(args.common, &args.security)?;
+    let status = match args.command {
+        Command::Status => status::run(context).await,
+        Command::Devices(args) => devices::run(context, args).await,
+        Command::Links(args) => links::run(context, args).await,
+        Command::Matrix(args) => matrix::run(context, args).await,
+        Command::Gpc => gpc::run(context).await,
+        Command::Fabric(args) => fabric::run(context, args).await,
+        Command::Domains => domains::run(context).await,
+        Command::Interconnects(args) => interconnects::run(context, args),
+        Command::Telemetry(args) => telemetry::run(context, args).await,
+        Command::Watch => watch::run(context).await,
+        Command::Check(args) => check::run(context, args).await,
+        Command::Snapshot(args) => snapshot::run(context, args).await,
+        Command::Diff(args) => diff::run(context, args).await,
+        Command::Graph(args) => graph::run(context, args).await,
+        Command::Certs(args) => certs::run(context, args),
+        Command::Describe(what) => what.run::<Topoctl>().map(|()| exit::FINE).map_err(Into::into),
+    }?;
+    context.out.flush()?;
+    Ok(status)
+}
