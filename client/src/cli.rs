@@ -58,6 +58,7 @@ async fn run(args: Topoctl) -> Result<u8> {
         Command::Snapshot(args) => snapshot::run(context, args).await,
         Command::Diff(args) => diff::run(context, args).await,
         Command::Graph(args) => graph::run(context, args).await,
+        Command::Ping => ping::run(context).await,
         Command::Certs(args) => certs::run(context, args),
         Command::Describe(what) => what.run::<Topoctl>().map(|()| exit::FINE).map_err(Into::into),
     }?;

@@ -34,13 +34,15 @@ type Place<'a> = (Option<&'a PciePath>, Option<u32>);
 fn distance((a, a_numa): Place, (b, b_numa): Place) -> PathClass {
     let rooted = |path: &&PciePath| !path.root_complex.is_empty();
     let paths = a.filter(rooted).zip(b.filter(rooted));
-    if let Some((a, b)) = paths.filter(|(a, b)| a.root_complex == b.root_complex) {
-        let Some(switches) = switches_between(a, b) else { return PathClass::Phb };
+    let paths = paths.filter(|(a, b)| a.root_complex == b.root_complex);
+    if let Some(switches) = paths.and_then(|(a, b)| switches_between(a, b)) {
         let ports = switches.filter(|switch| !switch.on_package).count();
         return if ports <= 2 { PathClass::Pix } else { PathClass::Pxb };
     }
     match a_numa.zip(b_numa) {
+        // Guests can have one host bridge for devices on several sockets.
         Some((a, b)) if a != b => PathClass::Sys,
+        _ if paths.is_some() => PathClass::Phb,
         // With no tree to look at, this is the farthest that two devices of one node can be.
         Some(_) => PathClass::Node,
         None => PathClass::Unspecified,

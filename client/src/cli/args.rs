@@ -114,6 +114,8 @@ pub enum Command {
     Diff(diff::Args),
     /// Draw a node, or the cluster's domains, for Graphviz
     Graph(graph::Args),
+    /// Ask agents, or `topoctl serve`, whether they are serving; for probes
+    Ping,
     /// Create an authority, and certificates for agents and clients
     Certs(certs::Args),
     #[command(flatten)]

@@ -11,6 +11,7 @@ pub mod graph;
 pub mod interconnects;
 pub mod links;
 pub mod matrix;
+pub mod ping;
 pub mod snapshot;
 pub mod status;
 pub mod telemetry;

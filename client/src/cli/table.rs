@@ -134,6 +134,11 @@ impl Table {
         self.rows.len() > 1
     }
 
+    /// For a table that prints as it goes, and cannot look at later rows.
+    pub fn widen(&mut self, column: usize, width: usize) {
+        self.columns[column].width = self.columns[column].width.max(width);
+    }
+
     pub fn without_headings(mut self) -> Self {
         if !self.is_csv {
             self.rows.clear();

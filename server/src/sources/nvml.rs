@@ -24,8 +24,12 @@ use raw::Gpu;
 const INVENTORY_INTERVAL: Duration = Duration::from_secs(30);
 
 pub fn open(outbox: &Outbox) -> Result<Opened, Problem> {
-    let failure =
-        |error| problem(Aspect::Device, cause(&error), format!("libnvidia-ml.so.1: {error}"));
+    let failure = |error| match error {
+        NvmlError::LibloadingError(error) => {
+            problem(Aspect::Device, Cause::NotFound, error.to_string())
+        }
+        error => problem(Aspect::Device, cause(&error), format!("libnvidia-ml.so.1: {error}")),
+    };
     // Never shut down: the collector's exit lets go of the GPUs, and cannot hang.
     let nvml: &'static Nvml = Box::leak(Box::new(Nvml::init().map_err(failure)?));
     let count = nvml.device_count().map_err(failure)?;

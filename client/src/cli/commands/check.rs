@@ -218,7 +218,8 @@ fn print_report(
         report.findings.iter().map(|finding| (finding.code.as_str(), finding)).collect();
     for (code, finding) in &advice {
         context.say("")?;
-        context.say(&format!("{code}: expected {}.", finding.expected))?;
+        context.say(code)?;
+        context.say(&format!("  Expected: {}.", finding.expected))?;
         context.say(&format!("  What to do: {}.", finding.action))?;
     }
     if !advice.is_empty() {

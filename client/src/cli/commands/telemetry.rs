@@ -74,6 +74,15 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         .client
         .telemetry(if args.count.is_some() { targets.clone().into() } else { members }, request)?;
     let mut table = context.table(if args.per_link { LINK_COLUMNS } else { GPU_COLUMNS })?;
+    table.widen(
+        1,
+        targets
+            .iter()
+            .filter_map(|target| target.name.as_ref())
+            .map(String::len)
+            .max()
+            .unwrap_or(0),
+    );
     let mut samples_left: HashMap<Arc<Target>, u64> =
         targets.into_iter().map(|target| (target.into(), args.count.unwrap_or(0))).collect();
 

@@ -39,6 +39,15 @@ pub async fn run(context: &mut Context) -> Result<u8> {
     let mut table = context
         .table(&["TIME|time", "NODE|node", "kind", "gpu", "SUBJECT|subject", "MESSAGE|message"])?
         .without_headings();
+    table.widen(
+        1,
+        targets
+            .iter()
+            .filter_map(|target| target.name.as_ref())
+            .map(String::len)
+            .max()
+            .unwrap_or(0),
+    );
     let mut updates = context.client.watch(members)?;
     let (mut entries, mut first_members) = (HashMap::<Arc<Target>, Entry>::new(), targets.len());
     remark(&format!("watching {}", counted(targets.len(), "node")));

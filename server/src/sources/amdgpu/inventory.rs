@@ -70,7 +70,7 @@ pub fn read(gpu: &Gpu, notes: &mut Notes) -> Device {
             "no mem_info_vram_total, and KFD does not give the whole GPU's memory",
         );
     }
-    if device.numa_affinity.is_empty() {
+    if !file("numa_node").exists() {
         let cpu_node = |link: &kfd::Properties| {
             gpu.kfd.cpu_node_ids.iter().find(|id| link.get("node_to") == Some((**id).into()))
         };
