@@ -1,0 +1,77 @@
+"""Fixtures for checking the built binaries with programs that other people wrote."""
+
+import contextlib
+import itertools
+import os
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "heavy: slow or large; only the full check runs it")
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def binaries(repository):
+    directory = Path(os.environ.get("GPUTOPO_BIN", repository / "target/debug")).resolve()
+    for name in ("topod", "topoctl"):
+        assert (directory / name).is_file(), f"no {name} in {directory}: build, or set GPUTOPO_BIN"
+    return directory
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    def pick():
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            return probe.getsockname()[1]
+
+    return pick
+
+
+@pytest.fixture
+def spawn():
+    started = []
+
+    def start(args, **popen_kwargs):
+        # A process group of its own, so that teardown reaches the program's children too.
+        popen_kwargs.setdefault("start_new_session", True)
+        process = subprocess.Popen([str(arg) for arg in args], **popen_kwargs)
+        started.append(process)
+        return process
+
+    yield start
+    for process in reversed(started):
+        if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def simulate(binaries, spawn, tmp_path):
+    numbers = itertools.count(1)
+
+    def start(fleet, *extra_args):
+        nodes = tmp_path / f"nodes-{next(numbers)}.txt"
+        command = [binaries / "topod", "simulate", "--fleet", fleet, "--nodes-file", nodes]
+        process = spawn([*command, *extra_args])
+        deadline = time.monotonic() + 30
+        while not nodes.exists():
+            assert process.poll() is None, f"topod simulate exited with {process.returncode}"
+            assert time.monotonic() < deadline, "topod simulate never wrote its nodes file"
+            time.sleep(0.02)
+        return nodes
+
+    return start
