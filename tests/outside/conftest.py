@@ -11,6 +11,12 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("rpc_cases")
+
+from grpcurl import CallError, Grpcurl  # noqa: E402
+from rpc_cases import CLUSTER_SERVICE, FAULT, FLEET, NAMES, NODE_SERVICE  # noqa: E402
+from waiting import until  # noqa: E402
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "heavy: slow or large; only the full check runs it")
@@ -75,3 +81,27 @@ def simulate(binaries, spawn, tmp_path):
         return nodes
 
     return start
+
+
+@pytest.fixture
+def serve(binaries, simulate, spawn, free_port):
+    """Starts the server of a gRPC service over `rpc_cases.FLEET`, and gives its address."""
+
+    def start(service, agent_tls=(), client_tls=()):
+        is_node = service == NODE_SERVICE
+        nodes = simulate(FLEET, "--fault", FAULT, *agent_tls)
+        if is_node:
+            return dict(line.split("=") for line in nodes.read_text().split())[NAMES[0]]
+        address = f"127.0.0.1:{free_port()}"
+        topoctl = binaries / "topoctl"
+        spawn([topoctl, "serve", "--listen", address, "--nodes", f"@{nodes}", *client_tls])
+        client = Grpcurl(address)
+        until(lambda: all_fresh(client), CallError)
+        return address
+
+    return start
+
+
+def all_fresh(client):
+    [reply] = client.call(f"{CLUSTER_SERVICE}/ListNodes", {"statesOnly": True})
+    return [node["state"] for node in reply["nodes"]] == ["NODE_STATE_FRESH"] * len(NAMES)

@@ -1,0 +1,64 @@
+"""Certificates made by openssl, as a site with its own authority would make them."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+KEYS = {"ec": ["ec", "-pkeyopt", "ec_paramgen_curve:P-256"], "rsa": ["rsa:2048"]}
+CLIENT = "extendedKeyUsage=clientAuth"
+AGENT = "extendedKeyUsage=serverAuth\nsubjectAltName=DNS:gputopo"
+# `openssl ca` is the one way to set past dates that every release of openssl has.
+CONFIGURATION = """
+[ca]
+default_ca = own
+[own]
+database = index.txt
+new_certs_dir = .
+rand_serial = yes
+unique_subject = no
+default_md = sha256
+policy = names
+[names]
+commonName = supplied
+"""
+
+
+@dataclass(frozen=True)
+class Authority:
+    """A directory that holds ca.crt and ca.key."""
+
+    directory: Path
+    key_type: str = "ec"
+
+    def run(self, *arguments: str) -> str:
+        done = subprocess.run(
+            ["openssl", *arguments], cwd=self.directory, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def request(self, name: str, subject: str, *arguments: str) -> None:
+        key = ["-newkey", *KEYS[self.key_type], "-nodes", "-keyout", f"{name}.key"]
+        self.run("req", *key, "-subj", subject, *arguments)
+
+    def create(self, subject: str = "/CN=site authority") -> None:
+        self.directory.mkdir()
+        self.request("ca", subject, "-x509", "-days", "2", "-out", "ca.crt")
+
+    def subject(self) -> str:
+        line = self.run("x509", "-in", "ca.crt", "-noout", "-subject", "-nameopt", "compat")
+        return line.strip().removeprefix("subject=")
+
+    def issue(self, name: str, extensions: str, expired: bool = False) -> Path:
+        """Writes NAME.crt and NAME.key, and gives their path without the suffix."""
+        (self.directory / "ca.cnf").write_text(CONFIGURATION)
+        (self.directory / "index.txt").touch()
+        (self.directory / "extensions").write_text(f"keyUsage=digitalSignature\n{extensions}\n")
+        self.request(name, f"/CN={name}", "-out", "request.csr")
+        past = ["-startdate", "20200101000000Z", "-enddate", "20200102000000Z"]
+        self.run(
+            *("ca", "-batch", "-notext", "-config", "ca.cnf", "-extfile", "extensions"),
+            *("-cert", "ca.crt", "-keyfile", "ca.key", "-in", "request.csr", "-out", f"{name}.crt"),
+            *(past if expired else ["-days", "1"]),
+        )
+        return self.directory / name
