@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod context;
+mod gpu_list;
 mod json;
 mod table;
 mod units;
@@ -58,6 +59,12 @@ async fn run(args: Topoctl) -> Result<u8> {
         Command::Snapshot(args) => snapshot::run(context, args).await,
         Command::Diff(args) => diff::run(context, args).await,
         Command::Graph(args) => graph::run(context, args).await,
+        Command::Top => top::run(context).await,
+        Command::Place(args) => place::run(context, *args).await,
+        Command::Bind => bind::run(context).await,
+        Command::Explain(args) => explain::run(context, args).await,
+        Command::Export(args) => export::run(context, args).await,
+        Command::Serve(args) => serve::run(context, args).await,
         Command::Ping => ping::run(context).await,
         Command::Certs(args) => certs::run(context, args),
         Command::Describe(what) => what.run::<Topoctl>().map(|()| exit::FINE).map_err(Into::into),

@@ -82,6 +82,12 @@ impl Cluster {
         self.position(name).map(|position| &self.entries[position])
     }
 
+    /// Whether two views differ at most in their entries' ages, so that an index of one suits the other.
+    pub fn has_same_nodes(&self, other: &Self) -> bool {
+        let same_entries = || self.entries.iter().zip(&other.entries).all(|(a, b)| a.is_same_as(b));
+        std::ptr::eq(self, other) || (self.entries.len() == other.entries.len() && same_entries())
+    }
+
     /// The entries that are stale or failed.
     pub fn troubled(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(|entry| entry.state() != NodeState::Fresh)

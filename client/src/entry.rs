@@ -1,7 +1,7 @@
 //! One node in a cluster view.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gputopo_proto::{Encoded, v1::*};
@@ -9,6 +9,7 @@ use gputopo_shared::{domain::domain_of, node::validate};
 
 use crate::check::NodeVerdict;
 use crate::hosts::Target;
+use crate::place::Offer;
 use crate::{Failure, FailureKind};
 
 /// Cheap to clone. The node is kept encoded, at a quarter of its decoded size.
@@ -32,6 +33,8 @@ pub(crate) struct NodeData {
     /// Each fabric domain, and its GPUs as bits.
     pub domains: Vec<(String, u64)>,
     pub verdict: NodeVerdict,
+    /// Only placement needs it.
+    pub offer: OnceLock<Offer>,
 }
 
 impl NodeData {
@@ -57,6 +60,7 @@ impl NodeData {
         Ok(Arc::new(Self {
             encoded,
             agent: node.agent.clone().unwrap_or_default(),
+            offer: OnceLock::new(),
             gpu_count: node.devices.len(),
             uuid_hashes: node.devices.iter().filter(|gpu| !gpu.uuid.is_empty()).map(hash).collect(),
             domains,
@@ -93,8 +97,7 @@ impl Entry {
     }
 
     fn answered(target: &Target, data: Arc<NodeData>, freshness: Option<Freshness>) -> Self {
-        let own_name = Some(data.agent.hostname.clone()).filter(|name| !name.is_empty());
-        let name = target.name.clone().or(own_name).unwrap_or_else(|| target.label());
+        let name = target.name_given(Some(&data.agent));
         Self::new(&name, &target.address.to_string(), Some(data), freshness)
     }
 
@@ -160,6 +163,15 @@ impl Entry {
 
     pub(crate) fn with_heartbeat(self, freshness: Option<Freshness>) -> Self {
         Self { freshness, heard_at: Instant::now(), failure: None, ..self }
+    }
+
+    /// Whether two entries differ at most in their ages.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let data = |entry: &Self| entry.data.as_ref().map(Arc::as_ptr);
+        self.name == other.name
+            && data(self) == data(other)
+            && self.state() == other.state()
+            && self.failure == other.failure
     }
 
     pub(crate) fn rename(&mut self, name: &str) {

@@ -46,6 +46,12 @@ impl Target {
         }
     }
 
+    /// Its name once an agent has answered.
+    pub fn name_given(&self, agent: Option<&gputopo_proto::v1::Agent>) -> String {
+        let own = agent.map(|agent| &agent.hostname).filter(|name| !name.is_empty());
+        self.name.as_ref().or(own).cloned().unwrap_or_else(|| self.label())
+    }
+
     /// Its name until the agent has answered.
     pub fn label(&self) -> String {
         self.name.clone().unwrap_or_else(|| self.address.to_string())

@@ -158,6 +158,7 @@ async fn keep_current(
                 if let Some(batch) = news {
                     // An error only means that nobody listens.
                     let _ = events.send((entry.name().into(), batch));
+                    has_changed = true;
                 }
                 (Some(entry), changed)
             }

@@ -78,6 +78,23 @@ impl Members {
         }
     }
 
+    /// As [`resolve`](Self::resolve), except that a DNS name with no address yet has no members.
+    pub fn resolve_known(&self) -> Result<Vec<Target>, InputError> {
+        match self {
+            Self::Dns { .. } => Ok(self
+                .resolve()
+                .inspect_err(|error| tracing::warn!("no members yet: {error}"))
+                .unwrap_or_default()),
+            Self::Union(all) => Self::Union(
+                all.iter()
+                    .map(|members| members.resolve_known().map(Self::List))
+                    .collect::<Result<_, _>>()?,
+            )
+            .resolve(),
+            _ => self.resolve(),
+        }
+    }
+
     /// Whether [`resolve`](Self::resolve) can give another answer later. A pipe can be read only once.
     pub(crate) fn can_change(&self) -> bool {
         match self {

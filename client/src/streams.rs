@@ -135,7 +135,7 @@ impl Client {
         subscription: S,
     ) -> Result<NodeStream<S::Message>, InputError> {
         let members = members.pinned()?;
-        let targets = members.resolve()?;
+        let targets = members.resolve_known()?;
         // No queue: what waited in one would be old by the time it was read.
         let (sender, updates) = mpsc::channel(1);
         let membership =

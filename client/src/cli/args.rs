@@ -106,6 +106,8 @@ pub enum Command {
     Telemetry(telemetry::Args),
     /// Print changes and events as they happen, a line each
     Watch,
+    /// A live view of the cluster that drills down to nodes, GPUs and links
+    Top,
     /// Find what slows or kills jobs
     Check(check::Args),
     /// Save the cluster to a file
@@ -114,6 +116,16 @@ pub enum Command {
     Diff(diff::Args),
     /// Draw a node, or the cluster's domains, for Graphviz
     Graph(graph::Args),
+    /// Choose the best GPUs for a job
+    Place(Box<place::Args>),
+    /// Print the environment that binds a job to the GPUs of --gpu, and to their CPUs and NICs
+    Bind,
+    /// Rate a set of GPUs that someone else chose
+    Explain(explain::Args),
+    /// Write configuration for Slurm or Kubernetes
+    Export(export::Args),
+    /// Serve the live cluster to schedulers over gRPC
+    Serve(serve::Args),
     /// Ask agents, or `topoctl serve`, whether they are serving; for probes
     Ping,
     /// Create an authority, and certificates for agents and clients

@@ -79,7 +79,7 @@ impl Context {
         })
     }
 
-    fn named_members(&self) -> Members {
+    pub fn named_members(&self) -> Members {
         if self.common.nodes.is_empty() {
             vec![Target::local()].into()
         } else {
@@ -171,6 +171,18 @@ impl Context {
 
     pub fn print(&mut self, mut table: Table) -> Result<()> {
         Ok(table.drain_into(&mut self.out)?)
+    }
+
+    /// It goes to another command, and a name may have come from an agent or a file.
+    pub fn print_hostlist(&mut self, list: &str) -> Result<()> {
+        let is_plain = list
+            .chars()
+            .all(|character| character.is_ascii_alphanumeric() || "-_.,:[]~".contains(character));
+        ensure!(is_plain && !list.starts_with('-'), "not a list of host names: {list}");
+        if !list.is_empty() {
+            writeln!(self.out, "{list}")?;
+        }
+        Ok(())
     }
 
     /// A line of prose, which only tables have.

@@ -13,7 +13,7 @@ pub struct Cell {
     shown: String,
     /// For CSV, where that differs.
     raw: Option<String>,
-    colour: Option<AnsiColor>,
+    pub colour: Option<AnsiColor>,
 }
 
 impl Cell {

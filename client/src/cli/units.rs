@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use gputopo_proto::v1::{Aspect, Device, DeviceStatus, PcieLink, Severity};
+use gputopo_proto::v1::{Aspect, Device, DeviceStatus, LinkState, PcieLink, Severity};
 use gputopo_shared::text::{self, word};
 
 use super::table::Cell;
@@ -53,6 +53,16 @@ pub fn status(status: DeviceStatus) -> Cell {
         DeviceStatus::Lost => Some(Severity::Fail),
         _ => Some(Severity::Unknown),
     })
+}
+
+pub fn link_state(state: LinkState) -> Cell {
+    let cell = Cell::from(word(state));
+    match state {
+        LinkState::Up | LinkState::Sleeping => cell.graded(None),
+        LinkState::Down => cell.graded(Some(Severity::Fail)),
+        LinkState::Unspecified => cell.graded(Some(Severity::Unknown)),
+        LinkState::NotFitted => cell,
+    }
 }
 
 /// Why a part of a GPU's description is missing.

@@ -45,13 +45,12 @@ impl Slots {
         let unit = (kind, report.unit);
         if let Some(device) = &report.device {
             self.nameless.remove(&unit);
-            match device.pci_address.parse() {
-                Ok(address) => drop(self.units.insert(unit, (Some(address), 0))),
-                Err(_) if device.status() == DeviceStatus::Ok => {
-                    drop(self.units.insert(unit, (None, report.unit + 1)))
-                }
-                Err(_) if self.units.contains_key(&unit) => {}
-                Err(_) => drop(self.nameless.insert(unit, device.clone())),
+            let by_address = device.pci_address.parse().ok().map(|address| (Some(address), 0));
+            let by_unit = (device.status() == DeviceStatus::Ok).then_some((None, report.unit + 1));
+            if let Some(key) = by_address.or(by_unit) {
+                self.units.insert(unit, key);
+            } else if !self.units.contains_key(&unit) {
+                self.nameless.insert(unit, device.clone());
             }
         }
         match self.units.get(&unit) {

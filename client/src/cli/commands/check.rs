@@ -78,7 +78,13 @@ pub fn keep_selected(context: &Context, cluster: &Cluster, report: &mut Report) 
     }
 }
 
-fn subject(finding: &Finding) -> String {
+pub fn finding_json(finding: &Finding) -> serde_json::Value {
+    let mut json = json!(finding);
+    json["severity"] = word(finding.severity()).into();
+    json
+}
+
+pub fn subject(finding: &Finding) -> String {
     let gpus: IdSet = finding.gpus.iter().copied().collect();
     if gpus.is_empty() {
         String::new()
@@ -139,12 +145,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     );
     match context.format {
         Format::Json => {
-            let finding = |finding: &Finding| {
-                let mut json = json!(finding);
-                json["severity"] = word(finding.severity()).into();
-                json
-            };
-            let findings: Vec<_> = report.findings.iter().map(finding).collect();
+            let findings: Vec<_> = report.findings.iter().map(finding_json).collect();
             json::print(
                 context,
                 &json!({ "findings": findings, "notChecked": report.not_checked, "summary": tally }),
@@ -153,17 +154,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         Format::Hostlist => {
             let failed =
                 report.findings.iter().filter(|finding| finding.severity() == Severity::Fail);
-            let list = compress(failed.map(|finding| finding.node.as_str()));
-            // This goes to a drain command, and a name may have come from an agent or a file.
-            ensure!(
-                list.chars()
-                    .all(|character| character.is_ascii_alphanumeric()
-                        || "-_.,:[]~".contains(character)),
-                "a failed node's name is no host name: {list}"
-            );
-            if !list.is_empty() {
-                writeln!(context.out, "{list}")?;
-            }
+            context.print_hostlist(&compress(failed.map(|finding| finding.node.as_str())))?;
             context.finish(&cluster)?;
         }
         Format::Csv => context.print(finding_table(context, &report.findings)?)?,

@@ -81,12 +81,7 @@ fn add_rows(table: &mut Table, selected: &Selected, gpu: &Device, each: bool) {
         }
     }
     for (link, indexes) in sets {
-        let state = match link.state() {
-            LinkState::NotFitted => Cell::from(word(link.state())),
-            LinkState::Down => Cell::from("down").graded(Some(Severity::Fail)),
-            state => Cell::from(word(state))
-                .graded((state == LinkState::Unspecified).then_some(Severity::Unknown)),
-        };
+        let state = units::link_state(link.state());
         let count = format!("{}{}", indexes.len(), if link.uncounted { "+" } else { "" });
         table.add(cells![
             selected.entry.name(),

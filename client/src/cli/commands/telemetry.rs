@@ -116,11 +116,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
                         .iter_mut()
                         .for_each(|batch| batch.events.retain(|event| is_selected(event.index)));
                 }
-                let name = target
-                    .name
-                    .clone()
-                    .or(message.agent.as_ref().map(|agent| agent.hostname.clone()))
-                    .unwrap_or_default();
+                let name = target.name_given(message.agent.as_ref());
                 print_sample(
                     context,
                     &mut table,

@@ -1,0 +1,119 @@
+//! The weakest cut through a set of GPUs, and where it is.
+
+use std::collections::BTreeMap;
+
+use gputopo_proto::v1::{Bottleneck, BottleneckKind};
+use gputopo_shared::{graph::class_label, id_set::IdSet};
+
+use super::Placer;
+use crate::cluster::bits;
+
+fn named(gpus: u64) -> String {
+    format!("gpu{}", bits(gpus).map(|gpu| gpu as u32).collect::<IdSet>())
+}
+
+/// A cut's rate and links, and how to describe it. Words are made only for the weakest.
+type Cut<'a> = ((Option<u64>, Option<u32>), Box<dyn FnOnce() -> (BottleneckKind, String) + 'a>);
+
+pub(super) fn of(placer: &Placer, nodes: &[(usize, u64)]) -> Option<Bottleneck> {
+    // Each fabric domain is an island, and so is each node outside one.
+    let mut islands = BTreeMap::<Result<usize, usize>, Vec<(usize, u64)>>::new();
+    for node in nodes {
+        islands.entry(placer.domain_holding(*node).ok_or(node.0)).or_default().push(*node);
+    }
+    let inner = islands.values().filter_map(|island| match island[..] {
+        [(position, gpus)] => within_node(placer, position, gpus),
+        _ => within_domain(placer, island),
+    });
+    let outer = islands
+        .iter()
+        .filter(|_| islands.len() > 1)
+        .map(|(key, island)| to_network(placer, key.ok(), island));
+    // An unknown rate sorts first: it might be the weakest. The network comes first among equals.
+    let ((bytes_per_second, links), describe) =
+        outer.chain(inner).min_by_key(|(figures, _)| *figures)?;
+    let (kind, location) = describe();
+    Some(Bottleneck {
+        kind: kind.into(),
+        bytes_per_second,
+        links,
+        upper_bound: islands.len() > 1,
+        location,
+    })
+}
+
+fn within_node(placer: &Placer, position: usize, gpus: u64) -> Option<Cut<'_>> {
+    let (shape, name) = (placer.shape(position), placer.name(position));
+    let (weight, side) = shape.min_cut(gpus);
+    if weight == 0 {
+        let (rate, class, a, b) = shape.weakest_pcie_hop(gpus)?;
+        let describe = move || {
+            (
+                BottleneckKind::Pcie,
+                format!(
+                    "{name}: PCIe ({}) between gpu{a} and gpu{b}",
+                    class_label(class).unwrap_or("path unknown")
+                ),
+            )
+        };
+        return Some(((rate, None), Box::new(describe)));
+    }
+    let links = shape
+        .links_are_counted
+        .then(|| shape.crossing(side, gpus & !side, |edge| edge.links.into()) as u32);
+    let describe = move || {
+        (
+            BottleneckKind::Links,
+            format!("{name}: the links between {} and {}", named(side), named(gpus & !side)),
+        )
+    };
+    Some(((shape.bytes_per_second(weight), links), Box::new(describe)))
+}
+
+fn within_domain<'a>(placer: &'a Placer, island: &[(usize, u64)]) -> Option<Cut<'a>> {
+    let own_links = |(position, gpu): (usize, usize)| {
+        let shape = placer.shape(position);
+        (
+            (
+                shape.bytes_per_second(shape.to_switch[gpu].weight.into()),
+                shape.links_are_counted.then_some(shape.to_switch[gpu].links.into()),
+            ),
+            position,
+            gpu,
+        )
+    };
+    let (figures, position, gpu) = island
+        .iter()
+        .flat_map(|(position, gpus)| bits(*gpus).map(|gpu| (*position, gpu)))
+        .map(own_links)
+        .min()?;
+    Some((
+        figures,
+        Box::new(move || {
+            (
+                BottleneckKind::Links,
+                format!("{}: the links between gpu{gpu} and the fabric", placer.name(position)),
+            )
+        }),
+    ))
+}
+
+/// The NICs that an island's GPUs are bound to, each counted once.
+fn to_network<'a>(placer: &'a Placer, domain: Option<usize>, island: &[(usize, u64)]) -> Cut<'a> {
+    let of_node = |&(position, gpus): &(usize, u64)| {
+        let offer = placer.offer(position);
+        let is_first_user = |gpu: &usize| {
+            bits(gpus & ((1 << *gpu) - 1))
+                .all(|earlier| offer.gpus[earlier].nic != offer.gpus[*gpu].nic)
+        };
+        bits(gpus)
+            .filter(is_first_user)
+            .try_fold(0u64, |sum, gpu| sum.checked_add(offer.nic_bytes_per_second[gpu]?))
+    };
+    let rate = island.iter().try_fold(0u64, |sum, node| sum.checked_add(of_node(node)?));
+    let place = match (domain, island) {
+        (Some(domain), [_, _, ..]) => &placer.domains[domain].id,
+        _ => placer.name(island[0].0),
+    };
+    ((rate, None), Box::new(move || (BottleneckKind::Network, format!("{place}: its NICs"))))
+}
