@@ -87,15 +87,17 @@ def simulate(binaries, spawn, tmp_path):
 def serve(binaries, simulate, spawn, free_port):
     """Starts the server of a gRPC service over `rpc_cases.FLEET`, and gives its address."""
 
-    def start(service, agent_tls=(), client_tls=()):
-        is_node = service == NODE_SERVICE
-        nodes = simulate(FLEET, "--fault", FAULT, *agent_tls)
-        if is_node:
+    def start(service, authority=None):
+        def tls(name, prefix="--tls"):
+            return authority.our_flags(name, prefix) if authority else ()
+
+        nodes = simulate(FLEET, "--fault", FAULT, *tls("agent"))
+        if service == NODE_SERVICE:
             return dict(line.split("=") for line in nodes.read_text().split())[NAMES[0]]
         address = f"127.0.0.1:{free_port()}"
-        topoctl = binaries / "topoctl"
-        spawn([topoctl, "serve", "--listen", address, "--nodes", f"@{nodes}", *client_tls])
-        client = Grpcurl(address)
+        command = [binaries / "topoctl", "serve", "--listen", address, "--nodes", f"@{nodes}"]
+        spawn([*command, *tls("client"), *tls("agent", "--serve-tls")])
+        client = Grpcurl(address, authority.grpcurl_flags()) if authority else Grpcurl(address)
         until(lambda: all_fresh(client), CallError)
         return address
 

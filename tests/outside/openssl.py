@@ -30,6 +30,17 @@ class Authority:
     directory: Path
     key_type: str = "ec"
 
+    def files(self, name: str) -> dict[str, Path]:
+        files = {"ca": "ca.crt", "cert": f"{name}.crt", "key": f"{name}.key"}
+        return {role: self.directory / file for role, file in files.items()}
+
+    def our_flags(self, name: str, prefix: str = "--tls") -> tuple[str, ...]:
+        return tuple(f"{prefix}-{role}={path}" for role, path in self.files(name).items())
+
+    def grpcurl_flags(self) -> tuple[str, ...]:
+        ca, cert, key = self.files("client").values()
+        return (f"-cacert={ca}", f"-cert={cert}", f"-key={key}", "-authority=gputopo")
+
     def run(self, *arguments: str) -> str:
         done = subprocess.run(
             ["openssl", *arguments], cwd=self.directory, capture_output=True, text=True

@@ -21,29 +21,10 @@ STANDARD = ["grpc.health.v1.Health/Check", "grpc.health.v1.Health/Watch", *REFLE
 BODIES = dict.fromkeys(REFLECTION, b"\x3a\x01*") | {f"{CLUSTER_SERVICE}/Place": b"\x08\x01"}
 
 
-def our_flags(authority, name):
-    pair = authority.directory / name
-    ca = authority.directory / "ca.crt"
-    return ("--tls-ca", ca, "--tls-cert", f"{pair}.crt", "--tls-key", f"{pair}.key")
-
-
-def grpcurl_flags(authority, pair):
-    trust = ("-cacert", str(authority.directory / "ca.crt"), "-authority", "gputopo")
-    return (*trust, "-cert", f"{pair}.crt", "-key", f"{pair}.key")
-
-
 @pytest.fixture
 def authority(binaries, tmp_path):
     subprocess.run([binaries / "topoctl", "certs", tmp_path / "certs"], check=True)
     return Authority(tmp_path / "certs")
-
-
-@pytest.fixture
-def serve_tls(serve):
-    def start(service, authority):
-        return serve(service, our_flags(authority, "agent"))
-
-    return start
 
 
 def foreign(authority):
@@ -64,9 +45,8 @@ UNWELCOME = {
 
 
 @pytest.mark.parametrize("service", CASES)
-def test_every_rpc_works_with_the_client_certificate(serve_tls, authority, service):
-    flags = grpcurl_flags(authority, authority.directory / "client")
-    client = Grpcurl(serve_tls(service, authority), flags)
+def test_every_rpc_works_with_the_client_certificate(serve, authority, service):
+    client = Grpcurl(serve(service, authority), authority.grpcurl_flags())
     for method, case in CASES[service].items():
         case.check(*client.call(f"{service}/{method}", case.request, case.replies))
 
@@ -101,8 +81,8 @@ def alert_for(address, authority, pair):
 
 @pytest.mark.parametrize("service", CASES)
 @pytest.mark.parametrize("certificate", UNWELCOME)
-def test_every_rpc_is_refused(serve_tls, authority, service, certificate):
-    address = serve_tls(service, authority)
+def test_every_rpc_is_refused(serve, authority, service, certificate):
+    address = serve(service, authority)
     make, alert = UNWELCOME[certificate]
     # Made like the unwelcome ones, so that the flaw is all that sets them apart.
     welcome, unwelcome = authority.issue("welcome", CLIENT), make(authority)
@@ -114,15 +94,15 @@ def test_every_rpc_is_refused(serve_tls, authority, service, certificate):
 
 
 @pytest.mark.parametrize("key_type", ["rsa", "ec"])
-def test_a_sites_own_certificates_work(binaries, serve_tls, tmp_path, key_type):
+def test_a_sites_own_certificates_work(binaries, serve, tmp_path, key_type):
     authority = Authority(tmp_path / "site", key_type)
     authority.create()
     authority.issue("agent", AGENT)
-    flags = grpcurl_flags(authority, authority.issue("client", CLIENT))
-    address = serve_tls(NODE_SERVICE, authority)
+    authority.issue("client", CLIENT)
+    address = serve(NODE_SERVICE, authority)
 
     CASES[NODE_SERVICE]["GetTopology"].check(
-        *Grpcurl(address, flags).call(f"{NODE_SERVICE}/GetTopology", {})
+        *Grpcurl(address, authority.grpcurl_flags()).call(f"{NODE_SERVICE}/GetTopology", {})
     )
-    command = [binaries / "topoctl", "devices", "--nodes", address, *our_flags(authority, "client")]
+    command = [binaries / "topoctl", "devices", "--nodes", address, *authority.our_flags("client")]
     assert "NVIDIA GB200" in subprocess.check_output(command, text=True)
