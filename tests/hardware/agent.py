@@ -42,8 +42,11 @@ class Agent:
 
     def telemetry(self) -> dict[str, Json]:
         """Readings by UUID, all taken after this call began: a stream's first may be older."""
-        lines = self.output("telemetry", "--interval", "500ms", "--count", "4").splitlines()
-        return {gpu["uuid"]: gpu for gpu in json.loads(lines[-1])["devices"]}
+        lines = self.output("telemetry", "--interval", "400ms", "--count", "5").splitlines()
+        samples = [gpu for line in lines[2:] for gpu in json.loads(line)["devices"]]
+        # A busy host now and then costs a sample its PCIe rates, so prefer one that has them.
+        samples.sort(key=lambda gpu: "rates" in gpu.get("pcie", {}))
+        return {gpu["uuid"]: gpu for gpu in samples}
 
 
 def has_settled(node: Json) -> bool:

@@ -53,7 +53,9 @@ def rack_position(gpu: Handle) -> Json | None:
     info = filled("PlatformInfo", gpu, pynvml.c_nvmlPlatformInfo_v2_t(), pynvml.nvmlPlatformInfo_v2)
     if info is None:
         return None
-    serial = bytes(info.chassisSerialNumber).partition(b"\0")[0].decode(errors="replace")
-    numbers = {"slot": info.slotNumber, "tray": info.trayIndex, "host": info.hostId}
+    # The binding hands out these one-byte numbers as text.
+    members = {"slot": "slotNumber", "tray": "trayIndex", "host": "hostId"}
+    numbers = {key: bytes(info)[getattr(type(info), name).offset] for key, name in members.items()}
     known = {key: number for key, number in numbers.items() if number != 0xFF}
-    return {"chassisSerial": serial, **known} if serial or info.slotNumber else None
+    serial = info.chassisSerialNumber
+    return {"chassisSerial": serial, **known} if serial or numbers["slot"] else None

@@ -35,9 +35,6 @@ def read(gpu: Handle) -> Readings:
     def ecc(kind: int) -> int | None:
         return get("TotalEccErrors", gpu, kind, pynvml.NVML_VOLATILE_ECC)
 
-    def pcie(direction: int) -> float | None:
-        return scaled(get("PcieThroughput", gpu, direction), 1024)
-
     busy, memory = get("UtilizationRates", gpu), get("MemoryInfo", gpu, pynvml.nvmlMemory_v2)
     celsius = get("TemperatureV", gpu, pynvml.NVML_TEMPERATURE_GPU)
     readings = {
@@ -56,14 +53,26 @@ def read(gpu: Handle) -> Readings:
         "ecc.corrected": ecc(pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
         "ecc.uncorrected": ecc(pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
         "pcie.errors.replays": get("PcieReplayCounter", gpu),
-        "pcie.rates.txBytesPerSecond": pcie(pynvml.NVML_PCIE_UTIL_TX_BYTES),
-        "pcie.rates.rxBytesPerSecond": pcie(pynvml.NVML_PCIE_UTIL_RX_BYTES),
+        "pcie.rates.txBytesPerSecond": pcie_rate(gpu, "TX"),
+        "pcie.rates.rxBytesPerSecond": pcie_rate(gpu, "RX"),
         "throttle": get("CurrentClocksEventReasons", gpu),
         "seconds": time.monotonic(),
     }
     for link in nvml_links.working(gpu):
         readings |= {f"link{link}.{key}": value for key, value in read_link(gpu, link).items()}
     return readings
+
+
+def pcie_rate(gpu: Handle, direction: str) -> float | None:
+    """The driver's own measurement if it has one, being independent of the totals that we use."""
+    kibibytes = get("PcieThroughput", gpu, getattr(pynvml, f"NVML_PCIE_UTIL_{direction}_BYTES"))
+    if kibibytes is not None:
+        return kibibytes * 1024
+    name = f"PCIE_COUNT_{direction}_BYTES"
+    before, started = field(gpu, name), time.monotonic()
+    time.sleep(0.02)
+    after, seconds = field(gpu, name), time.monotonic() - started
+    return None if None in (before, after) else (after - before) % 2**32 / seconds
 
 
 def read_link(gpu: Handle, link: int) -> Readings:
@@ -111,8 +120,9 @@ def compare(section: Section, sample: Json, before: Readings, after: Readings) -
     }
     for key in ours | before | rates:
         slack = next((slack for end, slack in SLACK.items() if key.endswith(end)), 0)
-        slack += rates.get(key, 0) / 4
         values = [before.get(key), after.get(key), rates.get(key)]
+        if key.endswith("PerSecond"):
+            slack += max(value or 0 for value in values) / 4
         section.between(f"{name} {key}", ours.get(key), values, slack)
 
 

@@ -10,6 +10,7 @@ import json
 import os
 import struct
 import sys
+from pathlib import Path
 
 from report import Json, NotRunError
 
@@ -24,22 +25,24 @@ MEMBERS = (
     *("ugpuId", "physicalCpcId", "virtualTpcId"),
 )
 NOBODY = 65534
+DEV = Path(os.environ.get("TOPOD_DEV_ROOT", "/dev"))
 
 
-def request(control: int, number: int, words: tuple[int, ...], data: bytes) -> tuple[int, bytes]:
-    """RM_ALLOC and RM_CONTROL share a layout. Gives the status, and `data` as filled in."""
+def request(file: int, number: int, words: tuple[int, ...], data: bytes) -> tuple[int, int, bytes]:
+    """RM_ALLOC and RM_CONTROL share a layout. Gives the status, the third word and the data."""
     buffer = ctypes.create_string_buffer(data, len(data))
     pointer = ctypes.addressof(buffer) if data else 0
     block = bytearray(struct.pack("<4IQII", *words, pointer, len(data), 0))
-    fcntl.ioctl(control, number, block)
-    # An allocation with no parameters is of a client, whose handle the driver picks.
-    return struct.unpack_from("<I", block, 28)[0], buffer.raw if data else bytes(block[8:12])
+    fcntl.ioctl(file, number, block)
+    third, status = struct.unpack("<8xI16xI", block)
+    return status, third, buffer.raw
 
 
-def require(what: str, reply: tuple[int, bytes]) -> bytes:
-    if reply[0] != 0:
-        raise NotRunError(f"the driver refused {what} with status {reply[0]:#x}")
-    return reply[1]
+def allocate(control: int, client: int, parent: int, kind: int, data: bytes = b"") -> int:
+    status, handle, _ = request(control, RM_ALLOC, (client, parent, 0, kind), data)
+    if status != 0:
+        raise NotRunError(f"the driver refused class {kind:#x} with status {status:#x}")
+    return handle
 
 
 def find_card(control: int, address: str) -> tuple[int, int]:
@@ -54,32 +57,29 @@ def find_card(control: int, address: str) -> tuple[int, int]:
 
 def open_subdevice(control: int, address: str, files: contextlib.ExitStack) -> tuple[int, int]:
     """The handles of a new client and of the GPU under it. Closing the files frees them."""
-    reply = require("a client", request(control, RM_ALLOC, (0, 0, 0, CLIENT), b""))
-    client = int.from_bytes(reply, "little")
+    client = allocate(control, 0, 0, CLIENT)
     gpu_id, minor = find_card(control, address)
     # The driver hands out a device only to a process that holds its node open.
-    node = files.enter_context(open(f"/dev/nvidia{minor}", "r+b", buffering=0))  # noqa: SIM115
+    node = files.enter_context((DEV / f"nvidia{minor}").open("r+b", buffering=0))
     fcntl.ioctl(node, REGISTER_FD, bytearray(struct.pack("<i", control)))
-    words, data = (client, client, GPU_GET_ID_INFO_V2, 0), struct.pack("<I28x", gpu_id)
-    ids = require("the GPU's ids", request(control, RM_CONTROL, words, data))
+    words = (client, client, GPU_GET_ID_INFO_V2, 0)
+    status, _, ids = request(control, RM_CONTROL, words, struct.pack("<I28x", gpu_id))
+    if status != 0:
+        raise NotRunError(f"the driver refused the GPU's ids with status {status:#x}")
     instance, sub_instance = struct.unpack_from("<II", ids, 8)
-    device, subdevice = 0x5A000001, 0x5A000002
-    words, data = (client, client, device, DEVICE), struct.pack("<II48x", instance, client)
-    require("a device", request(control, RM_ALLOC, words, data))
-    words, data = (client, device, subdevice, SUBDEVICE), struct.pack("<I", sub_instance)
-    require("a subdevice", request(control, RM_ALLOC, words, data))
-    return client, subdevice
+    device = allocate(control, client, client, DEVICE, struct.pack("<II48x", instance, client))
+    return client, allocate(control, client, device, SUBDEVICE, struct.pack("<I", sub_instance))
 
 
 def sm_order(address: str) -> Json:
     """The status for each known size of the table, and the reply that was accepted, if any."""
     answer: Json = {"uid": os.geteuid(), "status_by_size": {}}
     try:
-        with open("/dev/nvidiactl", "r+b", buffering=0) as file, contextlib.ExitStack() as files:
+        with (DEV / "nvidiactl").open("r+b", buffering=0) as file, contextlib.ExitStack() as files:
             words = (*open_subdevice(file.fileno(), address, files), GR_GET_GLOBAL_SM_ORDER, 0)
             for entry_bytes in (18, 14, 12):
                 size = SM_ENTRIES * entry_bytes + 24
-                status, reply = request(file.fileno(), RM_CONTROL, words, bytes(size))
+                status, _, reply = request(file.fileno(), RM_CONTROL, words, bytes(size))
                 answer["status_by_size"][str(size)] = status
                 if status == 0:
                     answer |= decode(reply, entry_bytes)
