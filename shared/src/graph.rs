@@ -22,8 +22,7 @@ pub struct Bundle {
 
 impl Bundle {
     fn add(&mut self, link: &Link) {
-        // Where the generation is unknown, the driver's own figure is within 7% of the nominal one.
-        let rate = link.nominal_bytes_per_second.or(link.signalling_bytes_per_second);
+        let rate = link.nominal_bytes_per_second;
         self.links += 1;
         self.uncounted |= link.uncounted;
         self.rate_unknown |= rate.is_none();

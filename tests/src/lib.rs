@@ -1,1 +1,9 @@
+//! Starts the real binaries, and reads what they say.
 
+mod agent;
+mod fleet;
+mod process;
+
+pub use agent::{Agent, Machine, h100s};
+pub use fleet::{Fleet, tls_flags};
+pub use process::{Lines, Output, Process, binary, eventually, run, topoctl, topoctl_command};

@@ -11,9 +11,7 @@ use crate::hosts::compress;
 const HEADER: &str =
     "# Written by topoctl export. Links are in PCI order, and Cores counts cores, not threads.\n";
 
-pub(super) fn render<'a>(
-    nodes: &mut dyn Iterator<Item = (&'a str, Node)>,
-) -> Result<String, ExportError> {
+pub(super) fn render(nodes: &mut dyn Iterator<Item = (&str, Node)>) -> Result<String, ExportError> {
     // Alike nodes share their lines.
     let (mut kinds, mut positions) = (Vec::<(Vec<String>, Vec<&str>)>::new(), HashMap::new());
     for (name, node) in nodes {

@@ -13,8 +13,8 @@ fn group_labels(groups: &Groups) -> impl DoubleEndedIterator<Item = (usize, Stri
 }
 
 /// Values are quoted, and hold nothing that YAML would need escaped.
-pub(super) fn labels<'a>(
-    nodes: &mut dyn Iterator<Item = (&'a str, Node)>,
+pub(super) fn labels(
+    nodes: &mut dyn Iterator<Item = (&str, Node)>,
     groups: &Groups,
 ) -> Result<String, ExportError> {
     let mut items = String::new();

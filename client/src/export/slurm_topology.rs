@@ -19,8 +19,8 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn of<'a>(
-        nodes: &mut dyn Iterator<Item = (&'a str, Node)>,
+    pub fn of(
+        nodes: &mut dyn Iterator<Item = (&str, Node)>,
         options: &Options,
     ) -> Result<Self, ExportError> {
         let (mut domains, mut ungrouped) = (BTreeMap::<String, Vec<&str>>::new(), Vec::new());

@@ -13,6 +13,9 @@ const NODES_WORTH_A_CEILING: usize = 8;
 /// The cut in bytes a second, or in links where the rate is unknown; then the cohesion.
 pub type Quality = (u64, i64);
 
+/// Higher is better: the quality, then the fewest free GPUs, then the first node.
+type Rank = (Quality, Reverse<(u32, u32)>);
+
 pub fn quality(shape: &Shape, found: Found) -> Quality {
     (shape.bytes_per_second(found.cut).unwrap_or(found.cut as u64), found.cohesion)
 }
@@ -33,7 +36,7 @@ pub(super) fn best(job: &Job, classes: &[Vec<Candidate>], count: u32) -> Option<
             && only_node.is_none_or(|node| *node == candidate.node as usize)
     };
     let mut memos: Vec<Option<Box<Memo>>> = Vec::new();
-    let mut best: Option<((Quality, Reverse<(u32, u32)>), u64, bool)> = None;
+    let mut best: Option<(Rank, u64, bool)> = None;
 
     for candidate in classes.iter().flatten().filter(fits).take_while(|_| job.included.len() <= 1) {
         let facts = &placer.nodes[candidate.node as usize];

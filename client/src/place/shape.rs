@@ -218,10 +218,13 @@ impl Shape {
             count -= 1;
             merged[before_last] |= merged[last];
             merged[last] = merged[count];
-            for vertex in 0..=count {
-                weights[before_last][vertex] += weights[last][vertex];
-                weights[vertex][before_last] = weights[before_last][vertex];
-            }
+            let sum: [i32; N] =
+                std::array::from_fn(|vertex| weights[before_last][vertex] + weights[last][vertex]);
+            weights[before_last] = sum;
+            weights[..=count]
+                .iter_mut()
+                .zip(sum)
+                .for_each(|(row, weight)| row[before_last] = weight);
             weights[before_last][before_last] = 0;
             weights[last] = weights[count];
             weights[..=count].iter_mut().for_each(|row| row[last] = row[count]);

@@ -160,6 +160,16 @@ impl Sampling {
         let (node, events) = self.state.assemble(self.hub.clock.uptime_ms());
         self.give_orders(&node);
         self.hub.publish_fabric_counters(self.state.fabric_counters(&node));
+        // A new subscriber gets the last sample at once, and it must not call a lost GPU well.
+        let last = self.hub.sample.borrow().clone();
+        let statuses_differ = !last
+            .devices
+            .iter()
+            .map(|gpu| gpu.status)
+            .eq(node.devices.iter().map(|gpu| gpu.status));
+        if let Some(at_ms) = last.at_ms.filter(|_| statuses_differ) {
+            self.publish_sample(at_ms);
+        }
         self.hub.publish_node(node, self.is_serving);
         self.hub.publish_events(events);
     }

@@ -58,7 +58,8 @@ fn compare(before: &Device, now: &Device, mut add: impl FnMut(EventKind, Option<
             add(EventKind::LinkUp, Some(link.index), format!("link {} up", link.index));
         }
     }
-    let aspects: [(EventKind, fn(&Device) -> Option<String>); 3] = [
+    type Describe = fn(&Device) -> Option<String>;
+    let aspects: [(EventKind, Describe); 3] = [
         (EventKind::FabricChanged, |gpu| Some(format!("fabric {}", fabric_text(gpu)?))),
         (EventKind::PartitionsChanged, |gpu| Some(partitions_text(gpu))),
         (EventKind::PcieWidthChanged, |gpu| {

@@ -89,9 +89,6 @@ fn reader(gpu: Gpu) -> Reader {
         let mut report = Report::default();
         let mut metrics_notes = Notes::new(Aspect::Telemetry);
         let metrics = gpu_metrics::read(&gpu.directory.join("gpu_metrics"), &mut metrics_notes);
-        if poll.telemetry {
-            report.set_telemetry(sampler.sample(&gpu.directory, &metrics, metrics_notes));
-        }
         if poll.topology || !described {
             described = true;
             let mut notes = Notes::new(Aspect::Inventory);
@@ -103,6 +100,9 @@ fn reader(gpu: Gpu) -> Reader {
             device.problems = notes.problems;
             sampler.link_ports = device.links.iter().map(|link| link.index).collect();
             report.device = Some(device);
+        }
+        if poll.telemetry {
+            report.set_telemetry(sampler.sample(&gpu.directory, &metrics, metrics_notes));
         }
         report
     })

@@ -165,13 +165,13 @@ impl GpuReader {
             self.known.take().filter(current).unwrap_or_else(|| self.take_inventory(gpu, uuid));
 
         let mut report = Report::default();
-        if poll.telemetry {
-            report.set_telemetry(known.sampler.sample(gpu, &known.links));
-        }
         // The first answer always describes the GPU.
         if poll.topology || !known.links.were_read() {
             report.device = Some(self.describe(gpu, &mut known));
             report.peer_distances = self.peers.values().cloned().collect();
+        }
+        if poll.telemetry {
+            report.set_telemetry(known.sampler.sample(gpu, &known.links));
         }
         let problems = report.device.iter().flat_map(|device| &device.problems);
         let mut problems =

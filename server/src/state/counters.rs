@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use gputopo_proto::v1::{DeviceTelemetry, ErrorCounters, ErrorKind, TrafficRates};
+use gputopo_proto::v1::{Aspect, Cause, DeviceTelemetry, ErrorCounters, ErrorKind, TrafficRates};
+
+use crate::sources::problem;
 
 /// No link or GPU comes near these, so a faster rise is a glitch.
 const MAX_LINK_BYTES_PER_SECOND: f64 = 250e9;
@@ -28,7 +30,11 @@ struct Last {
 }
 
 #[derive(Default)]
-pub struct Counters(HashMap<Counter, Last>);
+pub struct Counters {
+    last: HashMap<Counter, Last>,
+    /// True when a total of the sample under way rose too fast to be true.
+    saw_a_leap: bool,
+}
 
 impl Counters {
     /// Replaces `value` with our total. Gives the rise and the seconds that it took, unless this is
@@ -42,11 +48,12 @@ impl Counters {
         max_per_second: f64,
     ) -> Option<(u64, f64)> {
         let raw = *value;
-        let last = self.0.entry(counter).or_insert(Last { raw, total: raw, at_us });
+        let last = self.last.entry(counter).or_insert(Last { raw, total: raw, at_us });
         let seconds = at_us.saturating_sub(last.at_us) as f64 / 1e6;
         let rise = raw.checked_sub(last.raw).filter(|rise| {
             seconds > 0.0 && *rise as f64 <= max_per_second * (seconds + STEP_SECONDS)
         });
+        self.saw_a_leap |= rise.is_none() && raw > last.raw;
         *last = Last { raw, total: last.total.saturating_add(rise.unwrap_or(0)), at_us };
         *value = last.total;
         rise.map(|rise| (rise, seconds))
@@ -74,6 +81,11 @@ impl Counters {
                 tx_bytes_per_second,
                 rx_bytes_per_second,
             });
+        }
+
+        if std::mem::take(&mut self.saw_a_leap) {
+            let detail = "a total rose faster than the hardware can, and that rise is not counted";
+            readings.problems.push(problem(Aspect::Telemetry, Cause::Malformed, detail));
         }
 
         let mut totals: Vec<(Errors, &mut Option<u64>)> = Vec::new();

@@ -99,7 +99,8 @@ pub fn path() -> PathBuf {
 
 impl Scenario {
     pub fn current() -> Arc<Self> {
-        static LOADED: Mutex<Option<((u64, i64, i64), Arc<Scenario>)>> = Mutex::new(None);
+        type Stamp = (u64, i64, i64);
+        static LOADED: Mutex<Option<(Stamp, Arc<Scenario>)>> = Mutex::new(None);
         let stamp =
             path().metadata().map(|file| (file.ino(), file.mtime(), file.mtime_nsec())).unwrap();
         let mut loaded = LOADED.lock().unwrap();

@@ -24,6 +24,9 @@ pub struct Args {
     /// The client certificates to create; may be repeated
     #[arg(long, value_name = "NAME", default_value = "client")]
     client: Vec<String>,
+    /// Also create serve.crt, for `topoctl serve`, with these names or IP addresses; may be repeated
+    #[arg(long, value_name = "NAME")]
+    serve_name: Vec<String>,
     /// More names or IP addresses for the agents' certificate; may be repeated
     #[arg(long, value_name = "NAME")]
     agent_name: Vec<String>,
@@ -78,14 +81,14 @@ fn write_pair(
 pub fn run(context: &mut Context, args: Args) -> Result<u8> {
     let directory = &args.directory;
     let is_usable = |name: &&String| {
-        !["", "ca", "agent"].contains(&name.as_str())
+        !["", "ca", "agent", "serve"].contains(&name.as_str())
             && name
                 .chars()
                 .all(|character| character.is_ascii_alphanumeric() || "-_".contains(character))
     };
     if let Some(name) = args.client.iter().find(|name| !is_usable(name)) {
         bail!(
-            "`{name}` cannot name a client: use letters, digits, - and _, and neither `ca` nor `agent`"
+            "`{name}` cannot name a client: use letters, digits, - and _, and not `ca`, `agent` or `serve`"
         );
     }
     let service_name = context.common.tls_server_name.clone().unwrap_or(SERVICE_NAME.into());
@@ -98,8 +101,13 @@ pub fn run(context: &mut Context, args: Args) -> Result<u8> {
         .client
         .iter()
         .map(|name| (name.as_str(), ExtendedKeyUsagePurpose::ClientAuth, Vec::new()));
+    let serve = (!args.serve_name.is_empty()).then_some((
+        "serve",
+        ExtendedKeyUsagePurpose::ServerAuth,
+        args.serve_name,
+    ));
     let (has_authority, mut missing) = (exists(directory, "ca")?, Vec::new());
-    for (name, usage, names) in [agent].into_iter().chain(clients) {
+    for (name, usage, names) in [agent].into_iter().chain(serve).chain(clients) {
         if exists(directory, name)? {
             ensure!(
                 has_authority,

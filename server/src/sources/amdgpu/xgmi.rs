@@ -29,7 +29,9 @@ pub fn read(gpu: &Gpu, architecture: &str, metrics: &Metrics, notes: &mut Notes)
     let mut has_live_state = false;
     for (link, rank) in links.iter_mut().zip(0..) {
         link.set_kind(LinkKind::Xgmi);
-        link.nominal_bytes_per_second = interconnect::xgmi_bytes_per_second(architecture);
+        // AMD sells XGMI at its signalling rate.
+        link.nominal_bytes_per_second =
+            interconnect::xgmi_bytes_per_second(architecture).or(signalling);
         link.signalling_bytes_per_second = signalling;
         if !has_ports {
             link.index = rank;

@@ -1,0 +1,71 @@
+//! The client crate's entry points, on mixed fleets with faults.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gputopo_client::{
+    Client, LiveCluster, check, diff, domains, export, graphviz, hosts, import, place::Placer,
+    snapshot,
+};
+use gputopo_tests::{Fleet, Process, eventually, topoctl, topoctl_command};
+
+use crate::measure::*;
+
+pub async fn run() {
+    for nodes in [1, 100, 1000, 10_000] {
+        let fleet = Fleet::start(&crate::mixed_fleet(nodes));
+        let (client, started) = (Client::default(), Instant::now());
+        let cluster = Arc::new(client.fetch(fleet.targets()).await);
+        let mut figures = vec![("fetch", started.elapsed())];
+        let (report, mut saved, healthy) = (
+            check::run(&cluster, &Default::default()),
+            Vec::new(),
+            Fleet::start(crate::mixed_fleet(nodes).split(' ').next().unwrap()),
+        );
+        let before = client.fetch(healthy.targets()).await;
+        let options = export::Options { allow_partial: true, ..Default::default() };
+        figures.extend([
+            ("check", time(|| check::run(&cluster, &Default::default()))),
+            ("diff", time(|| diff::between(&before, &cluster))),
+            ("domains", time(|| domains::list(&cluster))),
+            ("graphviz", time(|| graphviz::cluster(&cluster, &report))),
+            ("first index", time(|| Placer::new(cluster.clone(), Default::default()))),
+            ("next index", time(|| Placer::new(cluster.clone(), Default::default()))),
+            ("export", time(|| export::render(&cluster, export::Format::Gres, &options).unwrap())),
+            ("snapshot", time(|| snapshot::write(&cluster, &mut saved).unwrap())),
+            ("host file", time(|| hosts::read_file(&fleet.path("nodes.txt")).unwrap())),
+        ]);
+        let text = String::from_utf8(saved).unwrap();
+        figures.push(("import", time(|| import::parse("", &text).unwrap())));
+        let started = Instant::now();
+        let mut live = LiveCluster::start(&client, fleet.targets().into()).unwrap();
+        live.settled().await;
+        figures.extend([("live view settles", started.elapsed()), ("view", time(|| live.view()))]);
+        println!(
+            "{nodes} nodes: {}",
+            figures
+                .iter()
+                .map(|(name, time)| format!("{name} {time:.1?}"))
+                .collect::<Vec<_>>()
+                .join(", ")
+        );
+    }
+
+    // In a process of its own, so that the memory is the view's alone.
+    let fleet = Fleet::start("hgx-h100=10000");
+    let socket = format!("unix:{}", fleet.path("socket").display());
+    let server = Process::spawn(&mut topoctl_command(&format!(
+        "serve --log-level error --listen {socket} {}",
+        fleet.nodes_flag()
+    )));
+    eventually("it serves", || topoctl(&format!("ping --nodes {socket}")).code == 0);
+    let before = cpu_time(server.0.id());
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    let (mib, share) =
+        (resident_mib(server.0.id()), (cpu_time(server.0.id()) - before).as_secs_f64() * 10.0);
+    println!(
+        "live view of 10000 nodes, indexed: {} sockets, {mib:.0} MiB (1 GiB: {}), {share:.0}% of a core",
+        server.open_files(),
+        verdict(mib < 1024.0)
+    );
+}

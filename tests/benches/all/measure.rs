@@ -1,0 +1,103 @@
+//! Time, CPU and memory.
+
+use std::fmt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use gputopo_tests::Process;
+
+pub fn free_address() -> std::net::SocketAddr {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+/// Of all its living threads.
+pub fn cpu_time(process: u32) -> Duration {
+    let of_thread = |thread: std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<u64>()
+            .ok()
+    };
+    Duration::from_nanos(
+        std::fs::read_dir(format!("/proc/{process}/task"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(of_thread)
+            .sum(),
+    )
+}
+
+pub fn resident_mib(process: u32) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    status
+        .lines()
+        .find_map(|line| {
+            line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse::<f64>().ok()
+        })
+        .unwrap_or(0.0)
+        / 1024.0
+}
+
+/// A process and its children.
+pub fn family(process: &Process) -> Vec<u32> {
+    [vec![process.0.id()], process.children()].concat()
+}
+
+pub fn median<T: PartialOrd + Copy>(mut values: Vec<T>) -> T {
+    values.sort_by(|a, b| a.partial_cmp(b).unwrap());
+    values[values.len() / 2]
+}
+
+pub fn time<T>(work: impl FnOnce() -> T) -> Duration {
+    let started = Instant::now();
+    std::hint::black_box(work());
+    started.elapsed()
+}
+
+pub fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Cost {
+    pub wall: Duration,
+    pub cpu: Duration,
+    pub peak_mib: f64,
+}
+
+impl fmt::Display for Cost {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            out,
+            "{:>8.1} ms {:>8.1} ms CPU {:>5.0} MiB",
+            self.wall.as_secs_f64() * 1e3,
+            self.cpu.as_secs_f64() * 1e3,
+            self.peak_mib
+        )
+    }
+}
+
+/// Runs a command, with its output thrown away. It must not fail for bad usage.
+#[allow(unsafe_code, clippy::zombie_processes)]
+pub fn cost(command: &mut Command) -> Cost {
+    let started = Instant::now();
+    let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    // SAFETY: `rusage` is plain data, and both pointers lead to locals.
+    let (status, usage) = unsafe {
+        let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
+        libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
+        (status, usage)
+    };
+    assert!(
+        libc::WIFEXITED(status) && matches!(libc::WEXITSTATUS(status), 0 | 1 | 3),
+        "{command:?} failed"
+    );
+    let cpu = [usage.ru_utime, usage.ru_stime]
+        .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
+        .into_iter()
+        .sum();
+    Cost { wall: started.elapsed(), cpu, peak_mib: usage.ru_maxrss as f64 / 1024.0 }
+}

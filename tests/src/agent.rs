@@ -1,0 +1,162 @@
+//! A real agent on a made-up machine.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use gputopo_proto::v1::{Node, Snapshot};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{Output, Process, binary, eventually, topoctl};
+
+/// A scenario of healthy H100s on a baseboard.
+pub fn h100s(count: usize) -> Value {
+    json!({ "gpus": vec![json!({}); count] })
+}
+
+/// A directory that holds `sys`, `dev`, `lib`, and the stand-ins' scenario.
+pub struct Machine(TempDir);
+
+impl Default for Machine {
+    fn default() -> Self {
+        let machine = Self(tempfile::tempdir().unwrap());
+        ["sys", "dev", "lib"].iter().for_each(|name| fs::create_dir(machine.path(name)).unwrap());
+        machine.set(&json!({}));
+        machine
+    }
+}
+
+impl Machine {
+    pub fn nvidia(scenario: &Value) -> Self {
+        let machine = Self::default();
+        machine.set(scenario);
+        machine.install("libnvidia-ml.so.1");
+        machine.install("libcuda.so.1");
+        (0..8)
+            .map(|minor| minor.to_string())
+            .chain(["ctl".into()])
+            .for_each(|name| machine.write(&format!("dev/nvidia{name}"), ""));
+        machine
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.0.path().join(relative)
+    }
+
+    /// Replaces a file in one step, making its directories.
+    pub fn write(&self, relative: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(relative).parent().unwrap()).unwrap();
+        fs::write(self.path("new"), contents).unwrap();
+        fs::rename(self.path("new"), self.path(relative)).unwrap();
+    }
+
+    pub fn link(&self, relative: &str, target: impl AsRef<Path>) {
+        fs::create_dir_all(self.path(relative).parent().unwrap()).unwrap();
+        symlink(self.0.path().join(target), self.path(relative)).unwrap();
+    }
+
+    pub fn install(&self, library: &str) {
+        self.link(&format!("lib/{library}"), binary("deps/libgputopo_standins.so"));
+    }
+
+    pub fn set(&self, scenario: &Value) {
+        self.write("scenario.json", scenario.to_string());
+    }
+
+    /// NVML calls on GPUs so far.
+    pub fn driver_calls(&self) -> u64 {
+        fs::metadata(self.path("scenario.calls")).map_or(0, |file| file.len())
+    }
+
+    pub fn topod(&self) -> Command {
+        let mut command = Command::new(binary("topod-under-test"));
+        command
+            .args(["--node-name", "n", "--log-level", "error", "--listen"])
+            .arg(format!("unix:{}", self.path("socket").display()));
+        command
+            .arg("--sysfs-root")
+            .arg(self.path("sys"))
+            .arg("--dev-root")
+            .arg(self.path("dev"))
+            .arg("--proc-root")
+            .arg(self.path("dev"));
+        command
+            .env("LD_LIBRARY_PATH", self.path("lib"))
+            .env("LD_PRELOAD", binary("deps/libgputopo_standins.so"));
+        command.env("GPUTOPO_STANDIN", self.path("scenario.json")).env("CUDA_VISIBLE_DEVICES", "");
+        command
+    }
+}
+
+/// Its node is named `n`.
+pub struct Agent {
+    pub process: Process,
+    pub machine: Machine,
+}
+
+impl Agent {
+    pub fn nvidia(scenario: &Value) -> Self {
+        Self::start(Machine::nvidia(scenario), "")
+    }
+
+    /// Returns once every source has answered or failed. `arguments` are split at spaces.
+    pub fn start(machine: Machine, arguments: &str) -> Self {
+        let agent = Self {
+            process: Process::spawn(machine.topod().args(arguments.split_whitespace())),
+            machine,
+        };
+        agent.wait_until_read();
+        agent
+    }
+
+    /// Kills it without warning, and starts it again.
+    pub fn restart(&mut self) {
+        self.process.0.kill().unwrap();
+        self.process.0.wait().unwrap();
+        self.process = Process::spawn(&mut self.machine.topod());
+        self.wait_until_read();
+    }
+
+    fn wait_until_read(&self) {
+        eventually("the agent has read its node", || {
+            let snapshot = self.ctl("snapshot").stdout;
+            snapshot.contains("\"agent\"")
+                && !["STARTING", ": no answer", "not answered yet"]
+                    .iter()
+                    .any(|sign| snapshot.contains(sign))
+        });
+    }
+
+    pub fn address(&self) -> String {
+        format!("unix:{}", self.machine.path("socket").display())
+    }
+
+    pub fn ctl(&self, arguments: &str) -> Output {
+        topoctl(&format!("{arguments} --timeout 20s --nodes {}", self.address()))
+    }
+
+    pub fn node(&self) -> Node {
+        serde_json::from_str::<Snapshot>(&self.ctl("snapshot").stdout)
+            .unwrap()
+            .nodes
+            .remove(0)
+            .node
+            .unwrap()
+    }
+
+    pub fn findings(&self) -> Vec<String> {
+        self.ctl("check -o json").findings()
+    }
+
+    /// One sample of every GPU, as JSON.
+    pub fn readings(&self) -> Value {
+        self.ctl("telemetry --count 1 -o json").json()["devices"].take()
+    }
+
+    #[track_caller]
+    pub fn wait_for_findings(&self, expected: &[&str]) {
+        eventually(&format!("the findings are {expected:?}"), || self.findings() == expected);
+    }
+}

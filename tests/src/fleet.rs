@@ -1,0 +1,56 @@
+//! A simulated fleet.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use gputopo_client::hosts::{self, Target};
+use tempfile::TempDir;
+
+use crate::{Output, Process, binary, eventually, topoctl};
+
+/// The flags for one side of mutual TLS, from a directory that `topoctl certs` filled.
+pub fn tls_flags(directory: &Path, name: &str) -> String {
+    format!(
+        "--tls-ca {0}/ca.crt --tls-cert {0}/{name}.crt --tls-key {0}/{name}.key",
+        directory.display()
+    )
+}
+
+pub struct Fleet {
+    pub process: Process,
+    directory: TempDir,
+}
+
+impl Fleet {
+    /// `arguments` are the fleet and any further flags, split at spaces.
+    pub fn start(arguments: &str) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let mut command = Command::new(binary("topod-under-test"));
+        command
+            .args(["simulate", "--log-level", "error", "--nodes-file"])
+            .arg(directory.path().join("nodes.txt"));
+        let fleet = Self {
+            process: Process::spawn(command.arg("--fleet").args(arguments.split_whitespace())),
+            directory,
+        };
+        eventually("the fleet listens", || fleet.path("nodes.txt").exists());
+        fleet
+    }
+
+    /// A file in a directory of its own.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn nodes_flag(&self) -> String {
+        format!("--nodes @{}", self.path("nodes.txt").display())
+    }
+
+    pub fn targets(&self) -> Vec<Target> {
+        hosts::read_file(&self.path("nodes.txt")).unwrap()
+    }
+
+    pub fn ctl(&self, arguments: &str) -> Output {
+        topoctl(&format!("{arguments} {}", self.nodes_flag()))
+    }
+}

@@ -1,0 +1,49 @@
+//! The real binaries over real sockets. Nothing here needs a GPU, or a file from outside.
+
+mod amd;
+mod checks;
+mod cluster;
+mod export;
+mod faults;
+mod import;
+mod limits;
+mod live;
+mod manual;
+mod nvidia;
+mod placement;
+mod security;
+mod streams;
+
+/// Edits a simulated cluster's snapshot, for states that the simulator has no fault for.
+struct Edited(tempfile::NamedTempFile);
+
+impl Edited {
+    fn new(fleet: &str, edit: impl FnOnce(&mut [&mut gputopo_proto::v1::Node])) -> Self {
+        let snapshot = gputopo_tests::Fleet::start(fleet).ctl("snapshot").stdout;
+        let mut snapshot: gputopo_proto::v1::Snapshot = serde_json::from_str(&snapshot).unwrap();
+        edit(
+            &mut snapshot
+                .nodes
+                .iter_mut()
+                .filter_map(|entry| entry.node.as_mut())
+                .collect::<Vec<_>>(),
+        );
+        Self::from_text(serde_json::to_string(&snapshot).unwrap())
+    }
+
+    fn from_text(text: impl AsRef<[u8]>) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        Self(file)
+    }
+
+    fn ctl(&self, arguments: &str) -> gputopo_tests::Output {
+        gputopo_tests::topoctl(&format!("{arguments} --from {self}"))
+    }
+}
+
+impl std::fmt::Display for Edited {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.path().display().fmt(out)
+    }
+}

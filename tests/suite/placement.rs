@@ -1,0 +1,156 @@
+//! `topoctl place`, `bind` and `explain`.
+
+use gputopo_tests::{Fleet, Output};
+
+use crate::Edited;
+
+/// As `node:0,1 node:2`.
+fn chosen(output: Output) -> String {
+    let json = output.expect(0, "").json();
+    let node = |node: &serde_json::Value| {
+        let gpus: Vec<String> =
+            node["gpus"].as_array().unwrap().iter().map(|gpu| gpu["index"].to_string()).collect();
+        format!("{}:{}", node["name"].as_str().unwrap(), gpus.join(","))
+    };
+    json["nodes"].as_array().unwrap().iter().map(node).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn within_a_node_links_come_first_and_then_closeness() {
+    let fleet = Fleet::start("dgx1-v100=1,pcie-l40s=1");
+    let place = |arguments: &str| chosen(fleet.ctl(&format!("place -o json {arguments}")));
+    assert_eq!(place("--gpus 2"), "dgx1-v100-1:2,3");
+    assert_eq!(place("--gpus 4 --busy dgx1-v100-1:0"), "dgx1-v100-1:4,5,6,7");
+    assert_eq!(place("--gpus 2 --include dgx1-v100-1:1"), "dgx1-v100-1:1,2");
+    assert_eq!(place("--gpus 2 --model l40s --busy pcie-l40s-1:0"), "pcie-l40s-1:2,3");
+    assert_eq!(place("--gpus 1 --min-memory 40GB --busy pcie-l40s-1:4"), "pcie-l40s-1:5");
+    fleet
+        .ctl("place --gpus 4")
+        .expect(0, "bottleneck: 100 GB/s each way, at dgx1-v100-1: the links between");
+    fleet
+        .ctl("explain dgx1-v100-1:0,7")
+        .expect(0, "15.8 GB/s each way, at dgx1-v100-1: PCIe (SYS) between gpu0 and gpu7")
+        .expect(0, "if free, dgx1-v100-1:2-3 would have 50 GB/s");
+}
+
+#[test]
+fn failed_gpus_are_not_handed_out() {
+    let fleet = Fleet::start(
+        "hgx-h100=3 --fault hgx-h100-1:nvlink-down:0,hgx-h100-2:gpu-lost:7,hgx-h100-3:silent",
+    );
+    let place = |arguments: &str| fleet.ctl(&format!("place --timeout 1s {arguments}"));
+    assert_eq!(chosen(place("--gpus 7 -o json")), "hgx-h100-1:1,2,3,4,5,6,7");
+    place("--gpus 8 --same-node").expect(1, "the most free healthy GPUs on one are 7");
+    place("--gpus 8 --same-node --allow-degraded")
+        .expect(0, "425 GB/s")
+        .expect(0, "hgx-h100-3: no answer");
+    place("--gpus 1 --include hgx-h100-2:7").expect(1, "must be included");
+    place("--gpus 15").expect(1, "are 14");
+}
+
+#[test]
+fn larger_jobs_take_the_tightest_domain_and_then_the_fewest() {
+    let fleet = Fleet::start("gb200-nvl72=40,hgx-h100=12,mi300x=12");
+    let nodes = |arguments: &str| {
+        fleet.ctl(&format!("place -o hostlist {arguments}")).expect(0, "").stdout.trim().to_owned()
+    };
+    assert_eq!(nodes("--gpus 16"), "gb200-nvl72-[37-40]");
+    assert_eq!(nodes("--gpus 20 --busy gb200-nvl72-[19-22]"), "gb200-nvl72-[23-27]");
+    assert_eq!(nodes("--gpus 9 --busy gb200-nvl72-39:0,1,2"), "gb200-nvl72-[37-39]");
+    assert_eq!(
+        nodes(
+            "--node-count 2 --gpus-per-node 3 --busy gb200-nvl72-40:1 --include gb200-nvl72-38:3"
+        ),
+        "gb200-nvl72-[38,40]"
+    );
+    assert_eq!(
+        nodes("--node-count 2 --gpus-per-node 8 --vendor amd --exclude mi300x-1"),
+        "mi300x-[2-3]"
+    );
+    fleet.ctl("place --gpus 88").expect(0, "40]\n").expect(0, "at most 800 GB/s each way");
+    // One model, unless more are allowed, and never two vendors.
+    fleet.ctl("place --gpus 161").expect(1, "are 160");
+    fleet.ctl("place --gpus 256 --mixed-models").expect(0, "256 GPUs");
+    fleet.ctl("place --gpus 257 --mixed-models").expect(1, "are 256");
+    fleet.ctl("place --gpus 1 --model B200").expect(1, "are 0");
+}
+
+#[test]
+fn groups_keep_a_job_under_few_switches() {
+    let fleet = Fleet::start("hgx-h100=12");
+    let groups = Edited::from_text(
+        (0..4)
+            .map(|leaf| {
+                format!("SwitchName=l{leaf} Nodes=hgx-h100-[{}-{}]\n", 3 * leaf + 1, 3 * leaf + 3)
+            })
+            .collect::<String>()
+            + "SwitchName=a Switches=l[0,2]\nSwitchName=b Switches=l[1,3]\n",
+    );
+    let nodes = |arguments: &str| {
+        fleet
+            .ctl(&format!("place -o hostlist --groups {groups} {arguments}"))
+            .expect(0, "")
+            .stdout
+            .trim()
+            .to_owned()
+    };
+    assert_eq!(nodes("--gpus 24 --busy hgx-h100-2:0"), "hgx-h100-[4-6]");
+    assert_eq!(nodes("--gpus 16 --busy hgx-h100-11"), "hgx-h100-[10,12]");
+    assert_eq!(nodes("--gpus 48 --busy hgx-h100-8:0"), "hgx-h100-[4-6,10-12]");
+}
+
+#[test]
+fn a_guarantee_is_never_relaxed() {
+    let fleet = Fleet::start("gb200-nvl72=19,pcie-l40s=1");
+    for (arguments, unmet, message) in [
+        ("--gpus 73 --same-domain", "one_domain", "the largest free healthy domain has 72 GPUs"),
+        ("--gpus 9 --same-node", "one_node", "on one are 8"),
+        ("--gpus 2 --model L40S --linked", "linked", "PCIe (PIX)"),
+        (
+            "--gpus 8 --min-bandwidth 1TB/s",
+            "min_bytes_per_second",
+            "no set is sure to have 1000 GB/s",
+        ),
+        ("--gpus 73 --min-bandwidth 1GB/s", "min_bytes_per_second", "at most"),
+        ("--gpus 5 --model L40S --near-nic", "nic_near_each_gpu", "NIC"),
+    ] {
+        let refusal =
+            fleet.ctl(&format!("place -o json {arguments}")).expect(1, message).json()["refusal"]
+                .take();
+        assert!(
+            refusal["unmet"] == unmet && refusal["bestOnOffer"]["nodes"].is_array(),
+            "{arguments}: {refusal}"
+        );
+    }
+    assert_eq!(
+        chosen(fleet.ctl("place -o json --gpus 4 --model L40S --near-nic")),
+        "pcie-l40s-1:0,1,4,5"
+    );
+    assert_eq!(
+        chosen(fleet.ctl("place -o json --gpus 5 --linked --near-nic --busy gb200-nvl72-[3-18]")),
+        "gb200-nvl72-1:0,1,2,3 gb200-nvl72-2:0"
+    );
+}
+
+#[test]
+fn a_busy_list_reads_as_typed_and_a_mistake_in_it_is_an_error() {
+    let fleet = Fleet::start("gb200-nvl72=3");
+    let busy = Edited::from_text(
+        "\u{feff}# running\r\ngb200-nvl72-1\r\n\r\ngb200-nvl72-2 : 0, 1-2\ngb200-nvl72-3:\n",
+    );
+    assert_eq!(
+        chosen(fleet.ctl(&format!("place -o json --gpus 1 --busy @{busy}"))),
+        "gb200-nvl72-2:3"
+    );
+    fleet.ctl("place --gpus 1 --busy gb200-nvl72-4:0").expect(2, "does not start with a node");
+    fleet.ctl("place --gpus 1 --busy gb200-nvl72-1:4").expect(2, "no GPU 4");
+    fleet.ctl("place --gpus 0").expect(2, "give a number");
+    fleet.ctl("place --gpus 2 --min-bandwidth 400Gb/s").expect(2, "unit in bytes");
+}
+
+#[test]
+fn grace_binds_to_the_numa_node_that_has_cpus() {
+    Fleet::start("gb200-nvl72=1")
+        .ctl("bind --gpu 2,3")
+        .expect(0, "NCCL_IB_HCA==mlx5_2:1,mlx5_3:1\nTOPO_CPUS=72-143\nTOPO_NUMA=1\n");
+}
