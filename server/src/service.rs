@@ -54,11 +54,10 @@ struct NodeService {
 }
 
 /// The GPUs that `names` select, as bits by index.
-fn select(names: &[String], node: impl FnOnce() -> Node) -> Result<u64, Status> {
+fn select(names: &[String], node: &Node) -> Result<u64, Status> {
     if names.is_empty() {
         return Ok(u64::MAX);
     }
-    let node = node();
     names.iter().try_fold(0, |selected, name| {
         let selector: GpuSelector =
             name.parse().map_err(|error| Status::invalid_argument(format!("{error}")))?;
@@ -80,14 +79,15 @@ impl NodeService {
         freshness: impl FnOnce(Option<Freshness>) -> M,
     ) -> Reply<M> {
         let topology = self.hub.topology();
-        let selected = select(names, || topology.node())?;
-        let encode = || Encoded::new(&build(topology.node(), selected));
         let freshness = freshness(self.hub.freshness());
-        Ok(Response::new(if names.is_empty() {
-            cache(&topology).get_or_init(encode).with(&freshness)
-        } else {
-            encode().with(&freshness)
-        }))
+        if names.is_empty() {
+            let whole =
+                cache(&topology).get_or_init(|| Encoded::new(&build(topology.node(), u64::MAX)));
+            return Ok(Response::new(whole.with(&freshness)));
+        }
+        let node = topology.node();
+        let selected = select(names, &node)?;
+        Ok(Response::new(Encoded::new(&build(node, selected)).with(&freshness)))
     }
 
     fn stream<M: 'static>(

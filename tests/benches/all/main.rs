@@ -45,7 +45,7 @@ fn mixed_fleet(nodes: usize) -> String {
 
 fn main() {
     let arguments: Vec<String> =
-        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     rustix::process::setrlimit(rustix::process::Resource::Nofile, {
         let maximum = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
         rustix::process::Rlimit { current: maximum, maximum }
@@ -62,6 +62,9 @@ fn main() {
     };
     runtime.block_on(async {
         match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["measure", program, ref rest @ ..] => {
+                return measure::print_cost(std::process::Command::new(program).args(rest));
+            }
             ["bare-server", address] => return floor::serve_empty_replies(address).await,
             ["bare-client", nodes_file, ref certificates @ ..] => {
                 return floor::connect_and_call(nodes_file, certificates.first().copied()).await;

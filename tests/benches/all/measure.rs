@@ -80,9 +80,19 @@ impl fmt::Display for Cost {
     }
 }
 
-/// Runs a command, with its output thrown away. It must not fail for bad usage.
-#[allow(unsafe_code, clippy::zombie_processes)]
+/// Runs a command from a fresh, small process: Linux counts a parent's memory in its child's peak.
 pub fn cost(command: &mut Command) -> Cost {
+    let mut measurer = Command::new(std::env::current_exe().unwrap());
+    let output = gputopo_tests::run(
+        measurer.arg("measure").arg(command.get_program()).args(command.get_args()),
+    );
+    let (wall, cpu, peak_mib) = serde_json::from_value(output.expect(0, "").json()).unwrap();
+    Cost { wall, cpu, peak_mib }
+}
+
+/// Runs a command with its output thrown away, and prints what it cost.
+#[allow(unsafe_code, clippy::zombie_processes)]
+pub fn print_cost(command: &mut Command) {
     let started = Instant::now();
     let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     // SAFETY: `rusage` is plain data, and both pointers lead to locals.
@@ -95,9 +105,9 @@ pub fn cost(command: &mut Command) -> Cost {
         libc::WIFEXITED(status) && matches!(libc::WEXITSTATUS(status), 0 | 1 | 3),
         "{command:?} failed"
     );
-    let cpu = [usage.ru_utime, usage.ru_stime]
+    let cpu: Duration = [usage.ru_utime, usage.ru_stime]
         .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
         .into_iter()
         .sum();
-    Cost { wall: started.elapsed(), cpu, peak_mib: usage.ru_maxrss as f64 / 1024.0 }
+    println!("{}", serde_json::json!([started.elapsed(), cpu, usage.ru_maxrss as f64 / 1024.0]));
 }

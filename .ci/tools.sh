@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# Installs outside programs, and puts them on PATH. Needs Debian's apt, Python 3.11 and micromamba.
+
+tools="$PWD/target/tools"
+
+install_debian() {
+    local package missing=() as_root=()
+    for package in "$@"; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q ' installed$' || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+# The first argument names the environment.
+install_conda() {
+    local prefix="$tools/$1"
+    shift
+    if [[ "$(cat "$prefix.packages" 2>/dev/null)" != "$*" ]]; then
+        rm -rf "$prefix"
+        micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@"
+        echo "$*" >"$prefix.packages"
+    fi
+    # Last, so that its copies of openssl and the like do not replace the system's.
+    PATH="$PATH:$prefix/bin"
+}
+
+install_test_tools() {
+    install_debian binutils curl graphviz init-system-helpers iproute2 man-db mount openssl prometheus \
+        shellcheck slurmd strace systemd tmux util-linux
+    install_conda light buf=1.66.0 grpcurl=1.9.3 kubernetes-helm=4.2.0
+    [[ -x "$tools/python/bin/pip" ]] || python3 -m venv "$tools/python"
+    "$tools/python/bin/pip" install --quiet --disable-pip-version-check -r tests/outside/requirements.txt
+    PATH="$tools/python/bin:$PATH:/usr/sbin"
+}
