@@ -12,6 +12,8 @@ pub struct Cluster {
     positions: HashMap<String, usize>,
     /// By position.
     repeats: HashMap<usize, Repeat>,
+    /// By position: the GPUs that are counted there, and that another fresh agent claims too.
+    pub(crate) contested: HashMap<usize, u64>,
 }
 
 /// How an entry repeats an earlier one. What it repeats is never counted twice.
@@ -24,25 +26,22 @@ pub(crate) struct Repeat {
 }
 
 impl Cluster {
-    /// Keeps the order. Where names collide, the later ones get a number.
+    /// Keeps the order. Where names collide, the first fresh entry keeps its own, and others get a number.
     pub fn new(entries: impl IntoIterator<Item = Entry>) -> Self {
         let mut cluster = Self { entries: entries.into_iter().collect(), ..Self::default() };
         let count = cluster.entries.len();
         let (mut agents, mut gpu_owners) =
             (HashMap::with_capacity(count), HashMap::with_capacity(8 * count));
-        for (position, entry) in cluster.entries.iter_mut().enumerate() {
+        // Fresh entries claim names and GPUs first: after an agent has moved, its old address's last
+        // word must not count.
+        let mut order: Vec<usize> = (0..count).collect();
+        order.sort_by_key(|position| cluster.entries[*position].state() != NodeState::Fresh);
+        for position in order {
+            let entry = &mut cluster.entries[position];
             while cluster.positions.contains_key(entry.name()) {
                 entry.rename(&format!("{}~{}", entry.name(), position + 1));
             }
             cluster.positions.insert(entry.name().into(), position);
-        }
-        // Fresh entries claim first: after a GPU has moved, its old node's last word must not count.
-        let (fresh, stale): (Vec<_>, Vec<_>) = cluster
-            .entries
-            .iter()
-            .enumerate()
-            .partition(|(_, entry)| entry.state() == NodeState::Fresh);
-        for (position, entry) in fresh.into_iter().chain(stale) {
             let Some(data) = &entry.data else { continue };
             let first = *agents.entry(data.agent.epoch).or_insert(position);
             if data.agent.epoch != 0 && first != position {
@@ -57,7 +56,11 @@ impl Cluster {
                 .iter()
                 .filter(|(_, index)| data.verdict.lost_gpus >> index & 1 == 0)
             {
-                let owner = *gpu_owners.entry(*uuid_hash).or_insert(position);
+                let (owner, owners_index) =
+                    *gpu_owners.entry(*uuid_hash).or_insert((position, *index));
+                if owner != position && entry.state() == NodeState::Fresh {
+                    *cluster.contested.entry(owner).or_default() |= 1 << owners_index;
+                }
                 if owner != position {
                     cluster
                         .repeats

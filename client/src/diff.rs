@@ -80,14 +80,14 @@ fn path_facts<'a>(path: Option<&PciePath>) -> [(&'static str, Fact<'a>); 4] {
 }
 
 fn gpu_part(gpu: &Device) -> Part<'_> {
-    let is_described = !matches!(gpu.status(), DeviceStatus::Lost | DeviceStatus::Unreadable);
     let status = match gpu.status() {
         DeviceStatus::Ok | DeviceStatus::Stale => text("ok"),
-        DeviceStatus::Unspecified => Fact::Unknown,
+        // Not being allowed to ask says nothing of the hardware.
+        DeviceStatus::Unspecified | DeviceStatus::Unreadable => Fact::Unknown,
         status => Fact::Text(word(status).into(), false),
     };
-    let links_are_known =
-        is_described && gpu.links.iter().all(|link| link.state() != LinkState::Unspecified);
+    let links_are_known = gputopo_shared::graph::links_are_known(gpu)
+        && gpu.links.iter().all(|link| link.state() != LinkState::Unspecified);
     let fabric = gpu.fabric.as_ref();
     let partitions = gpu.partitions.iter().fold(gpu.partition_mode.clone(), |text, partition| {
         format!("{text} {}", partition.profile)

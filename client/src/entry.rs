@@ -235,6 +235,11 @@ impl Entry {
         self.data.as_ref().map(|data| &data.agent)
     }
 
+    /// The model of its GPUs, or `mixed`. Empty when unknown, and `None` if it has never answered.
+    pub fn model(&self) -> Option<&str> {
+        self.data.as_ref().map(|data| data.verdict.model())
+    }
+
     /// Decodes the node, which takes some tens of microseconds. `None` if it has never answered.
     pub fn node(&self) -> Option<Node> {
         self.data.as_ref().map(|data| data.node())

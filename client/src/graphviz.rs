@@ -168,12 +168,18 @@ fn draw_links(drawing: &mut Drawing, node: &Node) {
                 (up.to_string(), format!("color=forestgreen, penwidth={}", up.min(3)))
             };
             match far_gpu {
-                Some(far) => drawing.edge(
-                    &id,
-                    &format!("GPU {far}"),
-                    &label,
-                    &format!("{style}, constraint=false"),
-                ),
+                // Edges between GPUs of one rank would run over each other, so each bundle is a knot below them.
+                Some(far) => {
+                    let knot = format!("link {index}-{far}");
+                    drawing.add(format!(
+                        "{} [label={}, shape=ellipse, width=0, height=0, margin=0.02, {style}]",
+                        quoted(&[&knot]),
+                        quoted(&[&label])
+                    ));
+                    [&id, &format!("GPU {far}")].into_iter().for_each(|end| {
+                        drawing.edge(end, &knot, "", &format!("{style}, minlen=2"))
+                    });
+                }
                 None => {
                     drawing.shape("switches", &["NVSwitches"], "#e6dcf5", None);
                     drawing.edge(&id, "switches", &label, &style);

@@ -81,12 +81,8 @@ pub(crate) fn apply(
     entry: Entry,
     message: WatchTopologyResponse,
 ) -> (Entry, bool) {
-    let unreadable =
-        entry.failure().filter(|failure| failure.kind == FailureKind::Garbled).cloned();
     let node = match message.update {
         Some(watch_topology_response::Update::Node(node)) => Ok(node),
-        // What we hold is not what a change would apply to.
-        _ if unreadable.is_some() => return (entry, false),
         Some(watch_topology_response::Update::Change(change)) => change
             .devices
             .into_iter()

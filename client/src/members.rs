@@ -78,23 +78,6 @@ impl Members {
         }
     }
 
-    /// As [`resolve`](Self::resolve), except that a DNS name with no address yet has no members.
-    pub fn resolve_known(&self) -> Result<Vec<Target>, InputError> {
-        match self {
-            Self::Dns { .. } => Ok(self
-                .resolve()
-                .inspect_err(|error| tracing::warn!("no members yet: {error}"))
-                .unwrap_or_default()),
-            Self::Union(all) => Self::Union(
-                all.iter()
-                    .map(|members| members.resolve_known().map(Self::List))
-                    .collect::<Result<_, _>>()?,
-            )
-            .resolve(),
-            _ => self.resolve(),
-        }
-    }
-
     /// Whether [`resolve`](Self::resolve) can give another answer later. A pipe can be read only once.
     pub(crate) fn can_change(&self) -> bool {
         match self {
@@ -114,5 +97,57 @@ impl Members {
             members if members.can_change() => Ok(members),
             members => members.resolve().map(Self::List),
         }
+    }
+}
+
+/// The members of a running stream. Each source keeps its last good list, so that one that fails
+/// holds up no other.
+pub(crate) struct Membership(Vec<(Members, Vec<Target>)>);
+
+impl Membership {
+    pub fn new(members: Members) -> Result<Self, InputError> {
+        let targets = match &members {
+            Members::Union(all) => {
+                let parts = all.iter().cloned().map(Self::new).collect::<Result<Vec<_>, _>>()?;
+                return Ok(Self(parts.into_iter().flat_map(|part| part.0).collect()));
+            }
+            // A headless Service has no address until its first agent is ready.
+            Members::Dns { .. } => members
+                .resolve()
+                .inspect_err(|error| tracing::warn!("no members yet: {error}"))
+                .unwrap_or_default(),
+            _ => members.resolve()?,
+        };
+        Ok(Self(vec![(
+            if members.can_change() { members } else { Members::List(Vec::new()) },
+            targets,
+        )]))
+    }
+
+    pub fn can_change(&self) -> bool {
+        self.0.iter().any(|(members, _)| !matches!(members, Members::List(_)))
+    }
+
+    /// Each once.
+    pub fn targets(&self) -> Vec<Target> {
+        let mut seen = std::collections::HashSet::new();
+        self.0
+            .iter()
+            .flat_map(|(_, targets)| targets)
+            .filter(|target| seen.insert(*target))
+            .cloned()
+            .collect()
+    }
+
+    pub fn refreshed(mut self) -> Self {
+        for (members, targets) in
+            self.0.iter_mut().filter(|(members, _)| !matches!(members, Members::List(_)))
+        {
+            match members.resolve() {
+                Ok(current) => *targets = current,
+                Err(error) => tracing::warn!("keeping the present members: {error}"),
+            }
+        }
+        self
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::Stream;
 use gputopo_proto::v1::{gpu_topology_client::GpuTopologyClient, *};
+use gputopo_shared::node;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -15,6 +16,7 @@ use tonic::{Status, Streaming};
 
 use crate::client::MAX_REPLY_BYTES;
 use crate::hosts::Target;
+use crate::members::Membership;
 use crate::{Client, Connection, Failure, InputError, Members};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -68,6 +70,11 @@ trait Subscription: Clone + Send + Sync + 'static {
     fn period(&self) -> Duration;
 
     fn cursor(message: &Self::Message) -> Option<EventCursor>;
+
+    /// A message that fails this ends the connection. `gpus` is the count so far on it.
+    fn validate(_: &Self::Message, _gpus: &mut Option<usize>) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 impl Subscription for StreamTelemetryRequest {
@@ -106,6 +113,26 @@ impl Subscription for WatchTopologyRequest {
         Duration::from_millis(self.heartbeat_ms.into())
     }
 
+    fn validate(message: &Self::Message, gpus: &mut Option<usize>) -> Result<(), String> {
+        use watch_topology_response::Update;
+        match (&message.update, *gpus) {
+            (Some(Update::Node(whole)), _) => {
+                node::validate(whole).map(|()| *gpus = Some(whole.devices.len()))
+            }
+            (_, None) => Err("the stream does not start with the whole node".into()),
+            (Some(Update::Change(change)), Some(count)) => {
+                change.devices.iter().try_for_each(|gpu| {
+                    if (gpu.index as usize) < count {
+                        node::validate_gpu(gpu)
+                    } else {
+                        Err("a change to an unknown GPU".into())
+                    }
+                })
+            }
+            (None, _) => Ok(()),
+        }
+    }
+
     fn cursor(message: &Self::Message) -> Option<EventCursor> {
         message.events.as_ref()?.cursor
     }
@@ -134,26 +161,24 @@ impl Client {
         members: Members,
         subscription: S,
     ) -> Result<NodeStream<S::Message>, InputError> {
-        let members = members.pinned()?;
-        let targets = members.resolve_known()?;
+        let membership = Membership::new(members)?;
         // No queue: what waited in one would be old by the time it was read.
         let (sender, updates) = mpsc::channel(1);
         let membership =
-            tokio::spawn(keep_membership(self.clone(), members, targets, subscription, sender));
+            tokio::spawn(keep_membership(self.clone(), membership, subscription, sender));
         Ok(NodeStream { updates, _membership: AbortOnDropHandle::new(membership) })
     }
 }
 
 async fn keep_membership<S: Subscription>(
     client: Client,
-    members: Members,
-    mut targets: Vec<Target>,
+    mut membership: Membership,
     subscription: S,
     updates: mpsc::Sender<Item<S::Message>>,
 ) {
-    let (can_change, members) = (members.can_change(), Arc::new(members));
     let mut followers = HashMap::<Arc<Target>, AbortOnDropHandle<()>>::new();
     loop {
+        let targets = membership.targets();
         let wanted: HashSet<&Target> = targets.iter().collect();
         let gone: Vec<_> = followers
             .extract_if(|target, _| !wanted.contains(&**target))
@@ -182,16 +207,14 @@ async fn keep_membership<S: Subscription>(
             };
             followers.insert(target, AbortOnDropHandle::new(tokio::spawn(follower.run())));
         }
-        if !can_change {
+        if !membership.can_change() {
             return std::future::pending().await;
         }
         sleep(MEMBERS_REFRESH).await;
-        let members = members.clone();
-        match tokio::task::spawn_blocking(move || members.resolve()).await {
-            Ok(Ok(current)) => targets = current,
-            Ok(Err(error)) => tracing::warn!("keeping the present members: {error}"),
-            Err(_) => {}
-        }
+        let Ok(refreshed) = tokio::task::spawn_blocking(|| membership.refreshed()).await else {
+            return;
+        };
+        membership = refreshed;
     }
 }
 
@@ -248,11 +271,12 @@ impl<S: Subscription> Follower<S> {
         let (mut next, mut stream, connection) =
             self.client.call(&self.target.address, open).await?;
         let silence = self.subscription.period() + self.client.options().timeout;
-        let mut gap = self.delivered_at.map(|at| at.elapsed());
+        let (mut gap, mut gpus) = (self.delivered_at.map(|at| at.elapsed()), None);
         loop {
             let message = next.ok_or_else(|| {
                 Failure::new(crate::FailureKind::Refused, "the agent ended the stream")
             })?;
+            S::validate(&message, &mut gpus).map_err(Failure::garbled)?;
             let Ok(Ok(place)) = timeout(READER_PATIENCE, self.updates.reserve()).await else {
                 return Ok(());
             };

@@ -134,12 +134,13 @@ impl GpuTopology for NodeService {
     async fn get_fabric(&self, request: Request<GetFabricRequest>) -> Reply<GetFabricResponse> {
         let (names, topology, counters) =
             (&request.get_ref().devices, self.hub.topology(), self.hub.fabric_counters());
-        let selected = select(names, || topology.node())?;
-        let build = || replies::fabric(topology.node(), selected, &counters);
         let reply = if names.is_empty() {
-            topology.fabric_reply(&counters, build)
+            topology
+                .fabric_reply(&counters, || replies::fabric(topology.node(), u64::MAX, &counters))
         } else {
-            Encoded::new(&build())
+            let node = topology.node();
+            let selected = select(names, &node)?;
+            Encoded::new(&replies::fabric(node, selected, &counters))
         };
         Ok(Response::new(
             reply
@@ -162,7 +163,7 @@ impl GpuTopology for NodeService {
         &self,
         request: Request<StreamTelemetryRequest>,
     ) -> Result<Response<Self::StreamTelemetryStream>, Status> {
-        let gpus = select(&request.get_ref().devices, || self.hub.topology().node())?;
+        let gpus = select(&request.get_ref().devices, &self.hub.topology().node())?;
         self.stream(telemetry::subscribe(self.hub.clone(), gpus, request.get_ref()))
     }
 

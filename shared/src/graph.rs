@@ -132,7 +132,7 @@ impl<'a> LinkGraph<'a> {
 }
 
 /// Without this, "no link is up" would pass for "PCIe is the best way".
-fn links_are_known(device: &Device) -> bool {
+pub fn links_are_known(device: &Device) -> bool {
     let failed = |problem: &Problem| {
         problem.aspect() == Aspect::Links && problem.cause() != Cause::NotSupported
     };

@@ -54,21 +54,26 @@ pub fn forget_live_state(gpu: &mut Device) {
     gpu.pcie.iter_mut().for_each(|path| path.link = None);
 }
 
+fn at_most(count: usize, limit: usize, what: &str) -> Result<(), String> {
+    if count > limit { Err(format!("{count} {what}; the limit is {limit}")) } else { Ok(()) }
+}
+
+pub fn validate_gpu(gpu: &Device) -> Result<(), String> {
+    at_most(gpu.links.len(), MAX_LINKS_PER_GPU, "links on one GPU")?;
+    at_most(gpu.partitions.len(), MAX_PARTITIONS_PER_GPU, "partitions on one GPU")?;
+    at_most(
+        gpu.pcie.as_ref().map_or(0, |path| path.switches.len()),
+        MAX_PCIE_SWITCHES,
+        "PCIe switches above one GPU",
+    )?;
+    let in_order = gpu.partitions.iter().zip(0..).all(|(partition, rank)| partition.index == rank);
+    if in_order { Ok(()) } else { Err("a GPU's partitions are not numbered from 0".into()) }
+}
+
 pub fn validate_sizes(node: &Node) -> Result<(), String> {
-    let at_most = |count: usize, limit: usize, what: &str| {
-        if count > limit { Err(format!("{count} {what}; the limit is {limit}")) } else { Ok(()) }
-    };
     at_most(node.devices.len(), MAX_GPUS_PER_NODE, "GPUs")?;
     at_most(node.nics.len(), MAX_NICS_PER_NODE, "NICs")?;
-    node.devices.iter().try_for_each(|gpu| {
-        at_most(gpu.links.len(), MAX_LINKS_PER_GPU, "links on one GPU")?;
-        at_most(gpu.partitions.len(), MAX_PARTITIONS_PER_GPU, "partitions on one GPU")?;
-        at_most(
-            gpu.pcie.as_ref().map_or(0, |path| path.switches.len()),
-            MAX_PCIE_SWITCHES,
-            "PCIe switches above one GPU",
-        )
-    })
+    node.devices.iter().try_for_each(validate_gpu)
 }
 
 /// Checks a node that a peer or a file supplied. Code that reads a node relies on this.

@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use gputopo_client::hosts::{self, Target};
+use gputopo_client::hosts::{self, Address, Target};
+use gputopo_client::{Client, Connection};
+use gputopo_proto::v1::cluster_topology_client::ClusterTopologyClient;
 use tempfile::TempDir;
 
-use crate::{Output, Process, binary, eventually, topoctl};
+use crate::{Output, Process, binary, eventually, topoctl, topoctl_command};
 
 /// The flags for one side of mutual TLS, from a directory that `topoctl certs` filled.
 pub fn tls_flags(directory: &Path, name: &str) -> String {
@@ -48,6 +50,20 @@ impl Fleet {
 
     pub fn targets(&self) -> Vec<Target> {
         hosts::read_file(&self.path("nodes.txt")).unwrap()
+    }
+
+    /// Starts `topoctl serve` over this fleet, and connects to it.
+    pub async fn serve(&self) -> (Process, ClusterTopologyClient<Connection>) {
+        let address = Address::Unix(self.path("serve.sock"));
+        let arguments = format!(
+            "serve --log-level error --timeout 30s --listen {address} {}",
+            self.nodes_flag()
+        );
+        let server = Process::spawn(&mut topoctl_command(&arguments));
+        eventually("it serves", || topoctl(&format!("ping --nodes {address}")).code == 0);
+        let connection =
+            Client::default().call(&address, |connection| async { Ok(connection) }).await;
+        (server, ClusterTopologyClient::new(connection.unwrap()))
     }
 
     pub fn ctl(&self, arguments: &str) -> Output {

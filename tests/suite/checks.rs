@@ -241,3 +241,34 @@ fn a_picture_shows_faults_in_red() {
         .ctl("graph")
         .expect(0, r##"[label="hgx-h100-2\ngpu-lost", fillcolor="#ffd6d6", color=red"##);
 }
+
+#[test]
+fn what_could_not_be_read_drains_nobody() {
+    let before = Edited::new("hgx-h100=1", |_| {});
+    let after = Edited::new("hgx-h100=1", |nodes| {
+        let problem = |aspect: Aspect| {
+            vec![Problem {
+                aspect: aspect.into(),
+                cause: Cause::NoPermission.into(),
+                detail: "denied".into(),
+            }]
+        };
+        (nodes[0].devices[0].links, nodes[0].devices[0].problems) =
+            (Vec::new(), problem(Aspect::Links));
+        (nodes[0].devices[1].status, nodes[0].devices[1].problems) =
+            (DeviceStatus::Unreadable.into(), problem(Aspect::Device));
+    });
+    after.ctl(&format!("check --baseline {before}")).expect(0, "not checked");
+
+    // The node that is stuck may be the second of the smaller part.
+    let split = Edited::new("gb200-nvl72=4 --fault gb200-nvl72-4:fabric-stuck", |nodes| {
+        nodes[2]
+            .devices
+            .iter_mut()
+            .for_each(|gpu| gpu.fabric.as_mut().unwrap().domain_id.push('0'));
+    });
+    assert_eq!(split.ctl("check --domain-nodes 2 -o hostlist").stdout, "gb200-nvl72-4\n");
+    Edited::from_text(r#"{"formatVersion": 1, "nodes": []}"#)
+        .ctl("check")
+        .expect(2, "holds no node");
+}

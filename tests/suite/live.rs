@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use gputopo_client::hosts::Address;
 use gputopo_client::{Client, Cluster, LiveCluster, Members};
-use gputopo_proto::v1::{cluster_topology_client::ClusterTopologyClient, *};
-use gputopo_tests::{Agent, Fleet, Process, eventually, h100s, topoctl, topoctl_command};
+use gputopo_proto::v1::*;
+use gputopo_tests::{Agent, Fleet, h100s};
 
 async fn until(live: &mut LiveCluster, holds: impl Fn(&Cluster) -> bool) {
     let waiting = async {
@@ -35,8 +34,16 @@ async fn members_join_and_leave_as_their_file_changes() {
             .unwrap()
     };
     keep(0);
-    let mut live = LiveCluster::start(&Client::default(), Members::File(path.clone())).unwrap();
+    // A source that fails later keeps its members, and holds up no other.
+    let broken = fleet.path("more");
+    std::fs::write(&broken, all.lines().nth(1).unwrap()).unwrap();
+    let mut live = LiveCluster::start(
+        &Client::default(),
+        Members::Union(vec![Members::File(path.clone()), Members::File(broken.clone())]),
+    )
+    .unwrap();
     assert_eq!(names(&*live.settled().await), ["mi300x-1", "mi300x-2"]);
+    std::fs::remove_file(broken).unwrap();
     keep(1);
     until(&mut live, |cluster| {
         names(cluster) == ["mi300x-2", "mi300x-3"] && cluster.entries().len() == 2
@@ -83,21 +90,7 @@ async fn a_view_goes_stale_and_converges_after_a_restart() {
 #[tokio::test]
 async fn the_cluster_service_pages_places_and_follows_faults() {
     let fleet = Fleet::start("hgx-h100=450 --fault hgx-h100-450:gpu-lost@12s");
-    let socket = fleet.path("serve.sock");
-    let _server = Process::spawn(&mut topoctl_command(&format!(
-        "serve --log-level error --timeout 30s --listen unix:{} {}",
-        socket.display(),
-        fleet.nodes_flag()
-    )));
-    eventually("it serves", || {
-        topoctl(&format!("ping --nodes unix:{}", socket.display())).code == 0
-    });
-    let mut service = ClusterTopologyClient::new(
-        Client::default()
-            .call(&Address::Unix(socket), |connection| async { Ok(connection) })
-            .await
-            .unwrap(),
-    );
+    let (_server, mut service) = fleet.serve().await;
 
     // More than fits one message.
     let (mut request, mut pages) = (ListNodesRequest::default(), Vec::new());

@@ -154,3 +154,35 @@ fn grace_binds_to_the_numa_node_that_has_cpus() {
         .ctl("bind --gpu 2,3")
         .expect(0, "NCCL_IB_HCA==mlx5_2:1,mlx5_3:1\nTOPO_CPUS=72-143\nTOPO_NUMA=1\n");
 }
+
+#[test]
+fn a_gpu_that_may_be_busy_or_cannot_start_is_withheld() {
+    use gputopo_proto::v1::RegistrationState;
+    let cluster = Edited::new("hgx-h100=4", |nodes| {
+        let uuids: Vec<String> = nodes[0].devices.iter().map(|gpu| gpu.uuid.clone()).collect();
+        nodes[1].devices.iter_mut().zip(uuids).for_each(|(gpu, uuid)| gpu.uuid = uuid);
+        for fabric in nodes[2].devices.iter_mut().flat_map(|gpu| &mut gpu.fabric) {
+            fabric.nvlink.as_mut().unwrap().set_state(RegistrationState::InProgress);
+            fabric.state_since_uptime_ms = Some(u64::MAX);
+        }
+        nodes[3].devices.truncate(6);
+    });
+    cluster.ctl("check").expect(1, "6 GPUs on a board for 8").expect(1, "fabric-starting");
+    cluster.ctl("place --gpus 7").expect(1, "are 6");
+    cluster.ctl("place --gpus 1 --busy hgx-h100-4:3").expect(2, "indexes may have shifted");
+}
+
+#[test]
+fn an_agent_that_has_moved_keeps_its_name_and_its_busy_gpus() {
+    let mut snapshot = Fleet::start("ualoe-pod=1").ctl("snapshot").json();
+    let (mut old, new) = (snapshot["nodes"][0].clone(), snapshot["nodes"][0].clone());
+    (old["error"], old["node"]["agent"]["epoch"]) = ("gone".into(), "1".into());
+    old["node"]["devices"][0]["uuid"] = "GPU-replaced".into();
+    snapshot["nodes"] = serde_json::json!([old, new]);
+    let cluster = Edited::from_text(snapshot.to_string());
+    assert_eq!(
+        chosen(cluster.ctl("place -o json --gpus 1 --busy ualoe-pod-1:0-2")),
+        "ualoe-pod-1:3"
+    );
+    assert_eq!(cluster.ctl("check -o hostlist").expect(3, "stale").stdout, "");
+}

@@ -19,6 +19,7 @@ const TRAITS: [&str; 5] =
 #[derive(Default)]
 pub(super) struct Traits {
     pub model: String,
+    has_fabric_down: bool,
     /// As `TRAITS` names them. Empty when unknown.
     values: [String; 5],
     /// For each GPU in a pod: its domain, index, accelerator id, and a hash of how it sees the pod.
@@ -55,6 +56,11 @@ impl Traits {
                 first.driver_version.clone(),
                 text(Some(active_ports.count())),
             ],
+            has_fabric_down: node
+                .devices
+                .iter()
+                .flat_map(|gpu| &gpu.fabric)
+                .any(|fabric| !gputopo_shared::domain::is_up(fabric)),
             pod_members: node.devices.iter().filter_map(pod_member).collect(),
         }
     }
@@ -111,7 +117,7 @@ fn find_odd_nodes(cluster: &Cluster, findings: &mut Findings) {
     {
         by_model.entry(&traits.model).or_default().push((position, traits));
     }
-    let already_missing: Vec<usize> = findings
+    let already_missing: std::collections::HashSet<usize> = findings
         .iter()
         .filter(|(_, finding)| finding.code == "gpu-missing")
         .map(|(position, _)| *position)
@@ -152,12 +158,18 @@ fn find_split_racks(cluster: &Cluster, declared_nodes: Option<usize>, findings: 
         let (rack, part) = id.rsplit_once('.').unwrap_or((id, ""));
         racks.entry(rack).or_default().push((part, members));
     }
+    // A node that is silent or has its fabric down may belong to a part that looks too small.
+    let may_be_in_any = |entry: &crate::Entry| {
+        entry.data.as_ref().is_none_or(|data| data.verdict.traits.has_fabric_down)
+    };
+    let unaccounted = cluster.distinct().filter(|(_, entry)| may_be_in_any(entry)).count();
     for (rack, parts) in racks.iter().filter(|(_, parts)| parts.len() > 1) {
         let largest = parts.iter().map(|(_, members)| members.len()).max().unwrap_or(0);
         let all_equal = parts.iter().all(|(_, members)| members.len() == largest);
         for (part, members) in parts {
             let severity = match declared_nodes {
-                Some(declared) if members.len() < declared => Fail,
+                Some(declared) if members.len() + unaccounted < declared => Fail,
+                Some(declared) if members.len() < declared => Warn,
                 None if members.len() < largest || all_equal => Warn,
                 _ => continue,
             };
@@ -175,7 +187,9 @@ fn find_split_racks(cluster: &Cluster, declared_nodes: Option<usize>, findings: 
 
 fn find_pod_disagreements(cluster: &Cluster, findings: &mut Findings) {
     let mut pods = BTreeMap::<&str, Vec<(usize, u32, Option<u32>, u64)>>::new();
-    for (position, traits) in traits(cluster) {
+    // A dead node's last word may hold the ids of the node that replaced it.
+    let is_fresh = |position: usize| cluster.entries()[position].state() == NodeState::Fresh;
+    for (position, traits) in traits(cluster).filter(|(position, _)| is_fresh(*position)) {
         for (domain, gpu, id, view) in traits
             .pod_members
             .iter()

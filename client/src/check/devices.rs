@@ -5,6 +5,8 @@ use std::time::Duration;
 use gputopo_proto::v1::{Severity::*, *};
 use gputopo_shared::{text::counted, text::word, xid};
 
+use gputopo_shared::wiring::{Wiring, wiring};
+
 use super::{Code, Inspection};
 
 /// Corrected errors are routine. This many in five minutes are not.
@@ -120,16 +122,21 @@ fn inspect_count(inspection: &mut Inspection) {
     let is_switched = (0..count).any(|gpu| inspection.graph.to_switch(gpu).links > 0);
     let is_meshed = (0..count)
         .any(|a| (0..count).filter(|b| inspection.graph.direct(a, *b).links > 0).count() >= 3);
+    let (devices, board) = (&inspection.node.devices, count.next_power_of_two());
+    // Cards can be bridged in fours, beside any number of others.
+    let are_cards = devices.iter().any(|gpu| matches!(wiring(gpu), Wiring::Bridged { .. }));
     if count == 0 {
         inspection.find(Warn, Code::NoGpus, None, "the node has no GPU".into());
-    } else if (is_switched || is_meshed) && [3, 7, 15].contains(&count) {
-        // An agent sees the bus. Whoever made a file may have been in a container.
-        let severity = if inspection.is_imported() { Warn } else { Fail };
+    } else if count < board && (is_switched || (is_meshed && !are_cards && count + 1 == board)) {
+        // Whoever made a file may have been in a container, and so may an agent that sees no bus.
+        let sees_the_bus =
+            devices.iter().flat_map(|gpu| &gpu.pcie).any(|path| !path.root_complex.is_empty());
+        let is_sure = !inspection.is_imported() && (sees_the_bus || count + 1 == board);
         inspection.find(
-            severity,
+            if is_sure { Fail } else { Warn },
             Code::GpuMissing,
             None,
-            format!("{count} GPUs on a board for {}", count + 1),
+            format!("{count} GPUs on a board for {board}"),
         );
     }
 }

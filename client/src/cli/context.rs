@@ -216,5 +216,7 @@ impl Context {
 
 pub fn read_files(paths: &[std::path::PathBuf]) -> Result<Cluster> {
     let files = paths.iter().map(|path| import::read(path)).collect::<Result<Vec<_>, _>>()?;
-    Ok(Cluster::new(files.into_iter().flatten()))
+    let cluster = Cluster::new(files.into_iter().flatten());
+    ensure!(!cluster.entries().is_empty(), "the snapshot holds no node");
+    Ok(cluster)
 }

@@ -19,6 +19,11 @@ pub(super) fn labels(
 ) -> Result<String, ExportError> {
     let mut items = String::new();
     for (name, node) in nodes {
+        if name.contains(|character: char| character == '_' || character.is_ascii_uppercase()) {
+            return Err(ExportError::Impossible(format!(
+                "`{name}` is no Kubernetes node name: those have no capitals or underscores"
+            )));
+        }
         items += &format!(
             "\n  - apiVersion: v1\n    kind: Node\n    metadata:\n      name: \"{}\"\n      labels:",
             plain_name(name)?

@@ -100,7 +100,10 @@ impl Placer {
             // The GPUs that remain beside a missing one are sound, and go out by UUID.
             let is_fault = |finding: &Finding| finding.code != gpu_missing;
             let present = if entry.state() == NodeState::Fresh {
-                offer.described & cluster.counted_gpus(position)
+                // A contested GPU may be busy under its other name.
+                offer.described
+                    & cluster.counted_gpus(position)
+                    & !cluster.contested.get(&position).unwrap_or(&0)
             } else {
                 0
             };

@@ -61,7 +61,7 @@ impl Placer {
         for named in list {
             let position = self.position(&named.node)?;
             // Nothing of a node that has not answered is handed out anyway.
-            if self.cluster.entries()[position].agent().is_none() {
+            if self.nodes[position].all == 0 && self.cluster.entries()[position].agent().is_none() {
                 continue;
             }
             let by_index = named

@@ -47,9 +47,7 @@ impl Offer {
         let mut offer = Self {
             shape: shape.into(),
             shape_hash: hasher.finish(),
-            described: those(|gpu| {
-                matches!(gpu.status(), DeviceStatus::Ok | DeviceStatus::Unspecified)
-            }),
+            described: those(can_run_jobs),
             whole: those(|gpu| gpu.partition_mode != "MIG"),
             partitioned: those(|gpu| !gpu.partitions.is_empty()),
             is_imported: node
@@ -108,6 +106,15 @@ impl Offer {
             None => self.kinds.push((kind, 1 << gpu.index)),
         }
     }
+}
+
+/// Until an NVIDIA GPU has joined its fabric, CUDA fails on it, however briefly that has lasted.
+fn can_run_jobs(gpu: &Device) -> bool {
+    let awaits_fabric = gpu
+        .fabric
+        .as_ref()
+        .is_some_and(|fabric| fabric.nvlink.is_some() && !gputopo_shared::domain::is_up(fabric));
+    matches!(gpu.status(), DeviceStatus::Ok | DeviceStatus::Unspecified) && !awaits_fabric
 }
 
 /// The nearest NIC that is not known to be down, then the fastest, then the one that the fewest

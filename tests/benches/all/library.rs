@@ -7,7 +7,7 @@ use gputopo_client::{
     Client, LiveCluster, check, diff, domains, export, graphviz, hosts, import, place::Placer,
     snapshot,
 };
-use gputopo_tests::{Fleet, Process, eventually, topoctl, topoctl_command};
+use gputopo_tests::Fleet;
 
 use crate::measure::*;
 
@@ -53,12 +53,7 @@ pub async fn run() {
 
     // In a process of its own, so that the memory is the view's alone.
     let fleet = Fleet::start("hgx-h100=10000");
-    let socket = format!("unix:{}", fleet.path("socket").display());
-    let server = Process::spawn(&mut topoctl_command(&format!(
-        "serve --log-level error --listen {socket} {}",
-        fleet.nodes_flag()
-    )));
-    eventually("it serves", || topoctl(&format!("ping --nodes {socket}")).code == 0);
+    let (server, _) = fleet.serve().await;
     let before = cpu_time(server.0.id());
     tokio::time::sleep(Duration::from_secs(10)).await;
     let (mib, share) =

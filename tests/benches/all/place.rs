@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use gputopo_client::place::{Busy, Placer};
-use gputopo_client::{Client, Cluster, Entry, Groups, hosts::Address};
-use gputopo_proto::v1::{cluster_topology_client::ClusterTopologyClient, *};
-use gputopo_tests::{Fleet, Process, eventually, topoctl, topoctl_command};
+use gputopo_client::{Client, Cluster, Entry, Groups};
+use gputopo_proto::v1::*;
+use gputopo_tests::Fleet;
 
 use crate::measure::*;
 
@@ -195,21 +195,7 @@ pub async fn run() {
 }
 
 async fn over_grpc(fleet: &Fleet, cluster: &Cluster, random: &mut Rng) {
-    let socket = fleet.path("socket");
-    let _server = Process::spawn(&mut topoctl_command(&format!(
-        "serve --log-level error --listen unix:{} {}",
-        socket.display(),
-        fleet.nodes_flag()
-    )));
-    eventually("it serves", || {
-        topoctl(&format!("ping --nodes unix:{}", socket.display())).code == 0
-    });
-    let mut service = ClusterTopologyClient::new(
-        Client::default()
-            .call(&Address::Unix(socket), |connection| async { Ok(connection) })
-            .await
-            .unwrap(),
-    );
+    let (_server, mut service) = fleet.serve().await;
     let counts: Vec<u32> =
         cluster.entries().iter().map(|entry| entry.node().unwrap().devices.len() as u32).collect();
     let mut medians = Vec::new();

@@ -58,11 +58,8 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         .map_err(|error| anyhow::anyhow!(error.to_string().replace("--tls-", "--serve-tls-")))?;
     let groups = super::place::read_groups(args.groups.as_ref())?;
     let members = context.named_members().pinned()?;
-    // A headless Service has no address until its first agent is ready.
-    members
-        .resolve_known()?
-        .iter()
-        .try_for_each(|target| context.client.check_exposure(&target.address))?;
+    let known = crate::members::Membership::new(members.clone())?.targets();
+    known.iter().try_for_each(|target| context.client.check_exposure(&target.address))?;
 
     let mut live = LiveCluster::start(&context.client, members.clone())?;
     let serving = async {

@@ -17,8 +17,7 @@ pub async fn run(context: &mut Context) -> Result<u8> {
     let findings = report.by_position(&cluster);
     let worst = |position: usize| findings[position].iter().map(|finding| finding.severity()).max();
     let gpus = |position| cluster.counted_gpus(position).count_ones();
-    let model =
-        |entry: &crate::Entry| entry.data.as_ref().map(|data| data.verdict.model().to_owned());
+    let model = |entry: &crate::Entry| entry.model().map(String::from);
     let total = Tally::of(cluster.distinct().map(|(position, _)| worst(position)));
     let total_gpus: u32 = cluster.distinct().map(|(position, _)| gpus(position)).sum();
 

@@ -64,9 +64,9 @@ fn cluster(data: &Data) -> Page {
         let busy =
             mean(readings.clone().filter_map(|gpu| gpu.utilization?.gpu_percent).map(f64::from));
         let watts = readings.clone().filter_map(|gpu| gpu.power?.draw_watts).reduce(|a, b| a + b);
-        let model = entry.data.as_ref().map(|data| {
-            data.verdict.model().trim_start_matches("NVIDIA ").trim_start_matches("AMD Instinct ")
-        });
+        let model = entry
+            .model()
+            .map(|model| model.trim_start_matches("NVIDIA ").trim_start_matches("AMD Instinct "));
         let state = Cell::from(worst(*position).map_or("ok", |finding| &finding.code))
             .graded(worst(*position).map(Finding::severity));
         let hottest = readings.filter_map(telemetry::celsius).reduce(f32::max);
