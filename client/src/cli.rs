@@ -19,7 +19,9 @@ use gputopo_shared::cli::{self, exit};
 use gputopo_shared::text::printable;
 
 pub fn main() -> ExitCode {
-    let args: Topoctl = cli::parse();
+    let (mut args, matches) = cli::parse_with_matches::<Topoctl>();
+    args.common.nodes_were_typed =
+        matches.value_source("nodes") == Some(clap::parser::ValueSource::CommandLine);
     args.log.install();
     gputopo_shared::descriptors::raise_limit();
     let outcome = tokio::runtime::Builder::new_current_thread()

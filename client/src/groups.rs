@@ -103,7 +103,7 @@ impl Groups {
 }
 
 fn parse_statement(statement: &str) -> Result<Option<Group>, InputError> {
-    let mut group = Group::default();
+    let (mut group, mut is_from_scontrol) = (Group::default(), false);
     let statement =
         statement.split('=').map(str::trim).collect::<Vec<_>>().join("=").replace(", ", ",");
     for setting in statement.split_whitespace() {
@@ -113,6 +113,7 @@ fn parse_statement(statement: &str) -> Result<Option<Group>, InputError> {
             "nodes" => group.nodes = expand(value)?,
             "switches" => group.children = expand(value)?,
             "linkspeed" => {}
+            "level" => is_from_scontrol = true,
             "blocksizes" | "blocklevels" => return Ok(None),
             _ => {
                 return invalid!(
@@ -121,6 +122,10 @@ fn parse_statement(statement: &str) -> Result<Option<Group>, InputError> {
                 );
             }
         }
+    }
+    // `scontrol show topology` also lists every node below an upper switch.
+    if is_from_scontrol && !group.children.is_empty() {
+        group.nodes.clear();
     }
     if group.name.is_empty() || group.nodes.is_empty() == group.children.is_empty() {
         return invalid!("a group needs SwitchName=, and either Nodes= or Switches=");
@@ -134,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_tree_reads_in_any_order_and_case() {
-        let groups = Groups::parse("switchname=root switches=l[1-2] # top\r\nSwitchName = l1 Nodes=a,\\\n b LinkSpeed=9\nSwitchName=l2 Nodes=c").unwrap();
+        let groups = Groups::parse("switchname=root Level=1 Nodes=a,b,c switches=l[1-2] # top\r\nSwitchName = l1 Nodes=a,\\\n b LinkSpeed=9\nSwitchName=l2 Nodes=c").unwrap();
         let names: Vec<_> = groups
             .lineage(groups.of_node.get("b").copied())
             .map(|group| (groups.all[group].name.as_str(), groups.all[group].level))

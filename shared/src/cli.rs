@@ -105,7 +105,13 @@ pub fn command<Args: clap::Parser>() -> clap::Command {
 
 /// The process's arguments. On bad usage, prints why and exits.
 pub fn parse<Args: clap::Parser>() -> Args {
-    Args::from_arg_matches(&command::<Args>().get_matches()).unwrap_or_else(|error| error.exit())
+    parse_with_matches().0
+}
+
+/// The same, with the matches, which say where each value came from.
+pub fn parse_with_matches<Args: clap::Parser>() -> (Args, clap::ArgMatches) {
+    let matches = command::<Args>().get_matches();
+    (Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches)
 }
 
 /// Commands that describe the program itself.

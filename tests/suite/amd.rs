@@ -266,3 +266,20 @@ fn fabric_counters_come_from_either_known_library() {
     }
     Agent::start(pod_machine(Some(28)), "").ctl("fabric").expect(0, "only 26 and 27 are known");
 }
+
+#[test]
+fn files_that_refuse_to_be_read_change_neither_links_nor_identity() {
+    let (machine, gpu) = (machine(), directory(BUSES[1], 6));
+    machine.write(&format!("{gpu}/gpu_metrics"), gpu_metrics(false));
+    let agent = Agent::start(machine, "");
+    agent.machine.write(&format!("{gpu}/gpu_metrics"), [0, 0, 1, 8]);
+    agent.machine.write(&format!("{gpu}/unique_id"), "?");
+    eventually("the failure is noted", || {
+        agent.node().devices[1].problems.iter().any(|problem| problem.detail.contains("unique_id"))
+    });
+    let gpu = &agent.node().devices[1];
+    assert_eq!(
+        (gpu.uuid.as_str(), gpu.links[0].state()),
+        ("GPU-ab00000000000022", LinkState::Down)
+    );
+}

@@ -185,3 +185,45 @@ fn with_no_descriptors_left_open_streams_go_on() {
     drop(hogs);
     agent.wait_for_findings(&["n fail nvlink-down [0]"]);
 }
+
+#[test]
+fn a_gpu_that_needs_recovery_is_found_by_an_agent_that_missed_the_fault() {
+    let gpus = [[1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0]]
+        .map(|recovery| json!({ "recovery": recovery }));
+    let agent = Agent::nvidia(&json!({ "gpus": gpus }));
+    agent.wait_for_findings(&[
+        "n fail needs-recovery [0]",
+        "n fail needs-recovery [1]",
+        "n warn needs-recovery [2]",
+    ]);
+    agent.ctl("place --gpus 3").expect(1, "are 2");
+    agent.machine.set(&h100s(4));
+    agent.wait_for_findings(&[]);
+}
+
+#[test]
+fn a_gpu_that_gives_no_readings_or_no_address_is_unreadable_in_its_own_slot() {
+    let readings =
+        ["nvmlDeviceGetMemoryInfo_v2", "nvmlDeviceGetPowerUsage", "nvmlDeviceGetTemperature"];
+    for failing in [&readings[..], &["nvmlDeviceGetPciInfo_v3"]] {
+        let machine = Machine::nvidia(&with(1, json!({ "failing": failing })));
+        let agent = Agent { process: gputopo_tests::Process::spawn(&mut machine.topod()), machine };
+        use DeviceStatus::*;
+        eventually("it is unreadable", || {
+            agent.ctl("devices").stdout.contains("unreadable")
+                && statuses(&agent) == [Ok, Unreadable, Ok, Ok]
+        });
+        agent.machine.set(&h100s(4));
+        eventually("it is read", || statuses(&agent) == [Ok; 4]);
+    }
+}
+
+#[test]
+fn a_failed_mig_call_does_not_make_a_gpu_whole() {
+    let agent = Agent::nvidia(&with(0, json!({ "mig_places": [0, 1] })));
+    agent
+        .machine
+        .set(&with(0, json!({ "mig_places": [0, 1], "failing": ["nvmlDeviceGetMigMode"] })));
+    eventually("the failure is noted", || !agent.node().devices[0].problems.is_empty());
+    assert_eq!(agent.node().devices[0].partitions.len(), 2);
+}

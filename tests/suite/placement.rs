@@ -44,7 +44,10 @@ fn failed_gpus_are_not_handed_out() {
     place("--gpus 8 --same-node --allow-degraded")
         .expect(0, "425 GB/s")
         .expect(0, "hgx-h100-3: no answer");
-    place("--gpus 1 --include hgx-h100-2:7").expect(1, "must be included");
+    place("--gpus 1 --include hgx-h100-2:7").expect(1, "hgx-h100-2 gpu7 has the finding gpu-lost");
+    place("--gpus 1 --include hgx-h100-2:1 --busy hgx-h100-2").expect(1, "hgx-h100-2 gpu1 is busy");
+    place("--gpus 1 --busy hgx-h100-1,hgx-h100-2:0").expect(2, "put a space between nodes");
+    place("--gpus 1 --model A100").expect(1, "no GPU is known to be of that");
     place("--gpus 15").expect(1, "are 14");
 }
 
@@ -185,4 +188,29 @@ fn an_agent_that_has_moved_keeps_its_name_and_its_busy_gpus() {
         "ualoe-pod-1:3"
     );
     assert_eq!(cluster.ctl("check -o hostlist").expect(3, "stale").stdout, "");
+}
+
+#[test]
+fn a_node_that_is_about_to_be_drained_is_the_last_choice() {
+    let fleet = Fleet::start("hgx-h100=3 --fault hgx-h100-1:nvlink-down:0");
+    for (gpus, expected) in
+        [(2, "hgx-h100-2\n"), (10, "hgx-h100-[2-3]\n"), (17, "hgx-h100-[1-3]\n")]
+    {
+        assert_eq!(fleet.ctl(&format!("place --gpus {gpus} -o hostlist")).stdout, expected);
+    }
+}
+
+#[test]
+fn names_beside_a_file_must_match_it() {
+    let (fleet, directory) = (Fleet::start("hgx-h100=3"), tempfile::tempdir().unwrap());
+    let [snapshot, groups] =
+        ["s.json", "g.conf"].map(|name| directory.path().join(name).display().to_string());
+    std::fs::write(&snapshot, fleet.ctl("snapshot").stdout).unwrap();
+    std::fs::write(&groups, "SwitchName=a Nodes=h100-[1-3]").unwrap();
+    let run = |arguments: String| gputopo_tests::topoctl(&format!("{arguments} --from {snapshot}"));
+    assert_eq!(chosen(run("place --gpus 1 -o json --nodes hgx-h100-3".into())), "hgx-h100-3:0");
+    run("place --gpus 1 --nodes hgx-h100-4".into()).expect(2, "hold no node hgx-h100-4");
+    run(format!("place --gpus 9 --groups {groups}")).expect(2, "names none of the nodes");
+    run(format!("diff {snapshot} --nodes hgx-h100-1"))
+        .expect(0, "no hardware changes\nnot asked: hgx-h100-[2-3]");
 }

@@ -31,6 +31,7 @@ catalogue! {
     GpuLost: "every GPU answers; jobs on a lost one die", "drain, look for Xid 79 in dmesg, and power-cycle; reseat the GPU if it recurs";
     GpuUnreadable: "the driver describes every GPU on the bus", "see that the driver is loaded and bound, and that the agent may open the GPU";
     GpuMissing: "as many GPUs as the board or its sister nodes have", "drain, compare with lspci, and power-cycle";
+        NeedsRecovery: "a driver that asks for no reset, reboot or repair", "drain, and do what the driver asks";
     NvlinkDown: "every fitted link is up; a collective runs at its slowest GPU's rate", "drain and reset the GPUs; if it stays down, reseat or replace the module or bridge";
     XgmiDown: "every XGMI link is up; a collective runs at its slowest pair's rate", "drain and power-cycle; if it stays down, reseat or replace the module";
     LinksMissing: "as many links as the node's other GPUs have", "drain, and look for the missing links with the vendor's tool";

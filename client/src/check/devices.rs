@@ -16,6 +16,7 @@ pub(super) fn inspect(inspection: &mut Inspection) {
     let node = inspection.node;
     for gpu in &node.devices {
         inspect_status(inspection, gpu);
+        inspect_recovery(inspection, gpu);
         for error in &gpu.recent_errors {
             inspect_error(inspection, gpu, error);
         }
@@ -78,6 +79,20 @@ fn inspect_status(inspection: &mut Inspection, gpu: &Device) {
         }
         _ => {}
     }
+}
+
+fn inspect_recovery(inspection: &mut Inspection, gpu: &Device) {
+    let (severity, message) = match gpu.recovery() {
+        _ if gpu.recovery.is_none() => return,
+        Recovery::RowRemap => (Warn, "a bad memory row waits for the next reset"),
+        Recovery::Reset => (Fail, "the driver asks for a GPU reset"),
+        Recovery::Reboot => (Fail, "the driver asks for a reboot of the node"),
+        Recovery::Replacement => (Fail, "a bad memory row could not be remapped; replace the GPU"),
+        Recovery::Unspecified => {
+            (Unknown, "the driver asks for a recovery; `nvidia-smi -q` names it")
+        }
+    };
+    inspection.find(severity, Code::NeedsRecovery, Some(gpu), message.into());
 }
 
 fn inspect_error(inspection: &mut Inspection, gpu: &Device, error: &RecentError) {

@@ -39,6 +39,9 @@ pub struct Common {
     /// A Slurm host list, @FILE or dns:NAME; may be repeated [default: the local agent]
     #[arg(long, short, global = true, value_name = "HOSTLIST|@FILE")]
     pub nodes: Vec<Members>,
+    /// False when they came from the environment.
+    #[arg(skip)]
+    pub nodes_were_typed: bool,
     /// Read a snapshot, `nvidia-smi topo -m` output or NCCL XML; `-` is standard input; may be repeated
     #[arg(long, global = true, value_name = "FILE")]
     pub from: Vec<PathBuf>,

@@ -104,10 +104,12 @@ impl Context {
         Ok((members, targets))
     }
 
-    /// The cluster that `--from` and `--nodes` name. Files win, so that TOPOCTL_NODES may stay set.
+    /// The cluster that `--from` and `--nodes` name. Beside files, TOPOCTL_NODES is ignored.
     pub async fn load(&self) -> Result<Cluster> {
         let cluster = if self.common.from.is_empty() {
             self.fetch().await?
+        } else if self.common.nodes_were_typed {
+            self.named_in(&read_files(&self.common.from)?)?
         } else {
             read_files(&self.common.from)?
         };
@@ -129,6 +131,18 @@ impl Context {
             }
         }
         Ok(cluster)
+    }
+
+    fn named_in(&self, files: &Cluster) -> Result<Cluster> {
+        let find = |target: Target| {
+            let name = target.name.unwrap_or(target.address.to_string());
+            files
+                .get(&name)
+                .cloned()
+                .with_context(|| format!("--nodes: the files hold no node {name}"))
+        };
+        let entries = self.named_members().resolve()?.into_iter().map(find);
+        Ok(Cluster::new(entries.collect::<Result<Vec<_>>>()?))
     }
 
     async fn fetch(&self) -> Result<Cluster> {

@@ -48,6 +48,16 @@ fn add_line(line: &str, cluster: &Cluster, list: &mut Vec<NodeGpus>) -> Result<(
                 excerpt(item)
             );
         };
+        let outside_brackets: String = item.split(['[', ']']).step_by(2).collect();
+        if gpus.is_some()
+            && nodes.len() > 1
+            && outside_brackets.split(':').next().is_some_and(|nodes| nodes.contains(','))
+        {
+            return invalid!(
+                "{} may or may not give all of its first node; put a space between nodes",
+                excerpt(item)
+            );
+        }
         let mut names = Vec::new();
         for name in gpus.iter().flat_map(|gpus| gpus.split(',')).filter(|name| !name.is_empty()) {
             // What is no selector may be a partition, such as 2.1. The placer knows.

@@ -47,6 +47,8 @@ fn within_node(placer: &Placer, position: usize, gpus: u64) -> Option<Cut<'_>> {
     let (weight, side) = shape.min_cut(gpus);
     if weight == 0 {
         let (rate, class, a, b) = shape.weakest_pcie_hop(gpus)?;
+        // Links that nobody could list may well join them.
+        let rate = rate.filter(|_| gpus & placer.offer(position).links_unknown == 0);
         let describe = move || {
             (
                 BottleneckKind::Pcie,
@@ -102,6 +104,11 @@ fn within_domain<'a>(placer: &'a Placer, island: &[(usize, u64)]) -> Option<Cut<
 fn to_network<'a>(placer: &'a Placer, domain: Option<usize>, island: &[(usize, u64)]) -> Cut<'a> {
     let of_node = |&(position, gpus): &(usize, u64)| {
         let offer = placer.offer(position);
+        // A file need not say that its switches reach other nodes.
+        if offer.is_imported && domain.is_none() && gpus & placer.shape(position).on_switches() != 0
+        {
+            return None;
+        }
         let is_first_user = |gpu: &usize| {
             bits(gpus & ((1 << *gpu) - 1))
                 .all(|earlier| offer.gpus[earlier].nic != offer.gpus[*gpu].nic)
@@ -111,9 +118,9 @@ fn to_network<'a>(placer: &'a Placer, domain: Option<usize>, island: &[(usize, u
             .try_fold(0u64, |sum, gpu| sum.checked_add(offer.nic_bytes_per_second[gpu]?))
     };
     let rate = island.iter().try_fold(0u64, |sum, node| sum.checked_add(of_node(node)?));
-    let place = match (domain, island) {
-        (Some(domain), [_, _, ..]) => &placer.domains[domain].id,
-        _ => placer.name(island[0].0),
-    };
-    ((rate, None), Box::new(move || (BottleneckKind::Network, format!("{place}: its NICs"))))
+    let name = placer.name(island[0].0);
+    let domain = domain.filter(|_| island.len() > 1).map(|domain| &placer.domains[domain].id);
+    let location =
+        move || domain.map_or(format!("{name}: its NICs"), |id| format!("domain {id}: its NICs"));
+    ((rate, None), Box::new(move || (BottleneckKind::Network, location())))
 }

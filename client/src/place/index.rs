@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use gputopo_proto::v1::{Finding, NodeState};
+use gputopo_proto::v1::{Finding, NodeState, Severity};
 
 use super::offer::{Kind, Offer};
 use super::shape::Shape;
@@ -33,6 +33,8 @@ pub(super) struct NodeFacts {
     pub all: u64,
     /// True when a GPU is missing that we never saw, so that indexes may have shifted.
     pub has_doubtful_indexes: bool,
+    /// True when it has a `fail` finding, and so is likely to be drained.
+    pub is_failing: bool,
 }
 
 /// One node's GPUs of one kind, as bits.
@@ -92,6 +94,9 @@ impl Placer {
                 group: placer.groups.of_node.get(entry.name()).map(|group| *group as u32),
                 in_domain: 0,
                 all: entry.data.as_ref().map_or(0, |data| data.all_gpus()),
+                is_failing: findings[position]
+                    .iter()
+                    .any(|finding| finding.severity() == Severity::Fail),
                 has_doubtful_indexes: findings[position]
                     .iter()
                     .any(|finding| finding.code == gpu_missing),

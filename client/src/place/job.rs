@@ -237,22 +237,30 @@ impl<'a> Job<'a> {
         })
     }
 
+    pub fn is_excluded(&self, node: usize) -> bool {
+        self.excluded.get(node / 64).is_some_and(|nodes| nodes >> (node % 64) & 1 == 1)
+    }
+
     /// The class of a holding, and its GPUs that suit the job, busy or not.
     pub fn suitable(&self, holding: &Holding) -> Option<(usize, u64)> {
-        let node = holding.node as usize;
-        let is_excluded =
-            self.excluded.get(node / 64).is_some_and(|nodes| nodes >> (node % 64) & 1 == 1);
         let healthy =
             if self.request.allow_degraded { holding.healthy_or_degraded } else { holding.healthy };
         let near_enough =
             if self.guarantees.nic_near_each_gpu { holding.near_a_nic } else { u64::MAX };
         self.class_of_kind[holding.kind as usize]
-            .filter(|_| !is_excluded)
+            .filter(|_| !self.is_excluded(holding.node as usize))
             .map(|class| (class as usize, healthy & near_enough))
     }
 
-    /// For each class that holds all included GPUs, its nodes with a free GPU, in the cluster's order.
+    /// The classes that hold all included GPUs.
     pub fn candidates(&self) -> Vec<Vec<Candidate>> {
+        let mut classes = self.candidates_by_class();
+        classes.retain(|class| self.holds_included(class));
+        classes
+    }
+
+    /// For each class, its nodes with a free GPU, in the cluster's order.
+    pub fn candidates_by_class(&self) -> Vec<Vec<Candidate>> {
         let mut classes =
             vec![
                 Vec::<Candidate>::new();
@@ -267,7 +275,6 @@ impl<'a> Job<'a> {
                 _ => classes[class].push(Candidate { node: holding.node, free }),
             }
         }
-        classes.retain(|class| self.holds_included(class));
         classes
     }
 

@@ -33,6 +33,7 @@ pub struct Offer {
     pub(super) described: u64,
     pub(super) whole: u64,
     pub(super) partitioned: u64,
+    pub(super) links_unknown: u64,
     pub(super) is_imported: bool,
 }
 
@@ -48,6 +49,7 @@ impl Offer {
             shape: shape.into(),
             shape_hash: hasher.finish(),
             described: those(can_run_jobs),
+            links_unknown: those(|gpu| !gputopo_shared::graph::links_are_known(gpu)),
             whole: those(|gpu| gpu.partition_mode != "MIG"),
             partitioned: those(|gpu| !gpu.partitions.is_empty()),
             is_imported: node

@@ -1,5 +1,5 @@
-//! The best set on any one node: by its cut, links and closeness, then the tightest fit, then the
-//! cluster's order.
+//! The best set on any one node: by its cut, links and closeness, then a node with no failure,
+//! then the tightest fit, then the cluster's order.
 
 use std::cmp::Reverse;
 
@@ -13,8 +13,8 @@ const NODES_WORTH_A_CEILING: usize = 8;
 /// The cut in bytes a second, or in links where the rate is unknown; then the cohesion.
 pub type Quality = (u64, i64);
 
-/// Higher is better: the quality, then the fewest free GPUs, then the first node.
-type Rank = (Quality, Reverse<(u32, u32)>);
+/// Higher is better: the quality, then no failure, then the fewest free GPUs, then the first node.
+type Rank = (Quality, Reverse<(bool, u32, u32)>);
 
 pub fn quality(shape: &Shape, found: Found) -> Quality {
     (shape.bytes_per_second(found.cut).unwrap_or(found.cut as u64), found.cohesion)
@@ -42,7 +42,7 @@ pub(super) fn best(job: &Job, classes: &[Vec<Candidate>], count: u32) -> Option<
         let facts = &placer.nodes[candidate.node as usize];
         let (shape, nodes_alike) = &placer.shapes[facts.shape as usize];
         let search = |free| job.search(shape, free, job.required(candidate.node), count, |_| true);
-        let fit = Reverse((candidate.free.count_ones(), candidate.node));
+        let fit = Reverse((facts.is_failing, candidate.free.count_ones(), candidate.node));
         let found = if *nodes_alike >= NODES_WORTH_A_CEILING && shape.gpus <= EXACT_LIMIT as usize {
             memos.resize_with(placer.shapes.len(), || None);
             let memo = memos[facts.shape as usize].get_or_insert_with(|| {
@@ -73,7 +73,7 @@ pub(super) fn best(job: &Job, classes: &[Vec<Candidate>], count: u32) -> Option<
             )
         }));
     }
-    best.map(|((_, Reverse((_, node))), set, is_approximate)| Choice {
+    best.map(|((_, Reverse((_, _, node))), set, is_approximate)| Choice {
         nodes: vec![(node as usize, set)],
         partitions: Vec::new(),
         is_approximate,

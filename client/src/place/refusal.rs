@@ -5,6 +5,7 @@ use gputopo_shared::text::{counted, rate};
 
 use super::job::{Job, Size};
 use super::{attempt, partitions, spread};
+use crate::{check, cluster::bits};
 
 type Relax = fn(&mut Guarantees);
 
@@ -41,11 +42,41 @@ pub(super) fn explain(job: Job) -> Refusal {
     match (!job.included.is_empty()).then(|| attempt(&without_included)).flatten() {
         Some(choice) => Refusal {
             unmet: "included".into(),
-            message: "the GPUs that must be included are busy, unhealthy, excluded, of different models, or more than the job".into(),
+            message: format!(
+                "the GPUs that must be included cannot be: {}",
+                obstacle_to_including(&relaxed)
+            ),
             best_on_offer: Some(job.placer.describe(&choice)),
         },
-        None => Refusal { unmet: "capacity".into(), message: capacity(&without_included), best_on_offer: None },
+        None => Refusal {
+            unmet: "capacity".into(),
+            message: capacity(&without_included),
+            best_on_offer: None,
+        },
     }
+}
+
+fn obstacle_to_including(job: &Job) -> String {
+    let (placer, candidates) = (job.placer, job.candidates_by_class().concat());
+    for (&position, &wanted) in &job.included {
+        let on_node = candidates.iter().filter(|candidate| candidate.node as usize == position);
+        let free = on_node.fold(0, |free, candidate| free | candidate.free);
+        let Some(gpu) = bits(wanted & !free).next() else { continue };
+        let (name, entry) = (placer.name(position), &placer.cluster.entries()[position]);
+        let findings = check::run(&placer.cluster, &check::Options::default()).findings;
+        let fault = findings.iter().find(|finding| {
+            finding.node == name && check::unusable_gpus(&[finding], |_| true) >> gpu & 1 == 1
+        });
+        let reason = match (entry.trouble(), fault) {
+            (Some(trouble), _) => return format!("{name}: {trouble}"),
+            _ if job.busy.touched(position) >> gpu & 1 == 1 => "is busy".into(),
+            _ if job.is_excluded(position) => "is on an excluded node".into(),
+            (_, Some(fault)) => format!("has the finding {}", fault.code),
+            _ => "is sliced, has not joined its fabric, or is not of the kind asked for".into(),
+        };
+        return format!("{name} gpu{gpu} {reason}");
+    }
+    "they are of different models or more than the job, or too few others go with them".into()
 }
 
 fn unmet_guarantee(job: &Job, unmet: &str, offer: &Placement) -> String {
@@ -93,6 +124,9 @@ pub fn bottleneck_text(bottleneck: &Bottleneck) -> String {
 }
 
 fn capacity(job: &Job) -> String {
+    if !job.class_of_kind.is_empty() && job.class_of_kind.iter().all(Option::is_none) {
+        return "no GPU is known to be of that vendor, model and memory size".into();
+    }
     let classes = job.candidates();
     let most = |measure: &dyn Fn(u32) -> u32| {
         classes

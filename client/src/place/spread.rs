@@ -22,11 +22,16 @@ fn supply(job: &Job, candidate: &Candidate) -> u32 {
     }
 }
 
-/// The order in which nodes are taken: included ones, then the fullest supply, then the tightest.
+fn is_failing(job: &Job, candidate: &Candidate) -> bool {
+    job.placer.nodes[candidate.node as usize].is_failing
+}
+
+/// The order in which nodes are taken: included ones, the fullest supply, no failure, the tightest.
 fn taking_order(job: &Job, candidate: &Candidate) -> u64 {
     let is_optional = job.included.is_empty() || job.required(candidate.node) == 0;
     u64::from(is_optional) << 48
         | u64::from(64 - supply(job, candidate)) << 40
+        | u64::from(is_failing(job, candidate)) << 39
         | u64::from(candidate.free.count_ones()) << 32
         | u64::from(candidate.node)
 }
@@ -54,9 +59,9 @@ fn take(job: &Job, candidates: &[Candidate]) -> Option<Vec<(Candidate, u32)>> {
     while missing > 0 {
         let (first, after) = rest.split_first().filter(|(first, _)| supply(job, first) > 0)?;
         let enough = &rest[..rest.partition_point(|candidate| supply(job, candidate) >= missing)];
-        let tightest = enough.last().map(|last| {
-            &enough[enough.partition_point(|candidate| supply(job, candidate) > supply(job, last))]
-        });
+        let tightest = enough
+            .iter()
+            .min_by_key(|candidate| (is_failing(job, candidate), supply(job, candidate)));
         let share = supply(job, first).min(missing);
         taken.push((*tightest.unwrap_or(first), share));
         (missing, rest) = (missing - share, after);

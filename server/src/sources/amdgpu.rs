@@ -85,6 +85,8 @@ fn cards(sysfs_root: &Path) -> BTreeMap<PciAddress, PathBuf> {
 fn reader(gpu: Gpu) -> Reader {
     let mut sampler = telemetry::Sampler::default();
     let mut described = false;
+    // While a GPU resets or sleeps, its files refuse to be read. That changes neither its links nor its id.
+    let (mut last_metrics, mut last_unique_id) = (gpu_metrics::Metrics::default(), None);
     Box::new(move |poll: &Poll| {
         let mut report = Report::default();
         let mut metrics_notes = Notes::new(Aspect::Telemetry);
@@ -92,10 +94,13 @@ fn reader(gpu: Gpu) -> Reader {
         if poll.topology || !described {
             described = true;
             let mut notes = Notes::new(Aspect::Inventory);
-            let mut device = inventory::read(&gpu, &mut notes);
+            let mut device = inventory::read(&gpu, &mut last_unique_id, &mut notes);
             device.gpc = inventory::shader_layout(&gpu, notes.about(Aspect::Gpc));
+            if metrics_notes.problems.is_empty() {
+                last_metrics = metrics.clone();
+            }
             device.links =
-                xgmi::read(&gpu, &device.architecture, &metrics, notes.about(Aspect::Links));
+                xgmi::read(&gpu, &device.architecture, &last_metrics, notes.about(Aspect::Links));
             device.fabric = ualink::read(&gpu, notes.about(Aspect::Fabric));
             device.problems = notes.problems;
             sampler.link_ports = device.links.iter().map(|link| link.index).collect();

@@ -1,6 +1,7 @@
 //! NVIDIA GPUs, through NVML.
 
 mod fabric;
+mod health;
 mod inventory;
 mod links;
 mod raw;
@@ -22,6 +23,8 @@ use raw::Gpu;
 
 /// How often the facts that rarely change are read again.
 const INVENTORY_INTERVAL: Duration = Duration::from_secs(30);
+/// The same, while some of them could not be read.
+const INVENTORY_RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 pub fn open(outbox: &Outbox) -> Result<Opened, Problem> {
     let failure = |error| match error {
@@ -48,6 +51,7 @@ pub fn open(outbox: &Outbox) -> Result<Opened, Problem> {
             index,
             driver_version,
             known: None,
+            mig: inventory::Mig::default(),
             peers: BTreeMap::new(),
         };
         Box::new(move |poll: &Poll| reader.read(poll)) as Reader
@@ -118,6 +122,7 @@ struct GpuReader {
     index: u32,
     driver_version: String,
     known: Option<Known>,
+    mig: inventory::Mig,
     peers: BTreeMap<u32, PeerDistance>,
 }
 
@@ -126,6 +131,25 @@ struct Known {
     inventory: Device,
     links: links::Links,
     sampler: telemetry::Sampler,
+}
+
+impl Known {
+    fn failures(&self) -> impl Iterator<Item = &Problem> {
+        let problems = self.inventory.problems.iter();
+        problems.filter(|problem| matches!(problem.cause(), Cause::Failed | Cause::Timeout))
+    }
+
+    fn is_due(&self) -> bool {
+        let is_whole = self.failures().next().is_none();
+        self.read_at.elapsed()
+            >= if is_whole { INVENTORY_INTERVAL } else { INVENTORY_RETRY_INTERVAL }
+    }
+
+    /// A call that fails now must not erase what it said before.
+    fn refreshed(self, new: Self) -> Self {
+        let is_worse = new.failures().any(|failure| !self.inventory.problems.contains(failure));
+        if is_worse { Self { read_at: new.read_at, ..self } } else { new }
+    }
 }
 
 impl GpuReader {
@@ -158,11 +182,19 @@ impl GpuReader {
         let failure = |error| problem(Aspect::Device, cause(&error), format!("NVML: {error}"));
         let gpu = Gpu::by_index(self.nvml, self.index).map_err(failure)?;
         let uuid = gpu.device().uuid().map_err(failure)?;
-        let current = |known: &Known| {
-            known.inventory.uuid == uuid && known.read_at.elapsed() < INVENTORY_INTERVAL
+        health::ensure_answering(gpu).map_err(failure)?;
+        let mut known = match self.known.take().filter(|known| known.inventory.uuid == uuid) {
+            Some(known) if known.is_due() => known.refreshed(self.take_inventory(gpu, uuid)),
+            Some(known) => known,
+            None => self.take_inventory(gpu, uuid),
         };
-        let mut known =
-            self.known.take().filter(current).unwrap_or_else(|| self.take_inventory(gpu, uuid));
+        // Without its address it would be counted beside its own slot.
+        if let Some(failed) =
+            known.failures().next().filter(|_| known.inventory.pci_address.is_empty())
+        {
+            return Err(problem(Aspect::Device, failed.cause(), &failed.detail));
+        }
+        self.register(gpu, &known.inventory.pci_address);
 
         let mut report = Report::default();
         // The first answer always describes the GPU.
@@ -183,7 +215,7 @@ impl GpuReader {
         Ok(report)
     }
 
-    fn take_inventory(&mut self, gpu: Gpu, uuid: String) -> Known {
+    fn take_inventory(&self, gpu: Gpu, uuid: String) -> Known {
         let mut notes = Notes::new(Aspect::Inventory);
         let mut inventory = inventory::read(gpu, &mut notes);
         let links = links::Links::find(gpu, &inventory.architecture, notes.about(Aspect::Links));
@@ -192,7 +224,6 @@ impl GpuReader {
         inventory.nvml_index = Some(self.index);
         inventory.driver_version = self.driver_version.clone();
         inventory.problems = notes.problems;
-        self.register(gpu, &inventory.pci_address);
         Known { read_at: Instant::now(), inventory, links, sampler: telemetry::Sampler::default() }
     }
 
@@ -224,10 +255,12 @@ impl GpuReader {
         }
     }
 
-    fn describe(&self, gpu: Gpu, known: &mut Known) -> Device {
+    fn describe(&mut self, gpu: Gpu, known: &mut Known) -> Device {
         let mut device = known.inventory.clone();
         let mut notes = Notes::new(Aspect::Inventory);
-        inventory::read_changing(gpu, &mut device, &mut notes);
+        device.pcie = inventory::read_pcie(gpu, &mut notes);
+        self.mig.update(gpu, &mut device, &mut notes);
+        device.recovery = health::recovery(gpu).map(Into::into);
         device.links = known.links.read(gpu, notes.about(Aspect::Links));
         device.c2c = links::read_c2c(gpu, &mut notes);
         device.fabric = fabric::read(gpu, notes.about(Aspect::Fabric));

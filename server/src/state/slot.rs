@@ -16,6 +16,8 @@ pub struct Slot {
     known: Option<(Device, u64)>,
     /// The driver's answer, while that is a failure.
     failure: Option<Device>,
+    /// Why it was lost. It stays so until its driver describes it again.
+    loss: Option<Vec<Problem>>,
     pub peer_distances: Vec<PeerDistance>,
     readings: Option<(DeviceTelemetry, u64)>,
     counters: Counters,
@@ -67,7 +69,7 @@ impl Slot {
     }
 
     fn remember(&mut self, mut device: Device, now_ms: u64) {
-        self.failure = None;
+        (self.failure, self.loss) = (None, None);
         let before =
             self.known.take().map(|(device, _)| device).filter(|before| before.uuid == device.uuid);
         if before.is_none() {
@@ -106,7 +108,13 @@ impl Slot {
             .failure
             .clone()
             .filter(|_| is_listed || source.is_some_and(|source| !source.list_is_complete())));
-        let (status, problems) = self.condition(source, is_listed, failure.as_ref(), now_ms);
+        let (mut status, mut problems) =
+            self.condition(source, is_listed, failure.as_ref(), now_ms);
+        if status == DeviceStatus::Lost && (self.known.is_some() || failure.is_some()) {
+            self.loss = Some(problems.clone());
+        } else if let Some(loss) = &self.loss {
+            (status, problems) = (DeviceStatus::Lost, loss.clone());
+        }
         let known = self.known.as_ref().map(|(device, _)| device);
         let mut device =
             known.or(self.bus_view.as_ref()).or(failure.as_ref()).cloned().unwrap_or_default();

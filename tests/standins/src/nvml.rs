@@ -161,6 +161,9 @@ impl Call<'_> {
             171 if gpu.grace => (1, 1),
             172 if gpu.grace => (1, 44_712),
             82 => (1, 47),
+            230 => (1, gpu.recovery[0]),
+            145 => (1, gpu.recovery[1]),
+            144 => (1, gpu.recovery[2]),
             197 | 198 => (1, (milliseconds() * 2_000_000) & 0xffff_ffff),
             _ => return None,
         })

@@ -60,6 +60,8 @@ with_defaults! { pub struct Gpu {
     traffic_offset_kib: u64 = 0,
     ecc_uncorrected: u64 = 0,
     pcie_width: u32 = 16,
+    /// The recovery action that the driver asks for, a failed row remap, and a pending one.
+    recovery: [u64; 3] = [0; 3],
     /// State, status, the byte that fills the cluster UUID, clique, health mask, health summary.
     fabric: (u8, u32, u8, u32, u32, u8) = (3, 0, 0, 0, 0x1aa, 1),
     /// Whether it sits in a rack beside a Grace CPU.

@@ -19,6 +19,12 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     context.common.from.extend(args.after);
     let after = context.load().await?;
     let mut changes = diff::between(&before, &after);
+    // Only a whole snapshot can show that a node is gone.
+    let mut not_asked = Vec::new();
+    if context.common.from.is_empty() || context.common.nodes_were_typed {
+        not_asked.extend(changes.extract_if(.., |change| after.get(&change.node).is_none()));
+    }
+    let not_asked = crate::hosts::compress(not_asked.iter().map(|change| change.node.as_str()));
     if !context.selectors.is_empty() {
         let bits = |name: &str| {
             after
@@ -32,14 +38,17 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         cluster
             .entries()
             .iter()
-            .filter(|entry| entry.agent().is_none())
+            .filter(|entry| entry.agent().is_none() && after.get(entry.name()).is_some())
             .map(|entry| entry.name().to_owned())
             .collect::<Vec<_>>()
     };
     let not_compared = [unanswered(&before), unanswered(&after)].concat();
     let list = crate::hosts::compress(not_compared.iter().map(String::as_str));
     if context.format == Format::Json {
-        json::print(context, &json!({ "changes": changes, "notCompared": list }))?;
+        json::print(
+            context,
+            &json!({ "changes": changes, "notCompared": list, "notAsked": not_asked }),
+        )?;
     } else {
         let mut table = context
             .table(&["NODE|node", "SUBJECT|subject", "CHANGE|change", "worse"])?
@@ -56,6 +65,9 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         context.print(table)?;
         if changes.is_empty() {
             context.say("no hardware changes")?;
+        }
+        if !not_asked.is_empty() {
+            context.say(&format!("not asked: {not_asked}"))?;
         }
         if !list.is_empty() {
             context.say(&format!("not compared, for lack of an answer: {list}"))?;

@@ -38,6 +38,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     } else {
         context.load().await?
     };
+    super::place::check_groups(&options.groups, &cluster)?;
     let export = match export::render(&cluster, args.what, &options) {
         Err(error @ ExportError::Partial(_)) => {
             context.finish(&cluster)?;

@@ -87,6 +87,19 @@ pub fn read_groups(path: Option<&PathBuf>) -> Result<Groups> {
     Ok(path.map(|path| Groups::read(path)).transpose()?.unwrap_or_default())
 }
 
+/// A file about other nodes would silently leave the racks out of every answer.
+pub fn check_groups(groups: &Groups, cluster: &Cluster) -> Result<()> {
+    let names = cluster.entries().iter().map(crate::Entry::name);
+    let ungrouped: Vec<&str> = names.filter(|name| !groups.of_node.contains_key(*name)).collect();
+    if !groups.all.is_empty() && !ungrouped.is_empty() {
+        let is_partly_grouped = ungrouped.len() < cluster.entries().len();
+        let list = compress(ungrouped);
+        ensure!(is_partly_grouped, "--groups names none of the nodes, which are {list}");
+        remark(&printable(&format!("in no group: {list}")));
+    }
+    Ok(())
+}
+
 pub fn parse_gpu_lists(arguments: &[String], cluster: &Cluster) -> Result<Vec<NodeGpus>> {
     Ok(arguments
         .iter()
@@ -136,6 +149,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     );
     let groups = read_groups(args.groups.as_ref())?;
     let cluster = Arc::new(context.load().await?);
+    check_groups(&groups, &cluster)?;
     let status = match Placer::new(cluster.clone(), groups).place(&args.request(&cluster)?) {
         Ok(placement) => print(context, &placement).map(|()| exit::FINE)?,
         Err(PlaceError::Invalid(error)) => return Err(error.into()),
@@ -203,9 +217,10 @@ pub fn print(context: &mut Context, placement: &Placement) -> Result<()> {
             .bottleneck
             .as_ref()
             .map(|bottleneck| format!("bottleneck: {}", bottleneck_text(bottleneck))),
+                placement.bottleneck.as_ref().filter(|bottleneck| bottleneck.upper_bound).map(|_| "no known links join all of these nodes, so the job uses the network".into()),
         placement
             .health_assumed
-            .then(|| "health was assumed: an imported file shows little of it".into()),
+            .then(|| "health was assumed: an imported file shows little of it, and may not name the model".into()),
         placement
             .approximate
             .then(|| "a node had more than 16 free GPUs, so a better set may exist".into()),

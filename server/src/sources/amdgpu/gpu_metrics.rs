@@ -38,6 +38,8 @@ pub enum Metric {
 }
 
 const XGMI_PORTS: usize = 8;
+/// Tables before 1.8 list the ports in the chip's own order. This is each one's number outside.
+const EXTERNAL_PORTS: [usize; XGMI_PORTS] = [0, 3, 1, 2, 7, 6, 4, 5];
 
 /// Metric, bytes in a value, values, and offset in versions 1.3 to 1.8, where 0 means absent.
 const FIXED_LAYOUTS: [(Metric, usize, usize, [usize; 6]); 21] = {
@@ -68,7 +70,7 @@ const FIXED_LAYOUTS: [(Metric, usize, usize, [usize; 6]); 21] = {
 };
 
 /// Values by attribute id. One that the table marks as unavailable is `None`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Metrics(HashMap<u64, Vec<Option<u64>>>);
 
 pub fn read(path: &Path, notes: &mut Notes) -> Metrics {
@@ -89,7 +91,13 @@ fn parse(table: &[u8]) -> Option<Metrics> {
         (1, revision @ 3..=8) => {
             for (metric, width, count, offsets) in FIXED_LAYOUTS {
                 if let offset @ 1.. = offsets[usize::from(revision) - 3] {
-                    metrics.0.insert(metric as u64, values(table, offset, width, count)?);
+                    let mut values = values(table, offset, width, count)?;
+                    if count == XGMI_PORTS && revision < 8 {
+                        for (port, value) in EXTERNAL_PORTS.into_iter().zip(values.clone()) {
+                            values[port] = value;
+                        }
+                    }
+                    metrics.0.insert(metric as u64, values);
                 }
             }
         }
@@ -174,6 +182,18 @@ mod tests {
             [0, 1, 2, 3, 4].map(|port| metrics.xgmi_port_is_up(port)),
             [None, Some(true), Some(false), None, None]
         );
+    }
+
+    #[test]
+    fn older_tables_list_ports_in_the_chips_order() {
+        let port_down = |revision| {
+            let mut table = vec![0xff; 3872];
+            table[2..4].copy_from_slice(&[1, revision]);
+            table[266..268].fill(0);
+            let metrics = parse(&table).unwrap();
+            (0..8).find(|port| metrics.xgmi_port_is_up(*port) == Some(false))
+        };
+        assert_eq!([7, 8].map(port_down), [Some(3), Some(1)]);
     }
 
     #[test]

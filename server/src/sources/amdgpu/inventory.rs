@@ -25,7 +25,7 @@ fn uuid(unique_id: u64) -> String {
     format!("GPU-{unique_id:016x}")
 }
 
-pub fn read(gpu: &Gpu, notes: &mut Notes) -> Device {
+pub fn read(gpu: &Gpu, last_unique_id: &mut Option<u64>, notes: &mut Notes) -> Device {
     let file = |name| gpu.directory.join(name);
     let nodes: Vec<&kfd::Node> = gpu.kfd_nodes().collect();
     let first = nodes.first();
@@ -37,7 +37,9 @@ pub fn read(gpu: &Gpu, notes: &mut Notes) -> Device {
     let unique_id = notes
         .parsed(file("unique_id"), sysfs::parse_hex)
         .filter(|id| *id != 0)
+        .or(*last_unique_id)
         .or(property("unique_id"));
+    *last_unique_id = unique_id;
     if unique_id.is_none() {
         notes.note(Cause::NotSupported, "the driver gives this GPU no unique id");
     }

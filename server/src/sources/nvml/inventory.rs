@@ -65,8 +65,7 @@ fn architecture_name(code: u32) -> &'static str {
     }
 }
 
-/// The PCIe link and MIG slices, which can change at any time.
-pub fn read_changing(gpu: Gpu, into: &mut Device, notes: &mut Notes) {
+pub fn read_pcie(gpu: Gpu, notes: &mut Notes) -> Option<PciePath> {
     let device = gpu.device();
     let mut figure = |result| notes.call("PCIe link", result).filter(|figure| *figure > 0);
     let link = PcieLink {
@@ -75,22 +74,42 @@ pub fn read_changing(gpu: Gpu, into: &mut Device, notes: &mut Notes) {
         max_generation: figure(device.max_pcie_link_gen()),
         max_width: figure(device.max_pcie_link_width()),
     };
-    into.pcie =
-        (link != PcieLink::default()).then(|| PciePath { link: Some(link), ..PciePath::default() });
+    (link != PcieLink::default()).then(|| PciePath { link: Some(link), ..PciePath::default() })
+}
 
-    if notes.call("MIG mode", device.mig_mode()).is_some_and(|mode| mode.current == 1) {
-        into.partition_mode = "MIG".into();
-        let places = notes.call("MIG slice count", device.mig_device_count()).unwrap_or(0);
-        for place in 0..places.min(gputopo_shared::node::MAX_PARTITIONS_PER_GPU as u32) {
-            // Handles go stale and are reused, so each read takes new ones.
-            let slice = match gpu.mig_slice(place) {
-                Err(NvmlError::NotFound) => None,
-                slice => notes.call("MIG slice", slice),
-            };
-            let index = into.partitions.len() as u32;
-            into.partitions.extend(slice.map(|slice| read_slice(slice, index, notes)));
+/// A GPU's slices as last read. `None` when MIG is off.
+#[derive(Default)]
+pub struct Mig(Option<Vec<Partition>>);
+
+impl Mig {
+    /// A call that fails changes nothing: a sliced GPU must not pass for a whole one.
+    pub fn update(&mut self, gpu: Gpu, into: &mut Device, notes: &mut Notes) {
+        let slices = read_slices(gpu, notes);
+        if let Some(slices) = notes.call("MIG", slices) {
+            self.0 = slices;
+        }
+        if let Some(slices) = &self.0 {
+            (into.partition_mode, into.partitions) = ("MIG".into(), slices.clone());
         }
     }
+}
+
+fn read_slices(gpu: Gpu, notes: &mut Notes) -> Result<Option<Vec<Partition>>, NvmlError> {
+    if gpu.device().mig_mode()?.current != 1 {
+        return Ok(None);
+    }
+    let places = notes.call("MIG slice count", gpu.device().mig_device_count()).unwrap_or(0);
+    let mut slices = Vec::new();
+    for place in 0..places.min(gputopo_shared::node::MAX_PARTITIONS_PER_GPU as u32) {
+        // Handles go stale and are reused, so each read takes new ones.
+        let slice = match gpu.mig_slice(place) {
+            Err(NvmlError::NotFound) => None,
+            slice => notes.call("MIG slice", slice),
+        };
+        let index = slices.len() as u32;
+        slices.extend(slice.map(|slice| read_slice(slice, index, notes)));
+    }
+    Ok(Some(slices))
 }
 
 fn read_slice(slice: Gpu, index: u32, notes: &mut Notes) -> Partition {
