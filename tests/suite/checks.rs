@@ -82,7 +82,9 @@ fn nodes_are_compared_with_their_sisters() {
     cluster.ctl("status").expect(0, "; 78 GPUs");
     cluster.ctl("place --gpus 1 --busy pcie-l40s-1:3").expect(2, "indexes may have shifted");
     cluster
-        .ctl("place --gpus 1 --model L40S --busy pcie-l40s-1:0000:06:00.0")
+        .ctl(
+            "place --gpus 1 --model L40S --busy pcie-l40s-1:0000:06:00.0 --exclude pcie-l40s-[2-6]",
+        )
         .expect(0, "1 GPU on pcie-l40s-1");
 }
 

@@ -125,7 +125,11 @@ async fn the_cluster_service_pages_places_and_follows_faults() {
         changes.message().await.unwrap();
     }
     let outcome = service
-        .place(PlaceRequest { gpus: 7, ..Default::default() })
+        .place(PlaceRequest {
+            gpus: 7,
+            excluded_nodes: (1..450).map(|number| format!("hgx-h100-{number}")).collect(),
+            ..Default::default()
+        })
         .await
         .unwrap()
         .into_inner()

@@ -75,7 +75,7 @@ fn larger_jobs_take_the_tightest_domain_and_then_the_fewest() {
     fleet.ctl("place --gpus 161").expect(1, "are 160");
     fleet.ctl("place --gpus 256 --mixed-models").expect(0, "256 GPUs");
     fleet.ctl("place --gpus 257 --mixed-models").expect(1, "are 256");
-    fleet.ctl("place --gpus 1 --model B200").expect(1, "are 0");
+    fleet.ctl("place --gpus 1 --model B200").expect(1, "no GPU is known to be of that");
 }
 
 #[test]

@@ -41,12 +41,9 @@ pub fn page(frame: &mut Frame, page: &Page, selected: usize) {
 
     // Only the screenful that holds the selection is built.
     let visible = usize::from(body.height.saturating_sub(1)).max(1);
-    let rows = page
-        .rows
-        .iter()
-        .skip(selected / visible * visible)
-        .take(visible)
-        .map(|row| Row::new(row.iter().map(styled)));
+    let first = (selected / visible * visible).min(page.rows.len().saturating_sub(visible));
+    let rows =
+        page.rows.iter().skip(first).take(visible).map(|row| Row::new(row.iter().map(styled)));
     let widths = page.columns.iter().map(|(_, width)| {
         if *width == 0 { Constraint::Fill(1) } else { Constraint::Length(*width) }
     });
@@ -56,6 +53,6 @@ pub fn page(frame: &mut Frame, page: &Page, selected: usize) {
     frame.render_stateful_widget(
         table,
         body,
-        &mut TableState::new().with_selected(selected % visible),
+        &mut TableState::new().with_selected(selected - first),
     );
 }
