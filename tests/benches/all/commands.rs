@@ -36,9 +36,15 @@ pub fn run() {
         cost(&mut topoctl_command(&format!("certs {}", certificates.path().display())))
     );
     println!("{:30} {}", "interconnects", cost(&mut topoctl_command("interconnects")));
-    for (nodes, tls) in
-        [(1, false), (1, true), (100, false), (1000, false), (1000, true), (10_000, false)]
-    {
+    for (nodes, tls) in [
+        (1, false),
+        (1, true),
+        (100, false),
+        (100, true),
+        (1000, false),
+        (1000, true),
+        (10_000, false),
+    ] {
         let flags = |name| if tls { tls_flags(certificates.path(), name) } else { String::new() };
         let fleet = Fleet::start(&format!("{} {}", crate::mixed_fleet(nodes), flags("agent")));
         let (common, snapshot) = (
