@@ -217,7 +217,7 @@ pub fn print(context: &mut Context, placement: &Placement) -> Result<()> {
             .bottleneck
             .as_ref()
             .map(|bottleneck| format!("bottleneck: {}", bottleneck_text(bottleneck))),
-                placement.bottleneck.as_ref().filter(|bottleneck| bottleneck.upper_bound).map(|_| "no known links join all of these nodes, so the job uses the network".into()),
+                placement.bottleneck.as_ref().filter(|bottleneck| bottleneck.upper_bound).map(|_| "no known links join all of these nodes, so expect the network".into()),
         placement
             .health_assumed
             .then(|| "health was assumed: an imported file shows little of it, and may not name the model".into()),
