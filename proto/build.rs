@@ -31,6 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut wire = tonic_prost_build::configure()
         .build_transport(false)
         .out_dir(wire_dir)
+        .codec_path("crate::codec::LeanCodec")
         .extern_path(PACKAGE, "crate::v1");
     let services = descriptors.file.iter().flat_map(|file| &file.service);
     for method in services.flat_map(|service| &service.method) {

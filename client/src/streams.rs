@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_util::Stream;
-use gputopo_proto::v1::{gpu_topology_client::GpuTopologyClient, *};
+use gputopo_proto::{Encoded, v1::*, wire::gpu_topology_client::GpuTopologyClient};
 use gputopo_shared::node;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -58,13 +58,13 @@ impl<M> Stream for NodeStream<M> {
 
 /// A streaming RPC that can be resumed.
 trait Subscription: Clone + Send + Sync + 'static {
-    type Message: Send + 'static;
+    type Message: prost::Message + Default + 'static;
 
     fn open(
         self,
         agent: GpuTopologyClient<Connection>,
         resume: Option<EventCursor>,
-    ) -> impl Future<Output = Result<Streaming<Self::Message>, Status>> + Send;
+    ) -> impl Future<Output = Result<Streaming<Encoded<Self::Message>>, Status>> + Send;
 
     /// The longest silence of a healthy agent.
     fn period(&self) -> Duration;
@@ -84,7 +84,7 @@ impl Subscription for StreamTelemetryRequest {
         self,
         mut agent: GpuTopologyClient<Connection>,
         resume: Option<EventCursor>,
-    ) -> Result<Streaming<Self::Message>, Status> {
+    ) -> Result<Streaming<Encoded<Self::Message>>, Status> {
         Ok(agent.stream_telemetry(Self { resume, ..self }).await?.into_inner())
     }
 
@@ -105,7 +105,7 @@ impl Subscription for WatchTopologyRequest {
         self,
         mut agent: GpuTopologyClient<Connection>,
         resume: Option<EventCursor>,
-    ) -> Result<Streaming<Self::Message>, Status> {
+    ) -> Result<Streaming<Encoded<Self::Message>>, Status> {
         Ok(agent.watch_topology(Self { resume, ..self }).await?.into_inner())
     }
 
@@ -273,13 +273,16 @@ impl<S: Subscription> Follower<S> {
         let silence = self.subscription.period() + self.client.options().timeout;
         let (mut gap, mut gpus) = (self.delivered_at.map(|at| at.elapsed()), None);
         loop {
-            let message = next.ok_or_else(|| {
+            let encoded = next.ok_or_else(|| {
                 Failure::new(crate::FailureKind::Refused, "the agent ended the stream")
             })?;
-            S::validate(&message, &mut gpus).map_err(Failure::garbled)?;
             let Ok(Ok(place)) = timeout(READER_PATIENCE, self.updates.reserve()).await else {
                 return Ok(());
             };
+            // Only now: thousands can be waiting for the reader, and decoded they are four times the size.
+            let message = encoded.to_message().map_err(Failure::garbled)?;
+            drop(encoded);
+            S::validate(&message, &mut gpus).map_err(Failure::garbled)?;
             (self.cursor, self.delivered_at) =
                 (S::cursor(&message).or(self.cursor), Some(Instant::now()));
             place.send((self.target.clone(), Update::Message { message, gap: gap.take() }));

@@ -1,5 +1,6 @@
 //! The `gputopo.v1` API: its messages, their canonical JSON, and gRPC clients and servers.
 
+mod codec;
 mod encoded;
 
 pub use encoded::Encoded;

@@ -163,7 +163,11 @@ impl GpuTopology for NodeService {
         &self,
         request: Request<StreamTelemetryRequest>,
     ) -> Result<Response<Self::StreamTelemetryStream>, Status> {
-        let gpus = select(&request.get_ref().devices, &self.hub.topology().node())?;
+        // Decoding the node dirties pages that a stream's idle buffers would leave untouched.
+        let gpus = match &request.get_ref().devices[..] {
+            [] => u64::MAX,
+            names => select(names, &self.hub.topology().node())?,
+        };
         self.stream(telemetry::subscribe(self.hub.clone(), gpus, request.get_ref()))
     }
 
