@@ -3,6 +3,7 @@
 mod telemetry;
 mod watch;
 
+use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::{Stream, StreamExt, stream::BoxStream};
@@ -54,14 +55,16 @@ struct NodeService {
 }
 
 /// The GPUs that `names` select, as bits by index.
-fn select(names: &[String], node: &Node) -> Result<u64, Status> {
+/// `node` is called only for names: decoding it dirties pages that a stream's buffers leave untouched.
+fn select<N: Borrow<Node>>(names: &[String], node: impl FnOnce() -> N) -> Result<u64, Status> {
     if names.is_empty() {
         return Ok(u64::MAX);
     }
+    let node = node();
     names.iter().try_fold(0, |selected, name| {
         let selector: GpuSelector =
             name.parse().map_err(|error| Status::invalid_argument(format!("{error}")))?;
-        let gpu = node.devices.iter().find(|gpu| selector.matches(gpu));
+        let gpu = node.borrow().devices.iter().find(|gpu| selector.matches(gpu));
         Ok(selected
             | 1 << gpu
                 .ok_or_else(|| Status::not_found(format!("this node has no GPU {selector}")))?
@@ -86,7 +89,7 @@ impl NodeService {
             return Ok(Response::new(whole.with(&freshness)));
         }
         let node = topology.node();
-        let selected = select(names, &node)?;
+        let selected = select(names, || &node)?;
         Ok(Response::new(Encoded::new(&build(node, selected)).with(&freshness)))
     }
 
@@ -139,7 +142,7 @@ impl GpuTopology for NodeService {
                 .fabric_reply(&counters, || replies::fabric(topology.node(), u64::MAX, &counters))
         } else {
             let node = topology.node();
-            let selected = select(names, &node)?;
+            let selected = select(names, || &node)?;
             Encoded::new(&replies::fabric(node, selected, &counters))
         };
         Ok(Response::new(
@@ -163,11 +166,7 @@ impl GpuTopology for NodeService {
         &self,
         request: Request<StreamTelemetryRequest>,
     ) -> Result<Response<Self::StreamTelemetryStream>, Status> {
-        // Decoding the node dirties pages that a stream's idle buffers would leave untouched.
-        let gpus = match &request.get_ref().devices[..] {
-            [] => u64::MAX,
-            names => select(names, &self.hub.topology().node())?,
-        };
+        let gpus = select(&request.get_ref().devices, || self.hub.topology().node())?;
         self.stream(telemetry::subscribe(self.hub.clone(), gpus, request.get_ref()))
     }
 
