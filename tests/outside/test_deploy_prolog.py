@@ -7,6 +7,8 @@ import pytest
 from deploy_programs import addresses, attempt, run
 from waiting import until
 
+UNCHECKED = "job 7 starts unchecked"
+
 
 @pytest.fixture
 def prolog(binaries, repository, tmp_path):
@@ -15,14 +17,14 @@ def prolog(binaries, repository, tmp_path):
     scontrol.write_text(f"#!/bin/sh\nprintf '%s\\n' \"$@\" >{record}\n")
     scontrol.chmod(0o755)
 
-    def call(address, gpus, *lines, warns=False, **variables):
+    def call(address, gpus, *lines, warns="", **variables):
         settings.write_text("\n".join([f"TOPOCTL_NODES={address}", *lines]))
         record.unlink(missing_ok=True)
         env = {"PATH": f"{tmp_path}:{binaries}", "GPUTOPO_PROLOG_SETTINGS": str(settings)}
         env |= {"SLURMD_NODENAME": "n1", "SLURM_JOB_ID": "7", **variables}
         env |= {"SLURM_JOB_GPUS": gpus} if gpus else {}
         done = attempt(repository / "deploy/slurm/prolog", env=env)
-        assert ("job 7 starts unchecked" in done.stderr) if warns else not done.stderr
+        assert (warns in done.stderr) if warns else not done.stderr
         if done.returncode == 0:
             assert not done.stdout and not record.exists()
             return None
@@ -91,11 +93,41 @@ def test_an_agent_that_cannot_vouch_drains(binaries, prolog, partitioned):
 
 def test_a_missing_agent_drains_only_on_request(prolog, tmp_path):
     address, once = f"unix:{tmp_path}/absent.sock", "GPUTOPO_ATTEMPTS=1"
-    assert prolog(address, "0", once, warns=True) is None
+    assert prolog(address, "0", once, warns=UNCHECKED) is None
     assert "unreachable" in prolog(address, "0", once, "GPUTOPO_NO_AGENT=drain")
 
 
 def test_a_frozen_agent_does_not_hold_the_job(prolog, partitioned):
     agent, address = partitioned
     agent.send_signal(signal.SIGSTOP)
-    assert prolog(address, "0", "GPUTOPO_ATTEMPTS=1", "TOPOCTL_TIMEOUT=200ms", warns=True) is None
+    assert (
+        prolog(address, "0", "GPUTOPO_ATTEMPTS=1", "TOPOCTL_TIMEOUT=200ms", warns=UNCHECKED) is None
+    )
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "TOPOCTL_TIMEOUT=5",
+        "TOPOCTL_TIMEOUT = 5s",
+        'TOPOCTL_TIMEOUT="5s',
+        "TOPOCTL_TIMEOUT=$UNSET",
+        "TOPOCTL_BASELINE=/nonexistent",
+        "TOPOCTL_TLS_CERT=alone.crt",
+        "GPUTOPO_ATTEMPTS=three",
+        "GPUTOPO_GPUS=jobs",
+        "GPUTOPO_NO_AGENT=Run",
+    ],
+)
+def test_a_mistyped_setting_drains_no_healthy_node_and_hides_no_fault(prolog, faulty, mistake):
+    assert prolog(faulty, "0", mistake, warns="settings: ") is None
+    assert "nvlink-down gpu3" in prolog(faulty, "3", mistake, warns="settings: ")
+
+
+def test_settings_saved_on_windows_are_read(prolog, faulty):
+    assert "nvlink-down gpu3" in prolog(f"{faulty}\r", "0", "GPUTOPO_GPUS=all\r", "\r")
+
+
+def test_a_mistyped_address_does_not_drain(prolog):
+    lines = ("GPUTOPO_ATTEMPTS=1", "GPUTOPO_NO_AGENT=drain")
+    assert prolog("'n[1'", "0", *lines, warns=UNCHECKED) is None
