@@ -5,6 +5,7 @@ mod commands;
 mod context;
 mod gpu_list;
 mod json;
+mod output;
 mod table;
 mod units;
 
@@ -17,6 +18,7 @@ use commands::*;
 use context::Context;
 use gputopo_shared::cli::{self, exit};
 use gputopo_shared::text::printable;
+use output::{Output, WhenUnread};
 
 pub fn main() -> ExitCode {
     let (mut args, matches) = cli::parse_with_matches::<Topoctl>();
@@ -45,7 +47,11 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(args: Topoctl) -> Result<u8> {
-    let context = &mut Context::new(args.common, &args.security)?;
+    let when_unread = match &args.command {
+        Command::Watch | Command::Telemetry(_) => WhenUnread::Stop,
+        _ => WhenUnread::Finish,
+    };
+    let context = &mut Context::new(args.common, &args.security, Output::new(when_unread))?;
     let status = match args.command {
         Command::Status => status::run(context).await,
         Command::Devices(args) => devices::run(context, args).await,

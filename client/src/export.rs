@@ -41,7 +41,8 @@ pub struct Options {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExportError {
-    /// Configuration from it would describe a smaller cluster than there is.
+    /// Configuration from it would describe a smaller cluster than there is. With `allow_partial`,
+    /// this means that no node is left.
     #[error("the view is partial: {0}")]
     Partial(String),
     #[error("{0}")]
@@ -93,20 +94,25 @@ pub fn render(cluster: &Cluster, format: Format, options: &Options) -> Result<Ex
     let findings = report.by_position(cluster);
     let mut gaps = std::collections::BTreeMap::<&str, Vec<&str>>::new();
     // Decoded one at a time.
-    let mut whole_nodes = entries.iter().filter_map(|(position, entry)| {
-        let node = entry.node().filter(|_| entry.trouble().is_none());
-        let has = |code| findings[*position].iter().any(|finding| finding.code == code);
-        let gap = match &node {
-            None => Some("no current answer"),
-            _ if has("gpu-missing") || has("duplicate-gpu") => {
-                Some("a GPU is missing or claimed twice")
-            }
-            Some(node) => incompleteness(node, format),
-        };
-        gaps.entry(gap.unwrap_or_default()).or_default().push(entry.name());
-        node.filter(|node| gap.is_none() && !node.devices.is_empty())
-            .map(|node| (entry.name(), node))
-    });
+    let mut whole_nodes = entries
+        .iter()
+        .filter_map(|(position, entry)| {
+            let node = entry.node().filter(|_| entry.trouble().is_none());
+            let has = |code| findings[*position].iter().any(|finding| finding.code == code);
+            let gap = match &node {
+                None => Some("no current answer"),
+                _ if has("gpu-missing") || has("duplicate-gpu") => {
+                    Some("a GPU is missing or claimed twice")
+                }
+                Some(node) => incompleteness(node, format),
+            };
+            gaps.entry(gap.unwrap_or_default()).or_default().push(entry.name());
+            node.filter(|node| gap.is_none() && !node.devices.is_empty())
+                .map(|node| (entry.name(), node))
+        })
+        .peekable();
+    // An empty configuration must not replace a good one. Kueue's objects name no node.
+    let is_empty = format != Format::Kueue && whole_nodes.peek().is_none();
     let text =
         match format {
             Format::Gres => gres::render(&mut whole_nodes),
@@ -124,8 +130,13 @@ pub fn render(cluster: &Cluster, format: Format, options: &Options) -> Result<Ex
         .map(|(reason, names)| format!("{} ({reason})", compress(names)))
         .collect::<Vec<_>>()
         .join("; ");
-    if !left_out.is_empty() && !options.allow_partial {
+    if !left_out.is_empty() && (is_empty || !options.allow_partial) {
         return Err(ExportError::Partial(left_out));
+    }
+    if is_empty {
+        return Err(ExportError::Impossible(
+            "no node has a GPU, so there is nothing to export".into(),
+        ));
     }
     Ok(Export { text: text?, left_out })
 }

@@ -95,9 +95,10 @@ impl NodeService {
 
     fn stream<M: 'static>(
         &self,
+        request: &Request<impl Sized>,
         replies: impl Stream<Item = Encoded<M>> + Send + 'static,
     ) -> Result<Response<Replies<M>>, Status> {
-        self.streams.admit(replies.map(Ok), &self.shutdown).map(Response::new)
+        self.streams.admit(request, replies.map(Ok), &self.shutdown).map(Response::new)
     }
 }
 
@@ -167,7 +168,7 @@ impl GpuTopology for NodeService {
         request: Request<StreamTelemetryRequest>,
     ) -> Result<Response<Self::StreamTelemetryStream>, Status> {
         let gpus = select(&request.get_ref().devices, || self.hub.topology().node())?;
-        self.stream(telemetry::subscribe(self.hub.clone(), gpus, request.get_ref()))
+        self.stream(&request, telemetry::subscribe(self.hub.clone(), gpus, request.get_ref()))
     }
 
     type WatchTopologyStream = Replies<WatchTopologyResponse>;
@@ -176,6 +177,6 @@ impl GpuTopology for NodeService {
         &self,
         request: Request<WatchTopologyRequest>,
     ) -> Result<Response<Self::WatchTopologyStream>, Status> {
-        self.stream(watch::subscribe(self.hub.clone(), request.get_ref()))
+        self.stream(&request, watch::subscribe(self.hub.clone(), request.get_ref()))
     }
 }

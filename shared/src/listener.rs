@@ -2,8 +2,11 @@
 
 mod address;
 mod admission;
+mod caller;
 mod connection;
 mod grpc;
+mod quota;
+mod warning;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -16,6 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::tls::ServerTls;
+use address::Accepted;
 use admission::Admission;
 
 /// Connections to one agent, over all its ports.
@@ -44,7 +48,12 @@ impl Listeners {
     pub fn new(security: Security, max_connections: usize) -> Self {
         let admission =
             Admission::new(max_connections.min(crate::descriptors::available_for_connections()));
-        Self { security, admission, shutdown: CancellationToken::new(), tasks: TaskTracker::new() }
+        let shutdown = CancellationToken::new();
+        let tasks = TaskTracker::new();
+        if let Some(tls) = security.tls.clone() {
+            tasks.spawn(shutdown.clone().run_until_cancelled_owned(keep_refreshing(tls)));
+        }
+        Self { security, admission, shutdown, tasks }
     }
 
     pub fn bind(&self, address: &ListenAddress) -> Result<Socket, ListenError> {
@@ -68,13 +77,13 @@ impl Listeners {
         let (tls, shutdown) = (self.security.tls.clone(), self.shutdown.clone());
         self.tasks.spawn(async move {
             while let Some(accepted) = shutdown.run_until_cancelled(socket.accept()).await {
-                let Ok((stream, dialled)) = accepted else {
+                let Ok(Accepted { stream, caller, dialled }) = accepted else {
                     // Most likely out of descriptors. Trying again at once would spin.
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 };
                 let Some(service) = service_for(dialled) else { continue };
-                let Some(ticket) = admission.admit().await else { continue };
+                let Some(ticket) = admission.admit(caller).await else { continue };
                 let tls = tls.clone().filter(|_| dialled.is_some());
                 tasks.spawn(connection::serve(
                     stream,
@@ -93,6 +102,14 @@ impl Listeners {
         self.shutdown.cancel();
         self.tasks.close();
         let _ = tokio::time::timeout(DRAIN_TIME, self.tasks.wait()).await;
+    }
+}
+
+/// Even a server that nobody connects to must say that its certificate is running out.
+async fn keep_refreshing(tls: Arc<ServerTls>) {
+    loop {
+        tls.refresh();
+        tokio::time::sleep(Duration::from_secs(60)).await;
     }
 }
 

@@ -1,19 +1,23 @@
 //! Mutual TLS, from PEM files that may be replaced while we run.
 
+mod expiry;
 mod verify;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
+use expiry::Validity;
+
 /// The name in every agent's certificate, so that agents reached by IP address verify.
 pub const SERVICE_NAME: &str = "gputopo";
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+const EXPIRY_REMINDER_INTERVAL: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
@@ -58,6 +62,21 @@ impl Material {
             authorities: certificates(&files.authority)?,
         })
     }
+
+    fn expiry_warnings(&self, files: &TlsFiles) -> Vec<String> {
+        // A chain ends with its first link to expire. Of several authorities, any one will do.
+        let chain = self.chain.iter().filter_map(Validity::of).min_by_key(|validity| validity.end);
+        let authority =
+            self.authorities.iter().filter_map(Validity::of).max_by_key(|validity| validity.end);
+        let mut warnings = Vec::new();
+        for (path, validity) in [(&files.certificate, chain), (&files.authority, authority)] {
+            if let Some(warning) = validity.and_then(|validity| validity.warning(SystemTime::now()))
+            {
+                warnings.push(format!("the TLS certificate in {} {warning}", path.display()));
+            }
+        }
+        warnings
+    }
 }
 
 type Build<Config> =
@@ -67,7 +86,15 @@ type Build<Config> =
 pub struct Rotating<Config> {
     files: TlsFiles,
     build: Box<Build<Config>>,
-    state: Mutex<(Instant, Loaded<Config>)>,
+    state: Mutex<State<Config>>,
+}
+
+struct State<Config> {
+    checked_at: Instant,
+    loaded: Loaded<Config>,
+    /// What was last logged about expiry, so that it is repeated only now and then.
+    expiry_warnings: Vec<String>,
+    warned_at: Instant,
 }
 
 struct Loaded<Config> {
@@ -94,19 +121,42 @@ impl<Config> Loaded<Config> {
 impl<Config: 'static> Rotating<Config> {
     fn load(files: TlsFiles, build: Box<Build<Config>>) -> Result<Self, TlsError> {
         let loaded = Loaded::new(&files, Material::read(&files)?, &build)?;
-        Ok(Self { files, build, state: Mutex::new((Instant::now(), loaded)) })
+        let state = State {
+            checked_at: Instant::now(),
+            loaded,
+            expiry_warnings: Vec::new(),
+            warned_at: Instant::now(),
+        };
+        Ok(Self { files, build, state: Mutex::new(state) })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State<Config>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The configuration for a new connection.
     pub fn current(&self) -> Arc<Config> {
-        let (checked, loaded) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        if checked.elapsed() >= RELOAD_INTERVAL {
-            *checked = Instant::now();
-            if let Err(error) = self.reload(loaded) {
-                tracing::warn!("keeping the TLS certificate in use: {error}");
-            }
+        if self.state().checked_at.elapsed() >= RELOAD_INTERVAL {
+            self.refresh();
         }
-        loaded.config.clone()
+        self.state().loaded.config.clone()
+    }
+
+    /// Reads the files again, and logs a warning if a certificate is running out.
+    pub fn refresh(&self) {
+        let mut state = self.state();
+        state.checked_at = Instant::now();
+        if let Err(error) = self.reload(&mut state.loaded) {
+            tracing::warn!("keeping the TLS certificate in use: {error}");
+        }
+        let warnings = state.loaded.material.expiry_warnings(&self.files);
+        if warnings != state.expiry_warnings
+            || state.warned_at.elapsed() >= EXPIRY_REMINDER_INTERVAL
+        {
+            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            state.expiry_warnings = warnings;
+            state.warned_at = Instant::now();
+        }
     }
 
     fn reload(&self, loaded: &mut Loaded<Config>) -> Result<(), TlsError> {

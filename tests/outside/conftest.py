@@ -37,12 +37,17 @@ def binaries(repository):
 
 @pytest.fixture(scope="session")
 def free_port():
-    def pick():
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            return probe.getsockname()[1]
+    """Reserves ports. Each stays bound without listening, so Linux gives it to nobody who asks for
+    a free one, and still lets a server with SO_REUSEADDR bind it."""
+    with contextlib.ExitStack() as reservations:
 
-    return pick
+        def reserve():
+            holder = reservations.enter_context(socket.socket())
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind(("127.0.0.1", 0))
+            return holder.getsockname()[1]
+
+        yield reserve
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
 
 KEYS = {"ec": ["ec", "-pkeyopt", "ec_paramgen_curve:P-256"], "rsa": ["rsa:2048"]}
@@ -60,16 +61,20 @@ class Authority:
         line = self.run("x509", "-in", "ca.crt", "-noout", "-subject", "-nameopt", "compat")
         return line.strip().removeprefix("subject=")
 
-    def issue(self, name: str, extensions: str, expired: bool = False) -> Path:
-        """Writes NAME.crt and NAME.key, and gives their path without the suffix."""
+    def issue(self, name: str, extensions: str, end: datetime | None = None) -> Path:
+        """Writes NAME.crt and NAME.key, and gives their path without the suffix. With an `end`,
+        the certificate is valid for the 30 days before it."""
         (self.directory / "ca.cnf").write_text(CONFIGURATION)
         (self.directory / "index.txt").touch()
         (self.directory / "extensions").write_text(f"keyUsage=digitalSignature\n{extensions}\n")
         self.request(name, f"/CN={name}", "-out", "request.csr")
-        past = ["-startdate", "20200101000000Z", "-enddate", "20200102000000Z"]
+        period = ["-days", "1"]
+        if end:
+            start = end - timedelta(days=30)
+            period = ["-startdate", f"{start:%Y%m%d%H%M%SZ}", "-enddate", f"{end:%Y%m%d%H%M%SZ}"]
         self.run(
             *("ca", "-batch", "-notext", "-config", "ca.cnf", "-extfile", "extensions"),
             *("-cert", "ca.crt", "-keyfile", "ca.key", "-in", "request.csr", "-out", f"{name}.crt"),
-            *(past if expired else ["-days", "1"]),
+            *period,
         )
         return self.directory / name

@@ -4,6 +4,7 @@ import re
 import socket
 import ssl
 import subprocess
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import grpc
@@ -11,7 +12,9 @@ import pytest
 from grpcurl import Grpcurl
 from openssl import AGENT, CLIENT, Authority
 from rpc_cases import CASES, CLUSTER_SERVICE, NODE_SERVICE
+from waiting import until
 
+LONG_AGO = datetime(2020, 1, 2, tzinfo=UTC)
 REFLECTION = [
     f"grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"
     for version in ("v1", "v1alpha")
@@ -37,7 +40,7 @@ def foreign(authority):
 # How to make each, and the TLS alert that it must draw.
 UNWELCOME = {
     "missing": (lambda ca: None, "CERTIFICATE_REQUIRED"),
-    "expired": (lambda ca: ca.issue("expired", CLIENT, expired=True), "CERTIFICATE_EXPIRED"),
+    "expired": (lambda ca: ca.issue("expired", CLIENT, end=LONG_AGO), "CERTIFICATE_EXPIRED"),
     "foreign": (foreign, "UNKNOWN_CA|DECRYPT_ERROR"),
     "the agent's own": (lambda ca: ca.directory / "agent", "UNSUPPORTED_CERTIFICATE"),
     "no extended key usage": (lambda ca: ca.issue("any", ""), "ALERT_.*CERTIFICATE"),
@@ -106,3 +109,14 @@ def test_a_sites_own_certificates_work(binaries, serve, tmp_path, key_type):
     )
     command = [binaries / "topoctl", "devices", "--nodes", address, *authority.our_flags("client")]
     assert "NVIDIA GB200" in subprocess.check_output(command, text=True)
+
+
+def test_an_agent_warns_of_a_certificate_that_runs_out(binaries, authority, spawn, tmp_path):
+    end = datetime.now(UTC) + timedelta(days=1)
+    authority.issue("ending", AGENT, end=end)
+    log = tmp_path / "log"
+    command = [binaries / "topod", "--listen", "127.0.0.1:0", *authority.our_flags("ending")]
+    with log.open("w") as stream:
+        spawn(command, stderr=stream)
+    until(lambda: f"ending.crt expires at {end:%Y-%m-%dT%H:%M:%SZ}" in log.read_text())
+    assert "ca.crt" not in log.read_text()

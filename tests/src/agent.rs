@@ -1,7 +1,9 @@
 //! A real agent on a made-up machine.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -9,7 +11,7 @@ use gputopo_proto::v1::{Node, Snapshot};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Output, Process, binary, eventually, topoctl};
+use crate::{Lines, Output, Process, binary, eventually, topoctl};
 
 /// A scenario of healthy H100s on a baseboard.
 pub fn h100s(count: usize) -> Value {
@@ -86,6 +88,7 @@ impl Machine {
             .env("LD_LIBRARY_PATH", self.path("lib"))
             .env("LD_PRELOAD", binary("deps/libgputopo_standins.so"));
         command.env("GPUTOPO_STANDIN", self.path("scenario.json")).env("CUDA_VISIBLE_DEVICES", "");
+        command.env("TOPOD_METRICS_LISTEN", format!("unix:{}", self.path("metrics").display()));
         command
     }
 }
@@ -148,6 +151,22 @@ impl Agent {
 
     pub fn findings(&self) -> Vec<String> {
         self.ctl("check -o json").findings()
+    }
+
+    /// The text of `/metrics`.
+    pub fn metrics(&self) -> String {
+        let mut socket = UnixStream::connect(self.machine.path("metrics")).unwrap();
+        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        let mut reply = String::new();
+        socket.read_to_string(&mut reply).unwrap();
+        reply
+    }
+
+    /// A `topoctl watch` that has connected, so that it misses no event from now on.
+    pub fn watch(&self) -> Lines {
+        let watch = Lines::of(&format!("watch --timeout 20s --nodes {}", self.address()));
+        eventually("it watches", || !self.metrics().contains("gputopo_agent_streams 0"));
+        watch
     }
 
     /// One sample of every GPU, as JSON.

@@ -2,8 +2,10 @@
 
 mod agent;
 mod fleet;
+mod port;
 mod process;
 
 pub use agent::{Agent, Machine, h100s};
 pub use fleet::{Fleet, tls_flags};
+pub use port::reserved_address;
 pub use process::{Lines, Output, Process, binary, eventually, run, topoctl, topoctl_command};

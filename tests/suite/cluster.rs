@@ -131,7 +131,7 @@ fn grpc_reply(length: u32, body: &[u8]) -> Vec<u8> {
 #[test]
 fn a_bad_node_is_named_with_its_cause_and_costs_only_itself() {
     let fleet = Fleet::start("hgx-h100=2 --fault hgx-h100-2:silent");
-    let closed_port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let closed_port = gputopo_tests::reserved_address().port();
     let cases = [
         ("dead", closed_port, "Connection refused"),
         ("mute", babbler(Vec::new()), "no answer in 3s"),
@@ -206,4 +206,21 @@ fn bad_usage_names_its_cause() {
     simulate("--fleet h100=1").expect(2, "choose from hgx-h100");
     simulate("--fleet mi300x=1 --fault mi300x-2:silent").expect(2, "not in the fleet");
     simulate("--fleet pcie-l40s=1 --fault pcie-l40s-1:nvlink-down").expect(2, "no link to break");
+}
+
+#[test]
+fn a_reader_that_goes_away_changes_no_verdict_and_ends_a_stream() {
+    let fleet = Fleet::start("hgx-h100=2 --fault hgx-h100-2:nvlink-down");
+    let status_when_unread = |arguments: &str| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command =
+            gputopo_tests::topoctl_command(&format!("{arguments} {}", fleet.nodes_flag()));
+        gputopo_tests::Process::spawn(command.stdout(writer)).exit_code()
+    };
+    for arguments in ["check", "check -o json", "check -o hostlist", "place --gpus 99 -o json"] {
+        assert_eq!(status_when_unread(arguments), Some(1), "{arguments}");
+    }
+    assert_eq!(status_when_unread("devices --nodes unix:/nonexistent"), Some(3));
+    assert_eq!(status_when_unread("telemetry"), Some(0));
 }

@@ -71,6 +71,19 @@ fn a_partial_view_writes_nothing_unless_told_to() {
 }
 
 #[test]
+fn an_export_of_no_nodes_leaves_the_file_alone() {
+    let broken = Fleet::start("hgx-h100=1 --fault hgx-h100-1:gpu-lost");
+    let without_gpus = Agent::start(Machine::default(), "");
+    let file = Edited::from_text("good");
+    for format in ["gres", "labels", "topology-conf", "topology-yaml"] {
+        let command = format!("export {format} {file} --allow-partial");
+        broken.ctl(&command).expect(3, "no node with a GPU is left");
+        without_gpus.ctl(&command).expect(2, "no node has a GPU");
+    }
+    assert_eq!(std::fs::read_to_string(file.to_string()).unwrap(), "good");
+}
+
+#[test]
 fn the_agent_keeps_a_feature_file_current() {
     let machine = Machine::nvidia(&h100s(2));
     let path = machine.path("features");

@@ -227,3 +227,18 @@ fn a_failed_mig_call_does_not_make_a_gpu_whole() {
     eventually("the failure is noted", || !agent.node().devices[0].problems.is_empty());
     assert_eq!(agent.node().devices[0].partitions.len(), 2);
 }
+
+#[test]
+fn a_total_stays_with_its_gpu_when_indexes_shift() {
+    let agent = Agent::nvidia(&json!({ "gpus": [{ "slot": 1 }] }));
+    let uuid = agent.node().devices[0].uuid.clone();
+    let counts_one_xid_at = |index: u32| {
+        agent
+            .metrics()
+            .contains(&format!("gputopo_gpu_xids_total{{gpu=\"{index}\",uuid=\"{uuid}\""))
+    };
+    agent.machine.set(&json!({ "gpus": [{ "slot": 1, "xids": [31] }] }));
+    eventually("the Xid is counted", || counts_one_xid_at(0));
+    agent.machine.set(&json!({ "gpus": [{}, { "xids": [31] }] }));
+    eventually("the count has moved with its GPU", || counts_one_xid_at(1));
+}

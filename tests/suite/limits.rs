@@ -1,13 +1,15 @@
 //! Past a limit the answer is a refusal, and other clients are still served.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
 use gputopo_client::Client;
 use gputopo_proto::v1::{gpu_topology_client::GpuTopologyClient, *};
-use gputopo_tests::{Agent, Machine, Process, binary, eventually, tls_flags, topoctl};
+use gputopo_tests::{
+    Agent, Machine, Process, binary, eventually, reserved_address, tls_flags, topoctl,
+};
 
 fn resident_mib(process: &Process) -> usize {
     let pages = std::fs::read_to_string(format!("/proc/{}/statm", process.0.id())).unwrap();
@@ -18,7 +20,7 @@ fn resident_mib(process: &Process) -> usize {
 fn idle_connections_half_handshakes_and_garbage_lock_nobody_out() {
     let machine = Machine::default();
     topoctl(&format!("certs {}", machine.path("").display()));
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = reserved_address();
     // With this few descriptors, the limit on connections is 100.
     let flags = format!(
         "--log-level error --sysfs-root {} --listen {address} {}",
@@ -90,4 +92,33 @@ async fn a_flood_of_streams_or_a_huge_request_is_refused() {
     let place_is_free =
         async { while other.watch_topology(WatchTopologyRequest::default()).await.is_err() {} };
     tokio::time::timeout(Duration::from_secs(40), place_is_free).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_caller_who_holds_every_connection_locks_nobody_out() {
+    let machine = Machine::nvidia(&serde_json::json!({ "gpus": [{ "lost": true }] }));
+    let address = reserved_address();
+    let mut topod = machine.topod();
+    // With this few descriptors, the limit on connections is 100.
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "ulimit -n 164; exec \"$0\" \"$@\""]).arg(topod.get_program());
+    limited.args(topod.args(["--listen", &address.to_string()]).get_args());
+    limited.envs(topod.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let agent = Agent { process: Process::spawn(&mut limited), machine };
+    eventually("it serves", || agent.ctl("check").code == 1);
+
+    let client = Client::new(gputopo_client::Options {
+        timeout: Duration::from_secs(20),
+        ..Default::default()
+    });
+    let address = address.to_string().parse().unwrap();
+    let mut streams = Vec::new();
+    for _ in 0..120 {
+        let watch = client.call(&address, |connection| async {
+            GpuTopologyClient::new(connection).watch_topology(WatchTopologyRequest::default()).await
+        });
+        streams.extend(watch.await);
+    }
+    assert_eq!(streams.len(), 100);
+    agent.ctl("check").expect(1, "gpu-lost");
 }

@@ -53,7 +53,7 @@ async fn members_join_and_leave_as_their_file_changes() {
 
 #[tokio::test]
 async fn members_of_a_dns_name_take_their_agents_names() {
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = gputopo_tests::reserved_address().port();
     let _agent = Agent::start(Default::default(), &format!("--listen 127.0.0.1:{port}"));
     let mut live =
         LiveCluster::start(&Client::default(), format!("dns:localhost:{port}").parse().unwrap())

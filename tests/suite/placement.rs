@@ -214,3 +214,20 @@ fn names_beside_a_file_must_match_it() {
     run(format!("diff {snapshot} --nodes hgx-h100-1"))
         .expect(0, "no hardware changes\nnot asked: hgx-h100-[2-3]");
 }
+
+#[test]
+fn a_busy_list_may_have_idle_nodes_spaces_and_repeats() {
+    let fleet = Fleet::start("hgx-h100=200");
+    let place = |busy: &str| {
+        let file = crate::Edited::from_text(busy);
+        fleet.ctl(&format!("place --gpus 8 -o hostlist --timeout 30s --busy @{file}"))
+    };
+    place("hgx-h100-1: hgx-h100-2:0").expect(0, "hgx-h100-1\n");
+    place("hgx-h100-1 : 0 , 1 hgx-h100-2: hgx-h100-3").expect(0, "hgx-h100-2\n");
+    place("hgx-h100-1: hgx-h10-2:0").expect(2, "hgx-h10-2:0");
+
+    let repeats = format!("hgx-h100-[1-199]:{}\n", ["0-7"; 512].join(","));
+    place(&repeats.repeat(100)).expect(0, "hgx-h100-200\n");
+    let partitions: Vec<String> = (0..9000).map(|number| format!("0.{number}")).collect();
+    place(&format!("hgx-h100-[1-200]:{}", partitions.join(","))).expect(2, "past the limit");
+}

@@ -73,8 +73,7 @@ fn a_counter_reset_is_no_spike_and_no_fall() {
 #[test]
 fn each_event_arrives_once_and_a_restart_is_told() {
     let mut agent = Agent::nvidia(&h100s(2));
-    let mut watch = Lines::of(&format!("watch --nodes {}", agent.address()));
-    agent.ctl("telemetry --count 8 --interval 100ms");
+    let mut watch = agent.watch();
     let steps = [
         (json!({ "xids": [31] }), "xid"),
         (json!({ "down_links": [7] }), "link-down"),

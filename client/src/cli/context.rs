@@ -1,6 +1,6 @@
 //! What every command needs: the nodes asked for, and somewhere to write.
 
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -10,6 +10,7 @@ use gputopo_shared::text::printable;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::args::{Common, Format};
+use super::output::Output;
 use super::table::Table;
 use crate::cluster::bit_set;
 use crate::hosts::Target;
@@ -22,7 +23,7 @@ pub struct Context {
     pub client: Client,
     pub format: Format,
     pub selectors: Vec<GpuSelector>,
-    pub out: BufWriter<Stdout>,
+    pub out: BufWriter<Output>,
     pub common: Common,
 }
 
@@ -54,7 +55,7 @@ pub fn select<'a>(selectors: &[GpuSelector], entry: &'a Entry) -> Option<Selecte
 }
 
 impl Context {
-    pub fn new(common: Common, security: &SecurityArgs) -> Result<Self> {
+    pub fn new(common: Common, security: &SecurityArgs, output: Output) -> Result<Self> {
         let server_name = common
             .tls_server_name
             .clone()
@@ -74,7 +75,7 @@ impl Context {
             }),
             format: common.output,
             selectors: common.gpu.iter().flat_map(|list| list.0.clone()).collect(),
-            out: BufWriter::with_capacity(64 * 1024, io::stdout()),
+            out: BufWriter::with_capacity(64 * 1024, output),
             common,
         })
     }

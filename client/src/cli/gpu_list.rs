@@ -1,85 +1,185 @@
 //! Lists of GPUs as people and scripts write them: `NODE:0,3`, `NODE`, `n[1-4]:0-3`, or `@FILE`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use gputopo_proto::v1::NodeGpus;
+use gputopo_shared::MAX_GPUS_PER_NODE;
 
+use crate::cluster::bits;
 use crate::hosts::{MAX_NODES, expand};
 use crate::input::{MIB, content_lines, excerpt, invalid, read_text};
 use crate::{Cluster, GpuSelector, InputError};
 
-/// Needs the cluster, because a node's name can hold colons too.
-pub fn parse(argument: &str, cluster: &Cluster) -> Result<Vec<NodeGpus>, InputError> {
-    let mut list = Vec::new();
-    let Some(path) = argument.strip_prefix('@').map(Path::new) else {
-        return add_line(argument, cluster, &mut list).map(|()| list);
-    };
-    let text = read_text(path, |_| 64 * MIB).map_err(|error| error.at(path.display()))?;
-    for (number, line) in content_lines(&text) {
-        add_line(line, cluster, &mut list)
-            .map_err(|error| error.at_line(number).at(path.display()))?;
+/// The most work that a list may ask for, once its ranges are expanded. Each node of an entry
+/// counts once for all its indexes, and once more for each other name.
+const MAX_MENTIONS: usize = 16 * MAX_NODES;
+/// An IPv6 address with a port has eight colons, and a PCI address has two more.
+const MAX_COLONS_IN_NODES: usize = 16;
+
+/// What all the arguments name together, with each node once. It needs the cluster, because a
+/// node's name can hold colons too.
+pub fn parse(arguments: &[String], cluster: &Cluster) -> Result<Vec<NodeGpus>, InputError> {
+    let mut list = GpuList { cluster, by_position: BTreeMap::new(), mentions: 0 };
+    for argument in arguments {
+        match argument.strip_prefix('@').map(Path::new) {
+            Some(path) => list.add_file(path).map_err(|error| error.at(path.display()))?,
+            None => content_lines(argument).try_for_each(|(_, line)| list.add_line(line))?,
+        }
     }
-    Ok(list)
+    Ok(list.into_messages())
 }
 
-fn add_line(line: &str, cluster: &Cluster, list: &mut Vec<NodeGpus>) -> Result<(), InputError> {
-    let tidy =
-        |line: &str, mark: &str| line.split(mark).map(str::trim).collect::<Vec<_>>().join(mark);
-    for item in tidy(&tidy(line, ":"), ",").split([' ', '\t', ';']).filter(|item| !item.is_empty())
-    {
-        let splits: Vec<_> = item
-            .match_indices(':')
-            .take(16)
-            .map(|(colon, _)| (&item[..colon], Some(&item[colon + 1..])))
-            .chain([(item, None)])
-            .collect();
-        let known = |(nodes, gpus): (&str, _)| {
-            let names = if cluster.get(nodes).is_some() {
-                vec![nodes.to_owned()]
-            } else {
-                expand(nodes).ok()?
-            };
-            (!names.is_empty() && names.iter().all(|name| cluster.get(name).is_some()))
-                .then_some((names, gpus))
-        };
-        let Some((nodes, gpus)) = splits.into_iter().rev().find_map(known) else {
-            return invalid!(
-                "{} does not start with a node of this cluster; write NODE or NODE:0,3",
-                excerpt(item)
-            );
-        };
-        let outside_brackets: String = item.split(['[', ']']).step_by(2).collect();
-        if gpus.is_some()
-            && nodes.len() > 1
-            && outside_brackets.split(':').next().is_some_and(|nodes| nodes.contains(','))
-        {
-            return invalid!(
-                "{} may or may not give all of its first node; put a space between nodes",
-                excerpt(item)
-            );
+/// Some GPUs of one node.
+#[derive(Default)]
+struct Named {
+    is_whole_node: bool,
+    /// As bits.
+    indexes: u64,
+    /// UUIDs, PCI addresses, partitions such as `2.1`, and mistakes. The placer tells them apart.
+    names: BTreeSet<String>,
+}
+
+impl Named {
+    fn parse(gpus: &str) -> Self {
+        let mut named = Self::default();
+        for name in gpus.split(',').filter(|name| !name.is_empty()) {
+            match GpuSelector::parse_list(name) {
+                Ok(selectors) => selectors.into_iter().for_each(|selector| named.add(selector)),
+                Err(_) => named.names.extend([name.into()]),
+            }
         }
-        let mut names = Vec::new();
-        for name in gpus.iter().flat_map(|gpus| gpus.split(',')).filter(|name| !name.is_empty()) {
-            // What is no selector may be a partition, such as 2.1. The placer knows.
-            names
-                .extend(GpuSelector::parse_list(name).map_or(vec![name.into()], |all| {
-                    all.iter().map(ToString::to_string).collect()
-                }));
-        }
-        if names.len() > 4096 || list.len() + nodes.len() > 16 * MAX_NODES {
-            return invalid!(
-                "more than the limit of 4096 GPUs in one entry, or {} entries",
-                16 * MAX_NODES
-            );
-        }
-        // `NODE:` is what a script writes for a node with nothing busy.
-        if gpus.is_none() || !names.is_empty() {
-            list.extend(nodes.into_iter().map(|node| NodeGpus {
-                node,
-                names: names.clone(),
-                indexes: Vec::new(),
-            }));
+        named
+    }
+
+    fn add(&mut self, selector: GpuSelector) {
+        match selector {
+            GpuSelector::Index(index) if (index as usize) < MAX_GPUS_PER_NODE => {
+                self.indexes |= 1 << index
+            }
+            other => self.names.extend([other.to_string()]),
         }
     }
-    Ok(())
+}
+
+/// One word of a list, split where its nodes end.
+struct Item<'a> {
+    /// Positions in the cluster.
+    nodes: Vec<usize>,
+    /// What follows the colon. `None` means the whole of each node.
+    gpus: Option<&'a str>,
+}
+
+struct GpuList<'a> {
+    cluster: &'a Cluster,
+    by_position: BTreeMap<usize, Named>,
+    mentions: usize,
+}
+
+impl GpuList<'_> {
+    fn add_file(&mut self, path: &Path) -> Result<(), InputError> {
+        let text = read_text(path, |_| 64 * MIB)?;
+        content_lines(&text).try_for_each(|(number, line)| {
+            self.add_line(line).map_err(|error| error.at_line(number))
+        })
+    }
+
+    fn add_line(&mut self, line: &str) -> Result<(), InputError> {
+        for part in line.split(';') {
+            for word in self.join_words(part) {
+                self.add_word(&word)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Splits at spaces, except those that people type around commas and colons.
+    fn join_words(&self, text: &str) -> Vec<String> {
+        let mut words: Vec<String> = Vec::new();
+        for piece in text.split_whitespace() {
+            match words.last_mut().filter(|word| self.continues(word, piece)) {
+                Some(word) => word.push_str(piece),
+                None => words.push(piece.into()),
+            }
+        }
+        words
+    }
+
+    /// After `NODE:`, a piece that names a node starts a new word. One that could also be a GPU is
+    /// taken for that, because the other reading would free a busy GPU.
+    fn continues(&self, word: &str, piece: &str) -> bool {
+        let names_gpus = || GpuSelector::parse_list(piece).is_ok() || self.split(piece).is_none();
+        piece.starts_with([',', ':'])
+            || word.ends_with(',')
+            || (word.ends_with(':') && names_gpus())
+    }
+
+    /// The positions of a host list's nodes, if the cluster has them all.
+    fn positions(&self, nodes: &str) -> Option<Vec<usize>> {
+        if let Some(position) = self.cluster.position(nodes) {
+            return Some(vec![position]);
+        }
+        let names = expand(nodes).ok().filter(|names| !names.is_empty())?;
+        names.iter().map(|name| self.cluster.position(name)).collect()
+    }
+
+    /// The longest start of the word that names nodes wins.
+    fn split<'w>(&self, word: &'w str) -> Option<Item<'w>> {
+        let colons = word.match_indices(':').take(MAX_COLONS_IN_NODES).map(|(colon, _)| colon);
+        let ends: Vec<usize> = colons.chain([word.len()]).collect();
+        ends.into_iter().rev().find_map(|end| {
+            Some(Item { nodes: self.positions(&word[..end])?, gpus: word.get(end + 1..) })
+        })
+    }
+
+    fn add_word(&mut self, word: &str) -> Result<(), InputError> {
+        let Some(item) = self.split(word) else {
+            return invalid!(
+                "{} does not start with a node of this cluster; write NODE or NODE:0,3",
+                excerpt(word)
+            );
+        };
+        if item.gpus.is_some() && item.nodes.len() > 1 && has_comma_between_nodes(word) {
+            return invalid!(
+                "{} may or may not give all of its first node; put a space between nodes",
+                excerpt(word)
+            );
+        }
+        let named = Named::parse(item.gpus.unwrap_or_default());
+        self.mentions += item.nodes.len() * (1 + named.names.len());
+        if self.mentions > MAX_MENTIONS {
+            return invalid!("its ranges expand past the limit of {MAX_MENTIONS} nodes and GPUs");
+        }
+        for position in item.nodes {
+            let known = self.by_position.entry(position).or_default();
+            known.is_whole_node |= item.gpus.is_none();
+            known.indexes |= named.indexes;
+            known.names.extend(named.names.iter().cloned());
+        }
+        Ok(())
+    }
+
+    fn into_messages(self) -> Vec<NodeGpus> {
+        let mut messages = Vec::new();
+        for (position, named) in self.by_position {
+            let node = self.cluster.entries()[position].name();
+            // `NODE:` names nothing, but a message with no GPUs would mean the whole node.
+            if named.indexes != 0 || !named.names.is_empty() {
+                messages.push(NodeGpus {
+                    node: node.into(),
+                    indexes: bits(named.indexes).map(|index| index as u32).collect(),
+                    names: named.names.into_iter().collect(),
+                });
+            }
+            if named.is_whole_node {
+                messages.push(NodeGpus { node: node.into(), ..NodeGpus::default() });
+            }
+        }
+        messages
+    }
+}
+
+fn has_comma_between_nodes(word: &str) -> bool {
+    let outside_brackets: String = word.split(['[', ']']).step_by(2).collect();
+    outside_brackets.split(':').next().is_some_and(|nodes| nodes.contains(','))
 }

@@ -1,17 +1,42 @@
 //! The latest events, and each reader's place among them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use gputopo_proto::v1::{Event, EventBatch, EventCursor};
+use gputopo_proto::v1::{Device, Event, EventBatch, EventCursor, EventKind};
 
 const CAPACITY: usize = 1024;
+
+/// The events that one total counts. It holds no GPU index, because indexes shift when a missing
+/// GPU appears.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct EventSeries {
+    pci_address: String,
+    uuid: String,
+    pub kind: EventKind,
+    pub xid: Option<u32>,
+}
+
+impl EventSeries {
+    fn of(event: &Event) -> Self {
+        Self {
+            pci_address: event.pci_address.clone(),
+            uuid: event.uuid.clone(),
+            kind: event.kind(),
+            xid: event.xid.as_ref().map(|xid| xid.code),
+        }
+    }
+
+    pub fn is_about(&self, gpu: &Device) -> bool {
+        self.pci_address == gpu.pci_address && self.uuid == gpu.uuid
+    }
+}
 
 pub struct EventLog {
     epoch: u64,
     last_sequence: u64,
     events: VecDeque<Event>,
-    /// All events so far by `EventKind` and Xid code, for each GPU index.
-    pub totals: std::collections::BTreeMap<(u32, i32, Option<u32>), u64>,
+    /// How many events each series has had so far.
+    pub totals: BTreeMap<EventSeries, u64>,
 }
 
 impl EventLog {
@@ -22,7 +47,7 @@ impl EventLog {
     pub(super) fn append(&mut self, events: Vec<Event>, time_unix_ms: u64) {
         for event in events {
             self.last_sequence += 1;
-            let key = (event.index, event.kind, event.xid.as_ref().map(|xid| xid.code));
+            let key = EventSeries::of(&event);
             if self.totals.len() < 4 * CAPACITY || self.totals.contains_key(&key) {
                 *self.totals.entry(key).or_default() += 1;
             }

@@ -57,9 +57,10 @@ pub fn write(out: &mut Exposition, node: &Node, sample: &Sample, events: &EventL
             );
         }
     }
-    for (&(index, kind, code), count) in &events.totals {
-        let Some(labels) = node.devices.get(index as usize).map(gpu_labels) else { continue };
-        match code {
+    for (series, count) in &events.totals {
+        let gpu = node.devices.iter().find(|gpu| series.is_about(gpu));
+        let Some(labels) = gpu.map(gpu_labels) else { continue };
+        match series.xid {
             Some(code) => {
                 let labels = labels
                     .with("xid", code)
@@ -71,8 +72,7 @@ pub fn write(out: &mut Exposition, node: &Node, sample: &Sample, events: &EventL
                 );
             }
             None => {
-                let labels =
-                    labels.with("kind", word(EventKind::try_from(kind).unwrap_or_default()));
+                let labels = labels.with("kind", word(series.kind));
                 out.add(
                     ("gputopo_gpu_events_total", COUNTER, "Events since the agent started."),
                     &labels,

@@ -9,12 +9,21 @@ use socket2::{Domain, SockRef, Type};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio_util::either::Either;
 
+use super::caller::Caller;
+
 const BACKLOG: i32 = 4096;
 
 /// Without this cap, a frozen client would pin megabytes of old samples in the kernel.
 const MAX_UNSENT_BYTES: u32 = 16 * 1024;
 
 pub(super) type Stream = Either<TcpStream, UnixStream>;
+
+pub(super) struct Accepted {
+    pub stream: Stream,
+    pub caller: Caller,
+    /// For TCP, the local address that the caller dialled.
+    pub dialled: Option<SocketAddr>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ListenAddress {
@@ -130,18 +139,22 @@ impl Socket {
         &self.address
     }
 
-    /// A connection, and for TCP the local address that it dialled.
-    pub(super) async fn accept(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
+    pub(super) async fn accept(&self) -> io::Result<Accepted> {
         match &self.listener {
             Either::Left(listener) => {
-                let (stream, _) = listener.accept().await?;
+                let (stream, peer) = listener.accept().await?;
                 // Both only tune the connection, which works without them.
                 let _ = stream.set_nodelay(true);
                 let _ = SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
                 let dialled = stream.local_addr()?;
-                Ok((Either::Left(stream), Some(dialled)))
+                let caller = Caller::over_tcp(peer, dialled);
+                Ok(Accepted { stream: Either::Left(stream), caller, dialled: Some(dialled) })
             }
-            Either::Right(listener) => Ok((Either::Right(listener.accept().await?.0), None)),
+            Either::Right(listener) => {
+                let (stream, _) = listener.accept().await?;
+                let caller = Caller::User { id: stream.peer_cred()?.uid() };
+                Ok(Accepted { stream: Either::Right(stream), caller, dialled: None })
+            }
         }
     }
 }

@@ -58,8 +58,8 @@ pub(super) async fn serve(
     shutdown: CancellationToken,
 ) {
     let noting = ticket.clone();
-    let service = service.map_request(move |request: Request<Incoming>| {
-        noting.note_call();
+    let service = service.map_request(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(noting.note_call());
         request
     });
     // Boxed, so that a connection holds the state of only the branch that it takes. Each socket

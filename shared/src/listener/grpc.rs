@@ -7,14 +7,12 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use http::{Request, Response};
 use hyper::body::Incoming;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
-use tower::limit::GlobalConcurrencyLimitLayer;
 use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
+use tower::{ServiceExt, service_fn};
 
-use super::HttpService;
+use super::{HttpService, admission::CallSource, quota::Quota};
 
 pub const MAX_REQUEST_BYTES: usize = 64 * 1024;
 /// Calls whose reply has not begun.
@@ -28,7 +26,7 @@ type Route = BoxCloneSyncService<Request<Incoming>, Response<Body>, Infallible>;
 #[derive(Clone)]
 pub struct Grpc {
     standard_routes: Arc<[(&'static str, Route); 3]>,
-    pending_calls: GlobalConcurrencyLimitLayer,
+    pending_calls: Arc<Quota>,
 }
 
 impl Grpc {
@@ -52,65 +50,65 @@ impl Grpc {
         ]);
         Ok(Self {
             standard_routes,
-            pending_calls: GlobalConcurrencyLimitLayer::new(MAX_PENDING_CALLS),
+            pending_calls: Quota::new("calls are pending", MAX_PENDING_CALLS),
         })
     }
 
     /// `service` beside the standard ones, within the limits.
     pub fn wrap<S: HttpService>(&self, service: S) -> impl HttpService + use<S> {
         let routes = self.standard_routes.clone();
-        let router = service_fn(move |request: Request<Incoming>| {
+        let pending_calls = self.pending_calls.clone();
+        service_fn(move |request: Request<Incoming>| {
+            let source = source_of(request.extensions().get());
+            let place = source.and_then(|source| pending_calls.take(source.caller));
             let route = routes.iter().find(|(prefix, _)| request.uri().path().starts_with(prefix));
-            match route {
+            let call = match route {
                 Some((_, standard)) => tower::util::Either::Left(standard.clone()),
                 None => tower::util::Either::Right(service.clone()),
             }
-            .oneshot(request)
-        });
-        let limited = ServiceBuilder::new()
-            .load_shed()
-            .layer(self.pending_calls.clone())
-            .timeout(CALL_DEADLINE)
-            .service(router);
-        service_fn(move |request| {
-            let call = limited.clone().oneshot(request);
-            async move { Ok(call.await.unwrap_or_else(refusal)) }
+            .oneshot(request);
+            async move {
+                let _place = match place {
+                    Ok(place) => place,
+                    Err(refusal) => return Ok(refusal.into_http()),
+                };
+                tokio::time::timeout(CALL_DEADLINE, call).await.unwrap_or_else(|_| {
+                    Ok(Status::deadline_exceeded("the request did not arrive in time").into_http())
+                })
+            }
         })
     }
 }
 
-fn refusal(error: BoxError) -> Response<Body> {
-    if error.is::<tower::load_shed::error::Overloaded>() {
-        Status::resource_exhausted(format!("{MAX_PENDING_CALLS} calls are pending")).into_http()
-    } else {
-        Status::deadline_exceeded("the request did not arrive in time").into_http()
-    }
+/// The listener puts a source into every request.
+fn source_of(extension: Option<&CallSource>) -> Result<&CallSource, Status> {
+    extension.ok_or_else(|| Status::internal("the call did not come through the listener"))
 }
 
 /// The limit on open streams. It is apart from the one on calls, so that a flood of streams
 /// leaves unary calls alone.
 #[derive(Clone)]
-pub struct StreamLimit {
-    places: Arc<Semaphore>,
-    limit: usize,
-}
+pub struct StreamLimit(Arc<Quota>);
 
 impl StreamLimit {
     pub fn new(limit: usize) -> Self {
-        Self { places: Arc::new(Semaphore::new(limit)), limit }
+        Self(Quota::new("streams are open", limit))
     }
 
-    /// `replies`, holding a place for as long as they last, and ending at shutdown with a status
-    /// that tells the client to connect again.
+    /// `replies`, holding a place of the request's caller for as long as they last, and ending at
+    /// shutdown with a status that tells the client to connect again.
     pub fn admit<T: Send + 'static>(
         &self,
+        request: &tonic::Request<impl Sized>,
         replies: impl Stream<Item = Result<T, Status>> + Send + 'static,
         shutdown: &CancellationToken,
     ) -> Result<BoxStream<'static, Result<T, Status>>, Status> {
-        let refusal = |_| Status::resource_exhausted(format!("{} streams are open", self.limit));
-        let place = self.places.clone().try_acquire_owned().map_err(refusal)?;
+        let source = source_of(request.extensions().get())?;
+        let place = self.0.take(source.caller)?;
+        let open_stream = source.open_stream();
         let farewell = async move {
             drop(place);
+            drop(open_stream);
             Err(Status::unavailable("shutting down"))
         };
         // A child token, so that a thousand streams do not contend for one list of wakers.
@@ -121,6 +119,6 @@ impl StreamLimit {
     }
 
     pub fn open(&self) -> usize {
-        self.limit - self.places.available_permits()
+        self.0.in_use()
     }
 }

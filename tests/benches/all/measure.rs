@@ -6,10 +6,6 @@ use std::time::{Duration, Instant};
 
 use gputopo_tests::Process;
 
-pub fn free_address() -> std::net::SocketAddr {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
-}
-
 /// Of all its living threads.
 pub fn cpu_time(process: u32) -> Duration {
     let of_thread = |thread: std::fs::DirEntry| {

@@ -82,14 +82,14 @@ async fn microseconds_per_call(
 }
 
 fn serve(command: &mut Command) -> (Process, SocketAddr) {
-    let address = free_address();
+    let address = gputopo_tests::reserved_address();
     let process = Process::spawn(command.arg(address.to_string()));
     eventually("the server listens", || TcpStream::connect(address).is_ok());
     (process, address)
 }
 
 pub async fn run() {
-    let (address, metrics) = (free_address(), free_address());
+    let (address, metrics) = (gputopo_tests::reserved_address(), gputopo_tests::reserved_address());
     let agent = Agent::start(
         Machine::nvidia(&h100s(8)),
         &format!("--listen {address} --metrics-listen {metrics}"),

@@ -14,7 +14,7 @@ use tokio::{task::JoinSet, time::sleep};
 use crate::{measure::*, rpc::connect};
 
 fn start() -> (Agent, SocketAddr) {
-    let address = free_address();
+    let address = gputopo_tests::reserved_address();
     (Agent::start(Machine::nvidia(&h100s(8)), &format!("--listen {address}")), address)
 }
 

@@ -35,7 +35,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     let mut gpus = if args.gpus.is_empty() {
         selection(context, &cluster)
     } else {
-        place::parse_gpu_lists(&args.gpus, &cluster)?
+        crate::cli::gpu_list::parse(&args.gpus, &cluster)?
     };
     gpus.retain(|gpus| cluster.get(&gpus.node).is_some_and(|entry| entry.agent().is_some()));
     let placer = Placer::new(cluster.clone(), Groups::default());

@@ -42,9 +42,12 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     let export = match export::render(&cluster, args.what, &options) {
         Err(error @ ExportError::Partial(_)) => {
             context.finish(&cluster)?;
-            remark(&printable(&format!(
-                "topoctl: nothing written, because {error}; --allow-partial leaves those nodes out"
-            )));
+            let advice = if args.allow_partial {
+                "no node with a GPU is left"
+            } else {
+                "--allow-partial leaves those nodes out"
+            };
+            remark(&printable(&format!("topoctl: nothing written, because {error}; {advice}")));
             return Ok(exit::COULD_NOT_TELL);
         }
         export => export?,

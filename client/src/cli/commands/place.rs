@@ -100,14 +100,6 @@ pub fn check_groups(groups: &Groups, cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-pub fn parse_gpu_lists(arguments: &[String], cluster: &Cluster) -> Result<Vec<NodeGpus>> {
-    Ok(arguments
-        .iter()
-        .map(|argument| gpu_list::parse(argument, cluster))
-        .collect::<Result<Vec<_>, _>>()?
-        .concat())
-}
-
 impl Args {
     fn request(&self, cluster: &Cluster) -> Result<PlaceRequest> {
         Ok(PlaceRequest {
@@ -116,8 +108,8 @@ impl Args {
             gpus_per_node: self.gpus_per_node.unwrap_or(0),
             partitions: self.partitions.unwrap_or(0),
             partition_profile: self.profile.clone().unwrap_or_default(),
-            busy: parse_gpu_lists(&self.busy, cluster).context("--busy")?,
-            included: parse_gpu_lists(&self.include, cluster).context("--include")?,
+            busy: gpu_list::parse(&self.busy, cluster).context("--busy")?,
+            included: gpu_list::parse(&self.include, cluster).context("--include")?,
             excluded_nodes: expand(&self.exclude.join(",")).context("--exclude")?,
             vendor: self
                 .vendor

@@ -157,6 +157,7 @@ impl ClusterTopology for Service {
     ) -> Reply<Self::WatchClusterStream> {
         self.watches
             .admit(
+                &request,
                 super::watch::subscribe(self.live.clone(), request.get_ref().states_only).map(Ok),
                 &self.shutdown,
             )
@@ -170,8 +171,9 @@ impl ClusterTopology for Service {
         &self,
         request: Request<StreamClusterTelemetryRequest>,
     ) -> Reply<Self::StreamClusterTelemetryStream> {
-        let (StreamClusterTelemetryRequest { nodes, groups, interval_ms }, view) =
-            (request.into_inner(), self.live.view());
+        let StreamClusterTelemetryRequest { nodes, groups, interval_ms } =
+            request.get_ref().clone();
+        let view = self.live.view();
         // Only members' addresses: a caller never chooses where we connect.
         let target = |(_, entry): (usize, &Entry)| {
             Some(Target { name: Some(entry.name().into()), address: entry.address().parse().ok()? })
@@ -206,6 +208,6 @@ impl ClusterTopology for Service {
                 std::future::ready(reply.map(Ok))
             },
         );
-        self.telemetry_streams.admit(replies, &self.shutdown).map(Response::new)
+        self.telemetry_streams.admit(&request, replies, &self.shutdown).map(Response::new)
     }
 }
