@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gputopo_proto::v1::*;
-use gputopo_shared::{domain, text::word, wiring::links_up};
+use gputopo_shared::{
+    domain, pcie::working_width, text::word, wiring::has_mig_on, wiring::links_up,
+};
 use serde::Serialize;
 
 use crate::{Cluster, Entry};
@@ -65,8 +67,8 @@ fn path_facts<'a>(path: Option<&PciePath>) -> [(&'static str, Fact<'a>); 4] {
     );
     let redirects = switches.iter().filter_map(|switch| switch.acs_redirect).reduce(|a, b| a || b);
     [
-        ("pcie", amount("x", link.width)),
-        ("pcie limit", amount("Gen", link.max_generation)),
+        ("pcie", amount("x", working_width(&link))),
+        ("pcie limit", amount("Gen", link.generation_under_load.or(link.max_generation))),
         (
             "pcie switch uplink",
             amount("x", switches.iter().filter_map(|switch| switch.uplink?.width).min()),
@@ -79,14 +81,18 @@ fn path_facts<'a>(path: Option<&PciePath>) -> [(&'static str, Fact<'a>); 4] {
     ]
 }
 
-fn gpu_part(gpu: &Device) -> Part<'_> {
+fn gpu_part<'a>(node: &Node, gpu: &'a Device) -> Part<'a> {
     let status = match gpu.status() {
         DeviceStatus::Ok | DeviceStatus::Stale => text("ok"),
         // Not being allowed to ask says nothing of the hardware.
         DeviceStatus::Unspecified | DeviceStatus::Unreadable => Fact::Unknown,
         status => Fact::Text(word(status).into(), false),
     };
+    // MIG takes a GPU's links away, and its peers' direct links to it.
+    let is_switched = gpu.links.iter().any(|link| link.far_end() == FarEnd::Switch);
+    let may_miss_links_to_mig = !is_switched && node.devices.iter().any(has_mig_on);
     let links_are_known = gputopo_shared::graph::links_are_known(gpu)
+        && !may_miss_links_to_mig
         && gpu.links.iter().all(|link| link.state() != LinkState::Unspecified);
     let fabric = gpu.fabric.as_ref();
     let partitions = gpu.partitions.iter().fold(gpu.partition_mode.clone(), |text, partition| {
@@ -176,7 +182,8 @@ fn parts(node: &Node, by_index: bool) -> BTreeMap<String, (Option<u32>, Part<'_>
             gpu.pci_address.clone()
         }
     };
-    let gpus = node.devices.iter().map(|gpu| (subject(gpu), (Some(gpu.index), gpu_part(gpu))));
+    let gpus =
+        node.devices.iter().map(|gpu| (subject(gpu), (Some(gpu.index), gpu_part(node, gpu))));
     gpus.chain(node.nics.iter().map(|nic| (nic.name.clone(), (None, nic_part(nic))))).collect()
 }
 
@@ -187,7 +194,9 @@ pub(crate) struct Profile(u64);
 impl Profile {
     pub fn of(node: &Node) -> Self {
         let mut hasher = DefaultHasher::new();
-        node.devices.iter().for_each(|gpu| (&gpu.pci_address, gpu_part(gpu)).hash(&mut hasher));
+        node.devices
+            .iter()
+            .for_each(|gpu| (&gpu.pci_address, gpu_part(node, gpu)).hash(&mut hasher));
         node.nics.iter().for_each(|nic| (&nic.name, nic_part(nic)).hash(&mut hasher));
         Self(hasher.finish())
     }

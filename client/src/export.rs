@@ -70,12 +70,8 @@ fn plain_name(name: &str) -> Result<&str, ExportError> {
 }
 
 fn incompleteness(node: &Node, format: Format) -> Option<&'static str> {
-    let fabric_is_down = || {
-        node.devices
-            .iter()
-            .filter_map(|gpu| gpu.fabric.as_ref())
-            .any(|fabric| !domain::is_up(fabric))
-    };
+    let fabric_is_down =
+        || node.devices.iter().filter_map(|gpu| gpu.fabric.as_ref()).any(domain::is_down);
     if node
         .devices
         .iter()

@@ -78,7 +78,7 @@ impl Drawing {
                 self.shape(below, &["PCIe switch", below], "#f0f0f0", None);
             }
             match link
-                .and_then(|link| link.width.zip(link.max_width))
+                .and_then(|link| gputopo_shared::pcie::working_width(&link).zip(link.max_width))
                 .filter(|(width, most)| width < most)
             {
                 Some((width, most)) => {

@@ -1,6 +1,6 @@
 //! A site's racks and switches, from a file in the form of Slurm's `topology.conf`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use crate::InputError;
@@ -8,6 +8,8 @@ use crate::hosts::{MAX_NODES, expand};
 use crate::input::{MIB, content_lines, excerpt, invalid, read_text};
 
 const MAX_LEVELS: usize = 16;
+const MAX_INCLUDE_DEPTH: usize = 8;
+const MAX_FILES: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub struct Groups {
@@ -28,44 +30,19 @@ pub(crate) struct Group {
 }
 
 impl Groups {
+    /// `Include` lines name files beside this one, as they do for Slurm.
     pub fn read(path: &Path) -> Result<Self, InputError> {
-        read_text(path, |_| 16 * MIB)
-            .and_then(|text| Self::parse(&text))
-            .map_err(|error| error.at(path.display()))
+        let mut reader = Reader::default();
+        reader.add_file(path, 0)?;
+        reader.finish().map_err(|error| error.at(path.display()))
     }
 
     /// Lines of `SwitchName=leaf1 Nodes=n[01-16]` and `SwitchName=root Switches=leaf[1-2]`.
     /// `BlockName=` does as well as `SwitchName=`.
     pub fn parse(text: &str) -> Result<Self, InputError> {
-        let (mut groups, mut positions, mut statement, mut listed) =
-            (Self::default(), HashMap::new(), String::new(), 0);
-        for (number, line) in content_lines(text) {
-            statement += line.trim_end_matches('\\');
-            if line.ends_with('\\') {
-                continue;
-            }
-            let Some(group) = parse_statement(&std::mem::take(&mut statement))
-                .map_err(|error| error.at_line(number))?
-            else {
-                continue;
-            };
-            listed += group.nodes.len() + group.children.len();
-            if listed > 16 * MAX_NODES {
-                return invalid!("line {number}: more than the limit of {} names", 16 * MAX_NODES);
-            }
-            if positions.insert(group.name.clone(), groups.all.len()).is_some() {
-                return invalid!("line {number}: {} is defined twice", excerpt(&group.name));
-            }
-            for node in &group.nodes {
-                groups.of_node.entry(node.clone()).or_insert(groups.all.len());
-            }
-            groups.all.push(group);
-        }
-        if groups.all.is_empty() || !statement.is_empty() {
-            return invalid!("it defines no group, or ends in the middle of a line");
-        }
-        groups.link(&positions)?;
-        Ok(groups)
+        let mut reader = Reader::default();
+        reader.add_text(text, Path::new(""), 0)?;
+        reader.finish()
     }
 
     fn link(&mut self, positions: &HashMap<String, usize>) -> Result<(), InputError> {
@@ -96,9 +73,90 @@ impl Groups {
         invalid!("its switches form a loop, or more than {MAX_LEVELS} levels")
     }
 
+    /// A site may list switches that nothing is plugged into yet.
+    pub(crate) fn names_with_nodes_below(&self) -> HashSet<&str> {
+        let mut leaves_first: Vec<&Group> = self.all.iter().collect();
+        leaves_first.sort_by_key(|group| group.level);
+        let mut names = HashSet::new();
+        for group in leaves_first {
+            let has_occupied_child =
+                group.children.iter().any(|child| names.contains(child.as_str()));
+            if !group.nodes.is_empty() || has_occupied_child {
+                names.insert(group.name.as_str());
+            }
+        }
+        names
+    }
+
     /// A group, its parent, and so on upwards.
     pub(crate) fn lineage(&self, group: Option<usize>) -> impl Iterator<Item = usize> {
         std::iter::successors(group, |group| self.all[*group].parent)
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    groups: Groups,
+    /// Each group's position, by name.
+    positions: HashMap<String, usize>,
+    names_listed: usize,
+    files_read: usize,
+}
+
+impl Reader {
+    fn add_file(&mut self, path: &Path, depth: usize) -> Result<(), InputError> {
+        self.files_read += 1;
+        if depth > MAX_INCLUDE_DEPTH || self.files_read > MAX_FILES {
+            return invalid!("its Include lines form a loop, or name more than {MAX_FILES} files");
+        }
+        let directory = path.parent().unwrap_or(path);
+        read_text(path, |_| 16 * MIB)
+            .and_then(|text| self.add_text(&text, directory, depth))
+            .map_err(|error| error.at(path.display()))
+    }
+
+    fn add_text(&mut self, text: &str, directory: &Path, depth: usize) -> Result<(), InputError> {
+        let mut statement = String::new();
+        for (number, line) in content_lines(text) {
+            statement += line.trim_end_matches('\\');
+            if line.ends_with('\\') {
+                continue;
+            }
+            let statement = std::mem::take(&mut statement);
+            let outcome = match statement.split_once(char::is_whitespace) {
+                Some((word, file)) if word.eq_ignore_ascii_case("include") => {
+                    self.add_file(&directory.join(file.trim()), depth + 1)
+                }
+                _ => self.add_statement(&statement),
+            };
+            outcome.map_err(|error| error.at_line(number))?;
+        }
+        if statement.is_empty() { Ok(()) } else { invalid!("it ends in the middle of a line") }
+    }
+
+    fn add_statement(&mut self, statement: &str) -> Result<(), InputError> {
+        let Some(group) = parse_statement(statement)? else { return Ok(()) };
+        let position = self.groups.all.len();
+        self.names_listed += group.nodes.len() + group.children.len();
+        if self.names_listed > 16 * MAX_NODES {
+            return invalid!("more than the limit of {} names", 16 * MAX_NODES);
+        }
+        if self.positions.insert(group.name.clone(), position).is_some() {
+            return invalid!("{} is defined twice", excerpt(&group.name));
+        }
+        for node in &group.nodes {
+            self.groups.of_node.entry(node.clone()).or_insert(position);
+        }
+        self.groups.all.push(group);
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Groups, InputError> {
+        if self.groups.all.is_empty() {
+            return invalid!("it defines no group");
+        }
+        self.groups.link(&self.positions)?;
+        Ok(self.groups)
     }
 }
 
@@ -110,11 +168,14 @@ fn parse_statement(statement: &str) -> Result<Option<Group>, InputError> {
         let (key, value) = setting.split_once('=').unwrap_or(("", setting));
         match key.to_lowercase().as_str() {
             "switchname" | "blockname" => group.name = value.trim_matches('"').into(),
+            // So `scontrol show topology` spells a list with nothing in it.
+            "nodes" | "switches" if value == "(null)" => {}
             "nodes" => group.nodes = expand(value)?,
             "switches" => group.children = expand(value)?,
-            "linkspeed" => {}
+            "linkspeed" | "blockindex" | "blocksize" => {}
             "level" => is_from_scontrol = true,
-            "blocksizes" | "blocklevels" => return Ok(None),
+            // An aggregated block only repeats the nodes of its base blocks.
+            "blocksizes" | "blocklevels" | "aggregatedblock" => return Ok(None),
             _ => {
                 return invalid!(
                     "{} is none of SwitchName=, Nodes= and Switches=",
@@ -127,8 +188,8 @@ fn parse_statement(statement: &str) -> Result<Option<Group>, InputError> {
     if is_from_scontrol && !group.children.is_empty() {
         group.nodes.clear();
     }
-    if group.name.is_empty() || group.nodes.is_empty() == group.children.is_empty() {
-        return invalid!("a group needs SwitchName=, and either Nodes= or Switches=");
+    if group.name.is_empty() || (!group.nodes.is_empty() && !group.children.is_empty()) {
+        return invalid!("a group needs SwitchName=, and cannot have both Nodes= and Switches=");
     }
     Ok(Some(group))
 }
@@ -145,6 +206,23 @@ mod tests {
             .map(|group| (groups.all[group].name.as_str(), groups.all[group].level))
             .collect();
         assert_eq!(names, [("l1", 0), ("root", 1)]);
+    }
+
+    #[test]
+    fn blocks_from_scontrol_empty_switches_and_included_files_are_read() {
+        let directory = tempfile::tempdir().unwrap();
+        let write =
+            |name: &str, text: &str| std::fs::write(directory.path().join(name), text).unwrap();
+        write(
+            "blocks",
+            "BlockName=b1 BlockIndex=0 Nodes=n[1-2] BlockSize=2\nAggregatedBlock=b1,b2 BlockIndex=2 Nodes=n[1-4] BlockSize=4",
+        );
+        write("main", "Include blocks\nSwitchName=spare\nSwitchName=new Level=0 Nodes=(null)");
+        let groups = Groups::read(&directory.path().join("main")).unwrap();
+        assert_eq!((groups.all.len(), groups.of_node.len()), (3, 2));
+
+        write("blocks", "include main");
+        assert!(Groups::read(&directory.path().join("main")).unwrap_err().0.contains("loop"));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Sources run in child processes, because vendor code hangs, crashes and holds GPUs open.
 
 pub mod child;
+mod process;
 pub mod protocol;
+mod successor;
 pub mod supervisor;

@@ -8,6 +8,7 @@ mod cuda;
 mod gpc;
 mod host;
 mod nvml;
+mod power;
 mod sysfs;
 
 use std::path::PathBuf;
@@ -39,6 +40,12 @@ impl SourceKind {
         matches!(self, Self::Cuda | Self::Gpc)
     }
 
+    /// Whether a restart costs its healthy GPUs something. NVML takes seconds to open, and the Xids
+    /// of that time are lost.
+    pub fn is_costly_to_restart(self) -> bool {
+        self == Self::Nvml
+    }
+
     /// `gpus` are the GPUs to read, for the sources that add to what another has found.
     pub fn open(
         self,
@@ -48,7 +55,7 @@ impl SourceKind {
     ) -> Result<Opened, Problem> {
         match self {
             Self::Host => Ok(host::open(&roots.sysfs_root)),
-            Self::Nvml => nvml::open(outbox),
+            Self::Nvml => nvml::open(roots, outbox),
             Self::Cuda => cuda::open(gpus),
             Self::Gpc => Ok(gpc::open(roots, gpus)),
             Self::Amdgpu => amdgpu::open(&roots.sysfs_root),
@@ -78,6 +85,8 @@ pub struct Opened {
     /// What was found, for a person to read.
     pub detail: String,
     pub readers: Vec<Reader>,
+    /// The PCI addresses of GPUs that, unless a reader has them, this process may not open.
+    pub withheld_addresses: Vec<String>,
     /// Asked every second. True when the readers no longer match the machine, which restarts the
     /// collector.
     pub is_outdated: Box<dyn Fn() -> bool + Send>,
@@ -85,12 +94,16 @@ pub struct Opened {
 
 impl Opened {
     fn new(detail: String, readers: Vec<Reader>) -> Self {
-        Self { detail, readers, is_outdated: Box::new(|| false) }
+        Self { detail, readers, withheld_addresses: Vec::new(), is_outdated: Box::new(|| false) }
     }
 }
 
 pub fn problem(aspect: Aspect, cause: Cause, detail: impl Into<String>) -> Problem {
     Problem { aspect: aspect.into(), cause: cause.into(), detail: detail.into() }
+}
+
+pub fn is_worth_retrying(problem: &Problem) -> bool {
+    matches!(problem.cause(), Cause::Failed | Cause::Timeout)
 }
 
 /// Collects the reasons for missing readings, so that one failure costs only its own field.
@@ -107,6 +120,11 @@ impl Notes {
     fn about(&mut self, aspect: Aspect) -> &mut Self {
         self.aspect = aspect;
         self
+    }
+
+    /// Whether a call failed that might work at another try.
+    fn has_failures(&self) -> bool {
+        self.problems.iter().any(is_worth_retrying)
     }
 
     fn note(&mut self, cause: Cause, detail: impl Into<String>) {

@@ -2,6 +2,8 @@
 
 mod counters;
 mod errors;
+mod link_limits;
+mod pcie_load;
 mod slot;
 mod slots;
 mod source;
@@ -13,6 +15,7 @@ use gputopo_proto::v1::*;
 use crate::collector::protocol::{HostReport, Report, Start};
 use crate::collector::supervisor::News;
 use crate::sources::{SourceKind, problem};
+use link_limits::LinkLimits;
 use slots::Slots;
 use source::SourceRecord;
 
@@ -27,6 +30,7 @@ pub struct NodeState {
     host: Option<Host>,
     nics: Vec<Nic>,
     ports_seen_active: BTreeSet<(String, u32)>,
+    link_limits: LinkLimits,
     released: bool,
 }
 
@@ -39,6 +43,7 @@ impl NodeState {
             host: None,
             nics: Vec::new(),
             ports_seen_active: BTreeSet::new(),
+            link_limits: LinkLimits::default(),
             released: false,
         }
     }
@@ -52,7 +57,7 @@ impl NodeState {
                 self.slots.forget_units(kind);
             }
             News::Ended(problem) => source.ended(problem, self.released),
-            News::Xid(xid) => self.slots.record_xid(kind, xid.unit, xid.code, now_ms),
+            News::Fault(fault) => self.slots.record_fault(&fault, now_ms),
             News::Report(mut report) => {
                 let mut changed = source.reported(&mut report, now_ms);
                 if let Some(host) = report.host.take() {
@@ -160,6 +165,7 @@ impl NodeState {
             sources: self.sources.values().filter_map(SourceRecord::describe).collect(),
             ..Node::default()
         };
+        self.link_limits.apply(&mut node);
         gputopo_shared::node::complete(&mut node);
         (node, events)
     }

@@ -26,6 +26,17 @@ pub fn is_up(fabric: &Fabric) -> bool {
     registered || configured
 }
 
+/// Whether the GPU should have joined its fabric, and has not. An AMD GPU that nobody has put into
+/// a virtual pod is at rest.
+pub fn is_down(fabric: &Fabric) -> bool {
+    let is_at_rest = fabric.ualink.as_ref().is_some_and(|ualink| match ualink.state() {
+        AcceleratorState::Unconfigured => true,
+        AcceleratorState::Configured | AcceleratorState::PpodConfigured => ualink.vpod_id.is_none(),
+        _ => false,
+    });
+    !is_up(fabric) && !is_at_rest
+}
+
 pub fn domain_of(device: &Device) -> Option<&str> {
     device.fabric.as_ref().map(|fabric| fabric.domain_id.as_str()).filter(|id| !id.is_empty())
 }
@@ -36,14 +47,19 @@ pub fn health_faults(fabric: &Fabric) -> Vec<(bool, String)> {
         return Vec::new();
     };
     let misconfigured = !matches!(health.misconfiguration.as_str(), "" | "none");
+    let is_limited =
+        health.summary() == HealthSummary::LimitedCapacity || health.capacity_limited();
+    // What is fatal here is what the driver calls unhealthy, where it gives a summary.
     let faults = [
         (health.summary() == HealthSummary::Unhealthy, true, "unhealthy"),
         (health.route_unhealthy(), true, "a route is broken"),
         (misconfigured, true, health.misconfiguration.as_str()),
-        (health.summary() == HealthSummary::LimitedCapacity, false, "limited capacity"),
+        (health.access_timeout_recovery(), true, "recovering from an access timeout"),
+        (health.partition_assigned == Some(false), true, "in no partition"),
+        (is_limited, false, "limited capacity"),
+        (health.manager_connected == Some(false), false, "the fabric manager is disconnected"),
         (health.bandwidth_degraded(), false, "bandwidth degraded"),
         (health.route_recovery(), false, "routes in recovery"),
-        (health.access_timeout_recovery(), false, "recovering from an access timeout"),
     ];
     faults
         .into_iter()

@@ -4,8 +4,8 @@
 //! leads to.
 
 use gputopo_proto::v1::{
-    Aspect, Cause, Device, DeviceStatus, FarEnd, GpuPair, Link, LinkKind, LinkState, PathClass,
-    Problem,
+    Aspect, Cause, Device, DeviceStatus, FarEnd, GpuPair, Link, LinkKind, LinkState, NvlinkVersion,
+    PathClass, Problem,
 };
 
 use crate::{domain::domain_of, pcie, wiring::is_up};
@@ -57,7 +57,9 @@ impl<'a> LinkGraph<'a> {
         let mut to_gpu = vec![Bundle::default(); count * count];
         for (from, device) in devices.iter().enumerate() {
             for link in device.links.iter().filter(|link| is_up(link)) {
-                if link.far_end() == FarEnd::Switch {
+                if is_kept_asleep(device, link) {
+                    to_switch[from].links += 1;
+                } else if link.far_end() == FarEnd::Switch {
                     to_switch[from].add(link);
                 } else if let Some(to) = far_gpu(devices, link) {
                     to_gpu[from * count + to].add(link);
@@ -116,11 +118,40 @@ impl<'a> LinkGraph<'a> {
                 _ if pair.switched => PathClass::Ualink,
                 _ => PathClass::Xgmi,
             });
+        } else if self.are_joined_indirectly(first, second) {
+            pair.set_path_class(PathClass::Xgmi);
+            pair.indirect = true;
+            pair.bytes_per_second = self.widest_route(first, second);
         } else if links_are_known(a) && links_are_known(b) {
             pair.set_path_class(pcie::distance_at(&a.pcie_distances, second));
             pair.bytes_per_second = pcie::peer_bytes_per_second(a, b);
         }
         pair
+    }
+
+    /// Whether AMD's driver routes a pair's traffic through other GPUs.
+    pub fn are_joined_indirectly(&self, first: usize, second: usize) -> bool {
+        let (a, b) = (&self.devices[first], &self.devices[second]);
+        let lists_b =
+            a.amd.as_ref().is_some_and(|amd| amd.indirect_xgmi_peers.contains(&b.pci_address));
+        lists_b && links_are_known(a) && links_are_known(b)
+    }
+
+    /// The rate of the route over direct links whose weakest hop is strongest.
+    fn widest_route(&self, from: usize, to: usize) -> Option<u64> {
+        let mut widest = vec![0; self.devices.len()];
+        widest[from] = u64::MAX;
+        let mut unvisited: Vec<usize> = (0..widest.len()).collect();
+        while let Some(position) =
+            (0..unvisited.len()).max_by_key(|position| widest[unvisited[*position]])
+        {
+            let via = unvisited.swap_remove(position);
+            for &next in &unvisited {
+                let rate = widest[via].min(self.direct(via, next).bytes_per_second()?);
+                widest[next] = widest[next].max(rate);
+            }
+        }
+        Some(widest[to]).filter(|rate| *rate > 0)
     }
 
     /// Each pair once, with `first` below `second`.
@@ -129,6 +160,14 @@ impl<'a> LinkGraph<'a> {
         (0..count)
             .flat_map(move |first| (first + 1..count).map(move |second| self.pair(first, second)))
     }
+}
+
+/// In Blackwell's mode of reduced bandwidth, the fabric manager puts some links to sleep for good.
+fn is_kept_asleep(device: &Device, link: &Link) -> bool {
+    link.state() == LinkState::Sleeping
+        && link.far_end() == FarEnd::Switch
+        && link.version() >= NvlinkVersion::V50
+        && device.links.iter().any(|other| other.state() == LinkState::Up)
 }
 
 /// Without this, "no link is up" would pass for "PCIe is the best way".
@@ -202,6 +241,14 @@ mod tests {
         let devices = [gpu(&[Some(1), Some(1)]), gpu(&[Some(0), Some(2)]), gpu(&[Some(1)])];
         assert_eq!(cell(&devices, 0, 1), ("NV1".into(), Some(25)));
         assert_eq!(cell(&devices, 0, 2), ("SYS".into(), None));
+    }
+
+    #[test]
+    fn links_that_blackwell_keeps_asleep_add_no_rate() {
+        let mut devices = [gpu(&[None; 4]), gpu(&[None; 4])];
+        devices[0].links[0].set_state(LinkState::Sleeping);
+        devices[0].links[0].set_version(NvlinkVersion::V50);
+        assert_eq!(cell(&devices, 0, 1), ("NV4".into(), Some(75)));
     }
 
     #[test]

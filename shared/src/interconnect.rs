@@ -30,9 +30,10 @@ const NVLINK: [(NvlinkVersion, &str, u32, u64, Option<u64>); 8] = [
 ];
 
 /// Name, GPUs, their gfx targets, links on a full GPU, and rate.
-const XGMI: [(&str, &str, &[&str], u32, u64); 2] = [
+const XGMI: [(&str, &str, &[&str], u32, u64); 3] = [
     ("XGMI 25 GT/s", "MI200", &["gfx90a"], 8, 50 * GB),
-    ("XGMI 32 GT/s", "MI300, MI350", &["gfx940", "gfx941", "gfx942", "gfx950"], 7, 64 * GB),
+    ("XGMI 32 GT/s", "MI300, MI325", &["gfx940", "gfx941", "gfx942"], 7, 64 * GB),
+    ("XGMI 38.4 GT/s", "MI350, MI355", &["gfx950"], 7, 76_800 * MB),
 ];
 
 /// Name, and data gigabits a second on a port of four lanes.

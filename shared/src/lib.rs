@@ -12,6 +12,7 @@ pub mod labels;
 #[cfg(feature = "listener")]
 pub mod listener;
 pub mod mask;
+pub mod network;
 pub mod node;
 pub mod nvlink;
 pub mod pci_address;

@@ -39,11 +39,12 @@ pub fn complete(node: &mut Node) {
                 link.set_far_end(FarEnd::Gpu);
             }
         }
-        wiring::mark_unfitted_links(device);
         if let Some(fabric) = &mut device.fabric {
             fabric.domain_id = domain::domain_id(fabric);
         }
     }
+    wiring::mark_unfitted_links(&mut node.devices);
+    wiring::limit_slow_links(&mut node.devices);
     pcie::fill_distances(node);
 }
 

@@ -9,6 +9,14 @@ pub fn home_numa_node(device: &Device) -> Option<u32> {
     device.numa_affinity.split([',', '-']).next()?.parse().ok()
 }
 
+/// Makes the link of a GPU's package its own. The links inside a package are always at their best,
+/// and say nothing of the slot.
+pub fn skip_package(path: &mut PciePath) {
+    for switch in path.switches.iter_mut().rev().take_while(|switch| switch.on_package) {
+        path.link = switch.uplink.take();
+    }
+}
+
 /// Whether a switch with these PCI ids sits inside an AMD GPU's package.
 pub fn is_on_package_switch(vendor_id: u32, device_id: u32) -> bool {
     vendor_id == 0x1002
@@ -83,9 +91,27 @@ pub fn distance_at(distances: &[i32], index: usize) -> PathClass {
     distances.get(index).and_then(|class| PathClass::try_from(*class).ok()).unwrap_or_default()
 }
 
-/// The rate under load: an idle link lowers its generation, but keeps its width.
+/// The lanes that a link has when it is needed. `None` while it may only be saving power: some idle
+/// GPUs give up lanes when they lower their generation.
+pub fn working_width(link: &PcieLink) -> Option<u32> {
+    let is_lowered = link.generation.is_some() && link.generation < link.max_generation;
+    let may_be_saving_power = is_lowered && link.width < link.max_width;
+    link.width_under_load.or(link.width.filter(|_| !may_be_saving_power))
+}
+
+/// The generation that a link has when it is needed. An idle link lowers it.
+pub fn working_generation(link: &PcieLink) -> Option<u32> {
+    link.generation_under_load.or(link.max_generation).or(link.generation)
+}
+
+/// The rate under load. Lanes that may only be resting are not counted.
 pub fn link_bytes_per_second(link: &PcieLink) -> Option<u64> {
-    pcie_bytes_per_second(link.max_generation.or(link.generation)?, link.width?)
+    pcie_bytes_per_second(working_generation(link)?, link.width_under_load.or(link.width)?)
+}
+
+/// Whether PCIe carries a GPU's traffic to its CPU. Beside C2C or XGMI it is only a side channel.
+pub fn is_way_to_host(device: &Device) -> bool {
+    device.c2c.is_none() && device.amd.as_ref().is_none_or(|amd| amd.host_xgmi.is_none())
 }
 
 /// The slowest link from a device up to, and not including, its first `skipped_switches`.
@@ -99,11 +125,12 @@ fn uplink_bytes_per_second(path: &PciePath, skipped_switches: usize) -> Option<u
     )
 }
 
-/// The rate between a GPU and its CPU. On Grace that is C2C, not the one-lane PCIe link beside it.
+/// The rate between a GPU and its CPU, over C2C or XGMI where it has those.
 pub fn host_bytes_per_second(device: &Device) -> Option<u64> {
-    match &device.c2c {
-        Some(c2c) => c2c.link_bytes_per_second?.checked_mul(c2c.links_up?.into()),
-        None => uplink_bytes_per_second(device.pcie.as_ref()?, 0),
+    match (&device.c2c, device.amd.as_ref().and_then(|amd| amd.host_xgmi)) {
+        (Some(c2c), _) => c2c.link_bytes_per_second?.checked_mul(c2c.links_up?.into()),
+        (_, Some(xgmi)) => xgmi.bytes_per_second,
+        _ => uplink_bytes_per_second(device.pcie.as_ref()?, 0),
     }
 }
 
@@ -136,6 +163,7 @@ mod tests {
             max_generation: Some(4),
             width: Some(width),
             max_width: Some(16),
+            ..PcieLink::default()
         })
     }
 

@@ -2,6 +2,8 @@
 
 use gputopo_proto::v1::{Device, FarEnd, Link, LinkKind, LinkState};
 
+use crate::graph::far_gpu;
+
 /// Whether a link can carry traffic now.
 pub fn is_up(link: &Link) -> bool {
     matches!(link.state(), LinkState::Up | LinkState::Sleeping)
@@ -14,6 +16,16 @@ pub fn links_up(device: &Device) -> usize {
 /// Links that should work: all but those that are not fitted.
 pub fn links_fitted(device: &Device) -> usize {
     device.links.iter().filter(|link| link.state() != LinkState::NotFitted).count()
+}
+
+/// Under MIG the driver withdraws a GPU's NVLinks, and their far ends go quiet too.
+pub fn has_mig_on(device: &Device) -> bool {
+    device.partition_mode == "MIG"
+}
+
+/// A link whose far end is known was up once.
+pub fn was_up(link: &Link) -> bool {
+    is_up(link) || link.far_end() != FarEnd::Unspecified
 }
 
 /// How a model's NVLinks are connected.
@@ -41,7 +53,8 @@ pub fn wiring(device: &Device) -> Wiring {
     if named(&card_names) && !switched {
         let links_per_bridge = match device.architecture.as_str() {
             "pascal" | "volta" => 2,
-            "turing" => 1,
+            // Its one bridge carries all links, whether the chip has one or two.
+            "turing" => device.links.len().max(1),
             // Its one bridge carries all links, in groups of six to each neighbour.
             _ if named(&["H200"]) => 6,
             _ => 4,
@@ -54,20 +67,95 @@ pub fn wiring(device: &Device) -> Wiring {
     }
 }
 
-/// Drivers call a link inactive whether it broke or was never connected. This marks those that are
-/// unused by design as not fitted. A link whose far end is known was up once, and stays down.
-pub fn mark_unfitted_links(device: &mut Device) {
-    let was_up = |link: &Link| is_up(link) || link.far_end() != FarEnd::Unspecified;
-    let connected = device.links.iter().filter(|link| was_up(link)).count();
-    let rest_is_unused = match wiring(device) {
-        Wiring::Bridged { links_per_bridge } => connected % links_per_bridge == 0,
-        Wiring::Baseboard { usable } => usable.is_some_and(|usable| connected >= usable),
-        Wiring::Unknown => false,
+/// Drivers call a link inactive whether it broke or was never connected. These are the positions
+/// in a GPU's list of those that are down by design.
+pub fn unused_links(devices: &[Device], gpu: &Device) -> Vec<usize> {
+    let is_down = |link: &Link| link.state() == LinkState::Down && link.kind() == LinkKind::Nvlink;
+    if !gpu.links.iter().any(is_down) {
+        return Vec::new();
+    }
+    let rest_is_unused = is_rest_unused(devices, gpu);
+    let is_unused = |link: &Link| match far_gpu(devices, link) {
+        _ if has_mig_on(gpu) => true,
+        Some(peer) => has_mig_on(&devices[peer]),
+        None => rest_is_unused && !was_up(link),
     };
-    for link in &mut device.links {
-        let never_up = link.state() == LinkState::Down && !was_up(link);
-        if rest_is_unused && never_up && link.kind() == LinkKind::Nvlink {
-            link.set_state(LinkState::NotFitted);
+    let links = gpu.links.iter().enumerate();
+    links
+        .filter(|(_, link)| is_down(link) && is_unused(link))
+        .map(|(position, _)| position)
+        .collect()
+}
+
+/// Whether the links that have never been up are all accounted for.
+fn is_rest_unused(devices: &[Device], gpu: &Device) -> bool {
+    let connected = gpu.links.iter().filter(|link| was_up(link)).count();
+    let is_alone = devices.len() == 1;
+    let is_by_design = match wiring(gpu) {
+        // A guest with one GPU of a board has no use for links.
+        Wiring::Baseboard { .. } if is_alone && connected == 0 => true,
+        Wiring::Baseboard { usable } => usable.is_some_and(|usable| connected >= usable),
+        Wiring::Bridged { links_per_bridge } => is_alone || connected % links_per_bridge == 0,
+        Wiring::Unknown => is_alone,
+    };
+    is_by_design || may_lead_to_mig(devices, gpu, gpu.links.len() - connected)
+}
+
+/// Whether so many links could be the direct ones to GPUs under MIG.
+fn may_lead_to_mig(devices: &[Device], gpu: &Device, links: usize) -> bool {
+    let links_to =
+        |peer: &Device| gpu.links.iter().filter(|link| link.far_gpu == Some(peer.index)).count();
+    let unseen_mig_peers =
+        devices.iter().filter(|peer| has_mig_on(peer) && links_to(peer) == 0).count();
+    let mut all_links = devices.iter().flat_map(|device| &device.links);
+    if unseen_mig_peers == 0 || all_links.any(|link| link.far_end() == FarEnd::Switch) {
+        return false;
+    }
+    let links_to_one_peer = devices.iter().map(links_to).max().filter(|most| *most > 0);
+    links_to_one_peer.is_none_or(|each| links <= each * unseen_mig_peers)
+}
+
+/// Marks the links that are down by design as not fitted.
+pub fn mark_unfitted_links(devices: &mut [Device]) {
+    for index in 0..devices.len() {
+        for position in unused_links(devices, &devices[index]) {
+            devices[index].links[position].set_state(LinkState::NotFitted);
+        }
+    }
+}
+
+/// The signalling rate of most of the links on a model's GPUs.
+pub fn usual_link_rate(devices: &[Device], model: &str) -> Option<u64> {
+    let links = devices.iter().filter(|gpu| gpu.model == model).flat_map(|gpu| &gpu.links);
+    let mut rates: Vec<u64> = links.filter_map(|link| link.signalling_bytes_per_second).collect();
+    let middle = rates.len() / 2;
+    (!rates.is_empty()).then(|| *rates.select_nth_unstable(middle).1)
+}
+
+/// The rate of a GPU's slowest link, if that is well below what its sisters' links have.
+pub fn slow_link_rate(devices: &[Device], gpu: &Device) -> Option<u64> {
+    let working = gpu.links.iter().filter(|link| is_up(link));
+    let slowest = working.filter_map(|link| link.signalling_bytes_per_second).min()?;
+    // Drivers round the same rate in different ways.
+    let is_beaten =
+        |link: &Link| link.signalling_bytes_per_second.is_some_and(|rate| slowest < rate / 10 * 9);
+    if !devices.iter().flat_map(|device| &device.links).any(is_beaten) {
+        return None;
+    }
+    usual_link_rate(devices, &gpu.model).filter(|usual| slowest < usual / 10 * 9).map(|_| slowest)
+}
+
+/// A link that has trained narrow or slow carries no more than it signals.
+pub fn limit_slow_links(devices: &mut [Device]) {
+    for index in 0..devices.len() {
+        if slow_link_rate(devices, &devices[index]).is_none() {
+            continue;
+        }
+        for link in &mut devices[index].links {
+            let rates = link.nominal_bytes_per_second.zip(link.signalling_bytes_per_second);
+            if let Some((nominal, signalling)) = rates {
+                link.nominal_bytes_per_second = Some(nominal.min(signalling));
+            }
         }
     }
 }
@@ -87,9 +175,43 @@ mod tests {
         Device { model: model.into(), links: (0..total).map(link).collect(), ..Device::default() }
     }
 
-    fn down(mut device: Device) -> usize {
-        mark_unfitted_links(&mut device);
-        links_fitted(&device) - links_up(&device)
+    /// The first GPU's links that count as down.
+    fn down_among(devices: &mut [Device]) -> usize {
+        devices.iter_mut().zip(0..).for_each(|(gpu, index)| gpu.index = index);
+        mark_unfitted_links(devices);
+        links_fitted(&devices[0]) - links_up(&devices[0])
+    }
+
+    fn down(device: Device) -> usize {
+        down_among(&mut [device, Device::default()])
+    }
+
+    #[test]
+    fn a_lone_module_needs_no_links_unless_some_are_up() {
+        assert_eq!(down_among(&mut [gpu("NVIDIA H100 80GB HBM3", 0, 18, FarEnd::Switch)]), 0);
+        assert_eq!(down_among(&mut [gpu("NVIDIA GH200 480GB", 0, 18, FarEnd::Switch)]), 0);
+        assert_eq!(down_among(&mut [gpu("NVIDIA H100 80GB HBM3", 17, 18, FarEnd::Switch)]), 1);
+    }
+
+    #[test]
+    fn half_a_turing_bridge_is_down() {
+        let card = gpu("NVIDIA TITAN RTX", 1, 2, FarEnd::Gpu);
+        assert_eq!(down(Device { architecture: "turing".into(), ..card }), 1);
+    }
+
+    #[test]
+    fn mig_explains_only_as_many_links_as_lead_to_one_peer() {
+        for (up, expected) in [(12, 0), (11, 7)] {
+            let mut meshed = gpu("NVIDIA H100 80GB HBM3", up, 18, FarEnd::Gpu);
+            meshed.links[..up as usize]
+                .iter_mut()
+                .for_each(|link| link.far_gpu = Some(1 + link.index / 6));
+            let sliced = Device { partition_mode: "MIG".into(), ..Device::default() };
+            assert_eq!(
+                down_among(&mut [meshed, Device::default(), Device::default(), sliced]),
+                expected
+            );
+        }
     }
 
     #[test]

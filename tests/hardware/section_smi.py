@@ -58,7 +58,7 @@ def check_query(section: Section, agent: Agent) -> None:
         for key, column in QUERIED.items():
             section.equal(f"{name} {column}", ours.get(key), row[column])
         section.equal(f"{name} bus id", gpu["pciAddress"].zfill(16).upper(), row["pci.bus_id"])
-        device_id = int(row["pci.device_id"], 16) >> 16
+        device_id = row["pci.device_id"] and int(row["pci.device_id"], 16) >> 16
         section.equal(f"{name} device id", gpu.get("pciDeviceId"), device_id)
         if "cuda" in gpu:
             section.equal(f"{name} chip", gpu["cuda"]["computeCapability"], row["compute_cap"])

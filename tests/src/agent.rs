@@ -54,6 +54,18 @@ impl Machine {
         fs::rename(self.path("new"), self.path(relative)).unwrap();
     }
 
+    /// Removes a file or a whole directory, in one step.
+    pub fn remove(&self, relative: &str) {
+        let bin = tempfile::tempdir_in(self.0.path()).unwrap();
+        fs::rename(self.path(relative), bin.path().join("removed")).unwrap();
+    }
+
+    /// Even root cannot read a directory as a file.
+    pub fn make_unreadable(&self, relative: &str) {
+        symlink(self.0.path(), self.path("new")).unwrap();
+        fs::rename(self.path("new"), self.path(relative)).unwrap();
+    }
+
     pub fn link(&self, relative: &str, target: impl AsRef<Path>) {
         fs::create_dir_all(self.path(relative).parent().unwrap()).unwrap();
         symlink(self.0.path().join(target), self.path(relative)).unwrap();

@@ -1,100 +1,10 @@
-//! The AMD backend and the host's files, on a made-up sysfs.
+//! The AMD backend, on a made-up sysfs.
 
 use gputopo_proto::v1::*;
-use gputopo_tests::{Agent, Machine, eventually};
+use gputopo_tests::{Agent, Machine, eventually, h100s};
 use serde_json::json;
 
-const BUSES: [u32; 2] = [0x0c, 0x22];
-
-/// Root port, a switch, the GPU's own switch, and the GPU.
-fn gpu_path(bus: u32) -> Vec<String> {
-    [8, 7, 6, 2, 1, 0].map(|below| format!("0000:{:02x}:00.0", bus - below)).into()
-}
-
-fn directory(bus: u32, depth: usize) -> String {
-    format!("sys/devices/pci0000:{:02x}/{}", bus - 9, gpu_path(bus)[..depth].join("/"))
-}
-
-fn write_all(machine: &Machine, directory: &str, files: &[(&str, &str)]) {
-    files.iter().for_each(|(name, contents)| {
-        machine.write(&format!("{directory}/{name}"), format!("{contents}\n"))
-    });
-}
-
-/// Version 1.8, with port 3 in the state given.
-fn gpu_metrics(port_is_up: bool) -> Vec<u8> {
-    let mut table = vec![0xff; 3872];
-    let mut put =
-        |offset: usize, bytes: &[u8]| table[offset..][..bytes.len()].copy_from_slice(bytes);
-    put(2, &[1, 8, 61, 0, 52, 0]);
-    put(24, &(5u64 << 16).to_le_bytes());
-    put(72, &[16, 0, 32, 0]);
-    put(136 + 3 * 8, &7u64.to_le_bytes());
-    put(200 + 3 * 8, &9u64.to_le_bytes());
-    put(264 + 3 * 2, &[port_is_up.into(), 0]);
-    table
-}
-
-/// Two MI300X on one XGMI link, with a NIC beside the first.
-fn machine() -> Machine {
-    let machine = Machine::default();
-    machine.write("sys/class/kfd/kfd/topology/nodes/0/properties", "simd_count 0\n");
-    let link = [
-        ("current_link_speed", "32.0 GT/s PCIe"),
-        ("max_link_speed", "32.0 GT/s PCIe"),
-        ("current_link_width", "16"),
-        ("max_link_width", "16"),
-    ];
-    for (number, bus) in BUSES.into_iter().enumerate() {
-        let (gpu, address) = (directory(bus, 6), format!("0000:{bus:02x}:00.0"));
-        (1..=6).for_each(|depth| write_all(&machine, &directory(bus, depth), &link));
-        write_all(&machine, &directory(bus, 4), &[("vendor", "0x1022"), ("device", "0x1500")]);
-        write_all(
-            &machine,
-            &gpu,
-            &[
-                ("class", "0x120000"),
-                ("vendor", "0x1002"),
-                ("device", "0x74a1"),
-                ("numa_node", "0"),
-                ("local_cpulist", "0-15"),
-                ("unique_id", &format!("ab{bus:014x}")),
-                ("uevent", &format!("DRIVER=amdgpu\nPCI_SLOT_NAME={address}")),
-                ("mem_info_vram_total", "206141652992"),
-                ("mem_info_vram_used", "4096"),
-                ("gpu_busy_percent", "12"),
-                ("hwmon/hwmon3/power1_input", "141500000"),
-                ("hwmon/hwmon3/freq1_input", "2100000000"),
-                ("ras/umc_err_count", "ue: 0\nce: 4\nde: 0"),
-                ("xgmi_port_num", &format!("{:02}:03 ->  {:02}:03", number + 1, 2 - number)),
-            ],
-        );
-        machine.write(&format!("{gpu}/gpu_metrics"), gpu_metrics(true));
-        machine.link(&format!("sys/bus/pci/devices/{address}"), &gpu);
-        machine.link(&format!("sys/class/drm/card{number}/device"), &gpu);
-        BUSES.iter().zip(1..).for_each(|(peer, member)| {
-            machine.link(&format!("{gpu}/xgmi_hive_info/node{member}"), directory(*peer, 6))
-        });
-        let properties = format!(
-            "simd_count 1216\nsimd_per_cu 4\narray_count 32\nsimd_arrays_per_engine 1\ncu_per_simd_array 10\nnum_xcc 8\ngfx_target_version 90402\nlocation_id {}\ndrm_render_minor {}\n",
-            bus << 8,
-            128 + 8 * number
-        );
-        machine.write(
-            &format!("sys/class/kfd/kfd/topology/nodes/{}/properties", number + 1),
-            properties,
-        );
-    }
-    let nic = format!("{}/0000:06:01.0/0000:09:00.0", directory(BUSES[0], 2));
-    write_all(&machine, &nic, &[("numa_node", "0")]);
-    write_all(
-        &machine,
-        "sys/class/infiniband/mlx5_0/ports/1",
-        &[("state", "4: ACTIVE"), ("rate", "400 Gb/sec (4X NDR)"), ("link_layer", "InfiniBand")],
-    );
-    machine.link("sys/class/infiniband/mlx5_0/device", nic);
-    machine
-}
+use crate::amd_board::*;
 
 #[test]
 fn gpus_links_and_nics_come_from_sysfs() {
@@ -182,91 +92,6 @@ fn a_damaged_file_costs_only_its_own_field() {
     );
 }
 
-fn pod_machine(amdsmi_version: Option<u32>) -> Machine {
-    let machine = machine();
-    let members = (0..72).map(|id| id.to_string()).collect::<Vec<_>>().join(" ");
-    let [member, unset] = BUSES.map(|bus| format!("{}/ualink", directory(bus, 6)));
-    write_all(
-        &machine,
-        &member,
-        &[
-            ("link_type", "UALoE"),
-            ("accel_id", "0"),
-            ("bandwidth", "800000"),
-            ("latency", "900"),
-            ("ppod_id", "00112233-4455-6677-8899-aabbccddeeff"),
-            ("ppod_size", "72"),
-            ("vpod_id", "7"),
-            ("vpod_size", "72"),
-            ("vpod_active_accels", &members),
-            ("local_accels", "1 0"),
-            ("addr_mode", "source-identification"),
-            ("accel_state", "active"),
-        ],
-    );
-    write_all(
-        &machine,
-        &unset,
-        &[
-            ("link_type", "UALink"),
-            ("accel_id", "4294967295"),
-            ("ppod_id", "99999999-9999-9999-9999-999999999999"),
-            ("vpod_id", "0"),
-            ("vpod_active_accels", ""),
-            ("addr_mode", "invalid"),
-            ("accel_state", "ready"),
-        ],
-    );
-    machine.write("sys/bus/pci/drivers/ifoe/0000:0c:00.1", "");
-    if let Some(version) = amdsmi_version {
-        machine.install(&format!("libamd_smi.so.{}", version.min(27)));
-        machine.set(&json!({ "amd_buses": BUSES, "amdsmi_version": version }));
-    }
-    machine
-}
-
-#[test]
-fn pod_fields_are_complete_and_sentinels_are_absent() {
-    let agent = Agent::start(pod_machine(None), "");
-    let [member, unset] = [0, 1].map(|gpu| agent.node().devices[gpu].fabric.clone().unwrap());
-    let expected = json!({
-        "linkType": "UALINK_TYPE_UALOE", "state": "ACCELERATOR_STATE_ACTIVE", "acceleratorId": 0, "bytesPerSecond": "100000000000", "latencyNs": 900,
-        "ppodId": "00112233-4455-6677-8899-aabbccddeeff", "ppodSize": 72, "vpodId": 7, "vpodSize": 72, "vpodActiveAccelerators": (0..72).collect::<Vec<_>>(),
-        "localAccelerators": [1, 0], "addressMode": "ADDRESS_MODE_SOURCE_IDENTIFICATION", "ifoePciAddress": "0000:0c:00.1",
-    });
-    assert_eq!(
-        (json!(member.ualink), member.domain_id.as_str()),
-        (expected, "00112233-4455-6677-8899-aabbccddeeff.7")
-    );
-    let nothing_known = UalinkFabric {
-        link_type: UalinkType::Ualink.into(),
-        state: AcceleratorState::Ready.into(),
-        ..Default::default()
-    };
-    assert_eq!((unset.ualink, unset.domain_id.as_str()), (Some(nothing_known), ""));
-    agent.ctl("fabric").expect(0, "no libamd_smi.so.27");
-}
-
-#[test]
-fn fabric_counters_come_from_either_known_library() {
-    for version in [26, 27] {
-        let sets = Agent::start(pod_machine(Some(version)), "").ctl("fabric -o json").json()["nodes"][0]["devices"][1]["counterSets"].take();
-        assert_eq!(
-            (sets.as_array().unwrap().len(), &sets[4]["category"], &sets[4]["timeUnixMs"]),
-            (7, &json!("FABRIC_COUNTER_CATEGORY_NETPORT"), &json!("1800000000250"))
-        );
-        assert_eq!(
-            sets[4]["instances"][0]["counters"],
-            json!([{ "id": "67108865", "name": "NETPORT_TX_TOTAL_BYTES", "value": "3440" }])
-        );
-        assert_eq!(
-            sets[6]["instances"][1],
-            json!({ "name": "port1", "logicalIndex": 1, "counters": [{ "id": "100663298", "name": "", "value": "3461" }] })
-        );
-    }
-    Agent::start(pod_machine(Some(28)), "").ctl("fabric").expect(0, "only 26 and 27 are known");
-}
-
 #[test]
 fn files_that_refuse_to_be_read_change_neither_links_nor_identity() {
     let (machine, gpu) = (machine(), directory(BUSES[1], 6));
@@ -282,4 +107,189 @@ fn files_that_refuse_to_be_read_change_neither_links_nor_identity() {
         (gpu.uuid.as_str(), gpu.links[0].state()),
         ("GPU-ab00000000000022", LinkState::Down)
     );
+}
+
+#[test]
+fn ecc_errors_are_found_under_either_name_and_from_before_the_start() {
+    let (machine, [old_driver, new_driver]) = (machine(), BUSES.map(gpu_directory));
+    machine.write(&format!("{old_driver}/ras/umc_err_count"), "ue: 12\nce: 0\n");
+    machine.remove(&format!("{new_driver}/ras/umc_err_count"));
+    machine.write(&format!("{new_driver}/ras/aca_umc"), "ue: 0\nce: 0\nde: 0\n");
+    let agent = Agent::start(machine, "");
+    assert_eq!(agent.findings(), ["n fail ecc-errors [0]"]);
+    agent.machine.write(&format!("{new_driver}/ras/aca_umc"), "ue: 5\nce: 0\nde: 0\n");
+    agent.wait_for_findings(&["n fail ecc-errors [0]", "n fail ecc-errors [1]"]);
+    eventually("it is in the readings", || agent.readings()[1]["ecc"]["uncorrected"] == "5");
+}
+
+#[test]
+fn ecc_that_cannot_be_read_is_called_unchecked() {
+    let machine = machine();
+    machine.remove(&format!("{}/ras", gpu_directory(BUSES[0])));
+    Agent::start(machine, "").ctl("check").expect(0, "(the driver gives no counts): ECC");
+}
+
+#[test]
+fn a_gpu_whose_driver_refuses_readings_is_not_handed_out() {
+    let agent = Agent::start(machine(), "");
+    let table = format!("{}/gpu_metrics", gpu_directory(BUSES[1]));
+    agent.machine.make_unreadable(&table);
+    agent.wait_for_findings(&["n unknown stale []"]);
+    agent.ctl("check").expect(3, "gpu1: the driver refuses readings");
+    agent.ctl("place --gpus 2").expect(3, "no placement");
+
+    agent.machine.write(&table, gpu_metrics(true));
+    agent.wait_for_findings(&[]);
+}
+
+#[test]
+fn a_gpu_that_kfd_has_dropped_is_lost() {
+    let agent = Agent::start(machine(), "");
+    agent.machine.remove("sys/class/kfd/kfd/topology/nodes/2");
+    agent.wait_for_findings(&["n fail gpu-lost [1]"]);
+    agent.ctl("check").expect(1, "no job can see it");
+}
+
+#[test]
+fn a_suspended_gpu_is_left_asleep_and_stays_healthy() {
+    let (machine, gpu) = (machine(), gpu_directory(BUSES[1]));
+    machine.write(&format!("{gpu}/power/runtime_status"), "suspended\n");
+    // To read either would wake the GPU, and here would make it look broken.
+    machine.make_unreadable(&format!("{gpu}/gpu_metrics"));
+    machine.write(&format!("{gpu}/config"), [0xff; 64]);
+    let agent = Agent::start(machine, "");
+    assert_eq!(agent.findings(), [""; 0]);
+    let readings = agent.readings();
+    assert!(readings[1]["power"].is_null(), "{readings}");
+    assert!(readings[1]["problems"].to_string().contains("suspended"), "{readings}");
+}
+
+#[test]
+fn a_guest_whose_driver_calls_every_port_down_has_its_links() {
+    let machine = machine();
+    for gpu in BUSES.map(gpu_directory) {
+        machine.write(&format!("{gpu}/device"), "0x74b5\n");
+        machine.write(&format!("{gpu}/gpu_metrics"), gpu_metrics(false));
+    }
+    let agent = Agent::start(machine, "");
+    assert_eq!(agent.ctl("matrix -o json").json()["nodes"][0]["matrix"][0], json!(["X", "XGMI1"]));
+    agent.ctl("check").expect(0, "link state");
+}
+
+#[test]
+fn without_a_port_map_no_traffic_is_put_on_a_link() {
+    let machine = machine();
+    for (gpu, counts) in BUSES.map(gpu_directory).into_iter().zip(["00 01", "01 00"]) {
+        machine.remove(&format!("{gpu}/xgmi_port_num"));
+        machine.write(&format!("{gpu}/xgmi_num_links"), counts);
+    }
+    let agent = Agent::start(machine, "");
+    assert_eq!(agent.node().devices[0].links.len(), 1);
+    assert!(agent.readings()[0]["links"][0]["traffic"].is_null());
+}
+
+#[test]
+fn an_mi355x_is_found_by_name_and_has_its_own_link_rate() {
+    let machine = machine();
+    for (gpu, node) in BUSES.map(gpu_directory).into_iter().zip(1..) {
+        write_all(
+            &machine,
+            &gpu,
+            &[("device", "0x75a3"), ("product_name", "AMD Instinct MI355 OAM")],
+        );
+        edit_kfd_node(&machine, node, "gfx_target_version 90402", "gfx_target_version 90500");
+    }
+    Agent::start(machine, "").ctl("place --gpus 2 --model MI355X").expect(0, "76.8 GB/s");
+}
+
+#[test]
+fn memory_and_identity_are_those_that_the_runtime_sees() {
+    let machine = machine();
+    machine.write(&format!("{}/mem_info_vram_total", gpu_directory(BUSES[0])), "0\n");
+    machine.write(
+        "sys/class/kfd/kfd/topology/nodes/1/mem_banks/0/properties",
+        format!("heap_type 1\nsize_in_bytes {}\n", 128u64 << 30),
+    );
+    edit_kfd_node(&machine, 1, "num_xcc 8", "num_xcc 8\nunique_id 255");
+    let agent = Agent::start(machine, "");
+    assert_eq!(agent.node().devices[0].memory_total_bytes, Some(128 << 30));
+    agent.ctl("bind --gpu 0").expect(0, "ROCR_VISIBLE_DEVICES=GPU-00000000000000ff\n");
+}
+
+#[test]
+fn the_pcie_link_is_the_one_that_leaves_the_package() {
+    let machine = machine();
+    machine.write(&format!("{}/current_link_width", directory(BUSES[0], 4)), "4\n");
+    machine.write(&format!("{}/current_link_speed", directory(BUSES[1], 4)), "2.5 GT/s PCIe\n");
+    let agent = Agent::start(machine, "");
+    assert_eq!(agent.findings(), ["n warn pcie-width [0]", "n warn pcie-speed [1]"]);
+    let metrics = agent.metrics();
+    let lanes = metrics.lines().find(|line| line.starts_with("gputopo_pcie_lanes{gpu=\"0\""));
+    assert!(lanes.is_some_and(|line| line.ends_with(" 4")), "{metrics}");
+}
+
+#[test]
+fn an_idle_radeon_may_give_up_lanes() {
+    let machine = machine();
+    edit_kfd_node(&machine, 1, "gfx_target_version 90402", "gfx_target_version 110000");
+    write_all(
+        &machine,
+        &gpu_directory(BUSES[0]),
+        &[("device", "0x744c"), ("gpu_busy_percent", "0")],
+    );
+    let idle = [("current_link_width", "1"), ("current_link_speed", "2.5 GT/s PCIe")];
+    write_all(&machine, &directory(BUSES[0], 4), &idle);
+    assert_eq!(Agent::start(machine, "").findings(), [""; 0]);
+}
+
+#[test]
+fn a_narrow_xgmi_link_is_found_and_counted_at_its_own_rate() {
+    let (machine, mut table) = (machine(), gpu_metrics(true));
+    table[XGMI_WIDTH_AND_SPEED..][..4].copy_from_slice(&[8, 0, 16, 0]);
+    machine.write(&format!("{}/gpu_metrics", gpu_directory(BUSES[1])), table);
+    let agent = Agent::start(machine, "");
+    assert_eq!(agent.findings(), ["n warn link-slow [1]"]);
+    agent.ctl("explain n:0,1").expect(0, "16 GB/s each way");
+}
+
+#[test]
+fn paths_through_a_third_gpu_and_to_the_cpu_are_xgmi() {
+    let machine = machine();
+    let kfd_link = |from: u32, to: u32, figures: &str| {
+        machine.write(
+            &format!("sys/class/kfd/kfd/topology/nodes/{from}/io_links/{to}/properties"),
+            format!("type 11\nnode_from {from}\nnode_to {to}\n{figures}\n"),
+        );
+    };
+    add_gpu(&machine, 2, 0x38);
+    for (gpu, node) in [BUSES[0], BUSES[1], 0x38].map(gpu_directory).into_iter().zip(1..) {
+        machine.write(&format!("{gpu}/xgmi_port_num"), "01:00 ->  02:00\n01:00 ->  03:00\n");
+        kfd_link(node, 0, "weight 13\nmin_bandwidth 36000\nmax_bandwidth 36000");
+    }
+    for (from, to) in [(1, 2), (2, 1), (2, 3), (3, 2)] {
+        kfd_link(from, to, "weight 15\nmin_bandwidth 64000\nmax_bandwidth 64000");
+    }
+    kfd_link(1, 3, "weight 30");
+    kfd_link(3, 1, "weight 30");
+    let agent = Agent::start(machine, "");
+    let matrix = agent.ctl("matrix -o json").json()["nodes"][0].take();
+    assert_eq!(matrix["matrix"][0], json!(["X", "XGMI1", "XGMI"]));
+    let host_link = agent.node().devices[0].amd.as_ref().unwrap().host_xgmi;
+    assert_eq!(host_link, Some(HostXgmi { bytes_per_second: Some(36_000_000_000) }));
+    agent.ctl("export labels").expect(0, "interconnect: \"xgmi\"");
+}
+
+#[test]
+fn graphics_in_the_cpu_is_no_gpu_beside_real_ones() {
+    for has_driver in [true, false] {
+        let machine = Machine::nvidia(&h100s(2));
+        add_gpu(&machine, 0, 0x0c);
+        write_all(&machine, &gpu_directory(0x0c), &[("device", "0x15bf"), ("class", "0x030000")]);
+        if !has_driver {
+            machine.remove("sys/class");
+        }
+        let agent = Agent::start(machine, "");
+        let vendors: Vec<Vendor> = agent.node().devices.iter().map(Device::vendor).collect();
+        assert_eq!((vendors, agent.findings()), (vec![Vendor::Nvidia; 2], vec![]));
+    }
 }

@@ -54,6 +54,16 @@ fn topology_is_stable_whatever_the_order_of_nodes() {
 }
 
 #[test]
+fn a_switch_with_no_node_below_it_is_left_out_of_the_tree() {
+    let groups = Edited::from_text(
+        "SwitchName=a Nodes=hgx-h100-1\nSwitchName=spare\nSwitchName=row Switches=spare\nSwitchName=top Switches=a,row\n",
+    );
+    let tree = Fleet::start("hgx-h100=1").ctl(&format!("export topology-conf --groups {groups}"));
+    let lines: Vec<&str> = tree.stdout.lines().filter(|line| !line.starts_with('#')).collect();
+    assert_eq!(lines, ["SwitchName=a Nodes=hgx-h100-1", "SwitchName=top Switches=a"]);
+}
+
+#[test]
 fn a_partial_view_writes_nothing_unless_told_to() {
     for fault in ["silent", "gpu-lost", "fabric-stuck"] {
         let fleet = Fleet::start(&format!("gb200-nvl72=3 --fault gb200-nvl72-2:{fault}"));

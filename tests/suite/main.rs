@@ -1,6 +1,8 @@
 //! The real binaries over real sockets. Nothing here needs a GPU, or a file from outside.
 
 mod amd;
+mod amd_board;
+mod amd_pods;
 mod checks;
 mod cluster;
 mod export;
@@ -9,7 +11,9 @@ mod import;
 mod limits;
 mod live;
 mod manual;
+mod nics;
 mod nvidia;
+mod nvidia_health;
 mod placement;
 mod security;
 mod streams;

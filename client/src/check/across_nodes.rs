@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gputopo_proto::v1::{Severity::*, *};
-use gputopo_shared::{domain::domain_of, text::counted, wiring::links_fitted};
+use gputopo_shared::{domain::domain_of, text::counted, wiring::has_mig_on, wiring::links_fitted};
 
 use super::{Code, Options, majority};
 use crate::cluster::bits;
@@ -51,7 +51,12 @@ impl Traits {
             },
             values: [
                 text(Some(node.devices.len())),
-                text(named().map(links_fitted).max()),
+                text(
+                    named()
+                        .map(links_fitted)
+                        .max()
+                        .filter(|_| !node.devices.iter().any(has_mig_on)),
+                ),
                 text(first.memory_total_bytes.map(|bytes| (bytes >> 30) as usize)),
                 first.driver_version.clone(),
                 text(Some(active_ports.count())),
@@ -60,7 +65,7 @@ impl Traits {
                 .devices
                 .iter()
                 .flat_map(|gpu| &gpu.fabric)
-                .any(|fabric| !gputopo_shared::domain::is_up(fabric)),
+                .any(gputopo_shared::domain::is_down),
             pod_members: node.devices.iter().filter_map(pod_member).collect(),
         }
     }

@@ -31,15 +31,16 @@ catalogue! {
     GpuLost: "every GPU answers; jobs on a lost one die", "drain, look for Xid 79 in dmesg, and power-cycle; reseat the GPU if it recurs";
     GpuUnreadable: "the driver describes every GPU on the bus", "see that the driver is loaded and bound, and that the agent may open the GPU";
     GpuMissing: "as many GPUs as the board or its sister nodes have", "drain, compare with lspci, and power-cycle";
-        NeedsRecovery: "a driver that asks for no reset, reboot or repair", "drain, and do what the driver asks";
+    NeedsRecovery: "a driver that asks for no reset, reboot or repair", "drain, and do what the driver asks";
     NvlinkDown: "every fitted link is up; a collective runs at its slowest GPU's rate", "drain and reset the GPUs; if it stays down, reseat or replace the module or bridge";
     XgmiDown: "every XGMI link is up; a collective runs at its slowest pair's rate", "drain and power-cycle; if it stays down, reseat or replace the module";
     LinksMissing: "as many links as the node's other GPUs have", "drain, and look for the missing links with the vendor's tool";
+    LinkSlow: "links as fast as those of the node's other GPUs; a collective runs at its slowest link's rate", "drain and reset the GPU; if it stays slow, reseat or replace the module";
     LinkAsymmetric: "both ends of a link report it; NCCL fails on one-way links", "drain and reset both GPUs";
     OddBridge: "a bridge brings an even number of links", "reseat the bridge";
     C2cDown: "every C2C link is up; they carry all traffic to the CPU", "drain and power-cycle";
     PcieWidth: "every lane that card and slot can do; fewer slow each copy to the host and the NICs", "reseat the card or its riser";
-    PcieSpeed: "the same PCIe generation as the node's other GPUs", "look at the slot's setting in the firmware, and at the riser";
+    PcieSpeed: "the PCIe generation that card and slot can do, and that the node's other GPUs have", "look at the slot's setting in the firmware, and at the riser";
     AcsRedirect: "peer traffic turns inside the PCIe switch; redirected, it goes through the CPU", "turn ACS off on these ports, unless guests need it; a reboot undoes setpci";
     FlatTopology: "a visible PCIe tree and NUMA layout, or ranks cannot be put near their CPUs and NICs", "expose the host's layout to the guest, or give NCCL a topology file";
     FabricStarting: "a fabric that is up; it may still come up, or be unused", "check again in two minutes";

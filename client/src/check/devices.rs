@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use gputopo_proto::v1::{Severity::*, *};
-use gputopo_shared::{text::counted, text::word, xid};
-
+use gputopo_shared::network::{Network, Port};
 use gputopo_shared::wiring::{Wiring, wiring};
+use gputopo_shared::{text::counted, text::word, xid};
 
 use super::{Code, Inspection};
 
@@ -17,6 +17,7 @@ pub(super) fn inspect(inspection: &mut Inspection) {
     for gpu in &node.devices {
         inspect_status(inspection, gpu);
         inspect_recovery(inspection, gpu);
+        inspect_ecc(inspection, gpu);
         for error in &gpu.recent_errors {
             inspect_error(inspection, gpu, error);
         }
@@ -86,6 +87,14 @@ fn inspect_recovery(inspection: &mut Inspection, gpu: &Device) {
         _ if gpu.recovery.is_none() => return,
         Recovery::RowRemap => (Warn, "a bad memory row waits for the next reset"),
         Recovery::Reset => (Fail, "the driver asks for a GPU reset"),
+        Recovery::BusReset => (Fail, "the driver asks for a reset of the GPU's PCIe bus"),
+        Recovery::DrainPeerTraffic => {
+            (Warn, "the driver asks that traffic between GPUs be stopped")
+        }
+        Recovery::ImexDomain => (
+            Warn,
+            "the driver asks for a restart of the IMEX domain; until then no memory is shared across nodes",
+        ),
         Recovery::Reboot => (Fail, "the driver asks for a reboot of the node"),
         Recovery::Replacement => (Fail, "a bad memory row could not be remapped; replace the GPU"),
         Recovery::Unspecified => {
@@ -95,10 +104,26 @@ fn inspect_recovery(inspection: &mut Inspection, gpu: &Device) {
     inspection.find(severity, Code::NeedsRecovery, Some(gpu), message.into());
 }
 
+fn inspect_ecc(inspection: &mut Inspection, gpu: &Device) {
+    if let Some(count) = gpu.uncorrected_ecc_errors {
+        let message =
+            format!("{} since the driver loaded", counted(count, "uncorrected memory error"));
+        inspection.find(Fail, Code::EccErrors, Some(gpu), message);
+    }
+    if gpu.problems.iter().any(|problem| problem.aspect() == Aspect::Ecc) {
+        inspection.skip("ECC", "the driver gives no counts");
+    }
+}
+
 fn inspect_error(inspection: &mut Inspection, gpu: &Device, error: &RecentError) {
     let is_many = error.count >= MANY_CORRECTED_ERRORS;
     let on_link = |what| format!("{what} on link {}", error.link());
     let (severity, code, what) = match error.kind() {
+        ErrorKind::GpuUnavailable => {
+            (Fail, Code::NeedsRecovery, "the driver called the GPU unavailable".into())
+        }
+        // The lasting count covers these too.
+        ErrorKind::EccUncorrected if gpu.uncorrected_ecc_errors.is_some() => return,
         ErrorKind::EccUncorrected => {
             (Fail, Code::EccErrors, counted(error.count, "uncorrected memory error"))
         }
@@ -146,7 +171,8 @@ fn inspect_count(inspection: &mut Inspection) {
         // Whoever made a file may have been in a container, and so may an agent that sees no bus.
         let sees_the_bus =
             devices.iter().flat_map(|gpu| &gpu.pcie).any(|path| !path.root_complex.is_empty());
-        let is_sure = !inspection.is_imported() && (sees_the_bus || count + 1 == board);
+        let is_sure =
+            !inspection.is_imported() && (sees_the_bus || (count + 1 == board && board >= 8));
         inspection.find(
             if is_sure { Fail } else { Warn },
             Code::GpuMissing,
@@ -154,6 +180,13 @@ fn inspect_count(inspection: &mut Inspection) {
             format!("{count} GPUs on a board for {board}"),
         );
     }
+}
+
+/// A port whose place in the machine is unknown might.
+fn serves_gpus(node: &Node, nic: &Nic, port: &NicPort) -> bool {
+    let is_placed = nic.gpu_distances().any(|distance| distance != PathClass::Unspecified);
+    let is_this = |other: &Port| other.port.is_some_and(|other| std::ptr::eq(other, port));
+    !is_placed || Network::intended(node).serving(node).iter().any(is_this)
 }
 
 fn inspect_nics(inspection: &mut Inspection) {
@@ -170,9 +203,10 @@ fn inspect_nics(inspection: &mut Inspection) {
         // Dual-port cards often have one cable, so a port never seen up must stand out to count.
         let stands_out = active_less_idle[port.link_layer.as_str()] > 0 || ports().nth(1).is_none();
         let (severity, history) = match port.state() {
-            _ if port.was_active => (Fail, "it was active"),
+            _ if port.was_active && serves_gpus(node, nic, port) => (Fail, "it was active"),
+            _ if port.was_active => (Warn, "it was active, but the GPUs use other ports"),
             PortState::Initializing => (Warn, "no subnet manager has activated it"),
-            _ if stands_out => (Warn, "it has been since the agent started, and may be a spare"),
+            _ if stands_out => (Warn, "the agent has never seen it active, so it may be a spare"),
             _ => continue,
         };
         inspection.find(

@@ -52,28 +52,17 @@ fn inspect_gpu(inspection: &mut Inspection, gpu: &Device, fabric: &Fabric) {
     if state == "unknown" {
         return inspection.skip("fabric", "its state is one that this release does not know");
     }
-    if !domain::is_up(fabric) {
-        // All of a node's GPUs wait together, and share one finding.
-        let since_ms = inspection
-            .described_gpus()
-            .filter_map(|gpu| {
-                gpu.fabric.as_ref().filter(|fabric| !domain::is_up(fabric))?.state_since_uptime_ms
-            })
-            .max();
-        let lasted = Duration::from_secs(
-            inspection.uptime_ms.zip(since_ms).map_or(0, |(now, since)| now.saturating_sub(since))
-                / 1000,
-        );
-        let is_stuck = lasted >= STUCK_AFTER && pod_state != Some(AcceleratorState::Unconfigured);
+    if domain::is_down(fabric) || pod_state == Some(AcceleratorState::Unconfigured) {
+        let lasted = time_in_state(inspection, |other| !domain::is_up(other));
+        let is_stuck = lasted >= STUCK_AFTER && domain::is_down(fabric);
         let (severity, code) =
             if is_stuck { (Fail, Code::FabricStuck) } else { (Warn, Code::FabricStarting) };
-        inspection.verdict.depends_on_time = true;
-        return inspection.find(
-            severity,
-            code,
-            Some(gpu),
-            format!("{state} for {} or more", humantime::format_duration(lasted)),
-        );
+        let message = format!("{state} for {} or more", humantime::format_duration(lasted));
+        return inspection.find(severity, code, Some(gpu), message);
+    }
+    if is_only_ready(fabric) && time_in_state(inspection, is_only_ready) >= STUCK_AFTER {
+        let message = "ready, but not activated after two minutes; its address translation is off";
+        inspection.find(Warn, Code::FabricUnhealthy, Some(gpu), message.into());
     }
     let faults = domain::health_faults(fabric);
     if !faults.is_empty() {
@@ -89,6 +78,24 @@ fn inspect_gpu(inspection: &mut Inspection, gpu: &Device, fabric: &Fabric) {
     if let Some(contradiction) = fabric.ualink.as_ref().and_then(contradiction) {
         inspection.find(Fail, Code::PodMismatch, Some(gpu), contradiction);
     }
+}
+
+/// The kernel leaves a pod member in this state when its activation fails.
+fn is_only_ready(fabric: &Fabric) -> bool {
+    fabric.ualink.as_ref().is_some_and(|pod| pod.state() == AcceleratorState::Ready)
+}
+
+/// How long all the GPUs in some state have been in it. They wait together, and share one finding.
+fn time_in_state(inspection: &mut Inspection, is_in_state: fn(&Fabric) -> bool) -> Duration {
+    inspection.verdict.depends_on_time = true;
+    let fabrics = inspection.described_gpus().filter_map(|gpu| gpu.fabric.as_ref());
+    let since_ms = fabrics
+        .filter(|fabric| is_in_state(fabric))
+        .filter_map(|fabric| fabric.state_since_uptime_ms)
+        .max();
+    let lasted_ms =
+        inspection.uptime_ms.zip(since_ms).map_or(0, |(now, since)| now.saturating_sub(since));
+    Duration::from_secs(lasted_ms / 1000)
 }
 
 /// The checks that the kernel makes of one member.

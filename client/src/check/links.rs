@@ -1,8 +1,8 @@
 //! NVLink, XGMI and C2C links.
 
 use gputopo_proto::v1::{Severity::*, *};
-use gputopo_shared::wiring::{Wiring, links_fitted, links_up, wiring};
-use gputopo_shared::{id_set::IdSet, pcie::home_numa_node, text::counted};
+use gputopo_shared::wiring::{self, Wiring, has_mig_on, links_fitted, links_up, was_up, wiring};
+use gputopo_shared::{domain, id_set::IdSet, pcie::home_numa_node, text, text::counted};
 
 use super::{Code, Inspection, majority};
 
@@ -10,13 +10,16 @@ pub(super) fn inspect(inspection: &mut Inspection) {
     for gpu in inspection.described_gpus() {
         inspect_down_links(inspection, gpu);
         inspect_symmetry(inspection, gpu);
+        inspect_link_rate(inspection, gpu);
         if let Some((up, all)) =
             gpu.c2c.and_then(|c2c| c2c.links_up.zip(c2c.links)).filter(|(up, all)| up < all)
         {
             inspection.find(Fail, Code::C2cDown, Some(gpu), format!("{up} of {all} C2C links up"));
         }
         let unread = gpu.problems.iter().any(|problem| problem.aspect() == Aspect::Links);
-        if unread || gpu.links.iter().any(|link| link.state() == LinkState::Unspecified) {
+        if has_mig_on(gpu) {
+            inspection.skip("link state", "under MIG the driver withdraws NVLink");
+        } else if unread || gpu.links.iter().any(|link| link.state() == LinkState::Unspecified) {
             inspection.skip("link state", "the driver does not give it for every link");
         }
     }
@@ -24,11 +27,58 @@ pub(super) fn inspect(inspection: &mut Inspection) {
     if inspection.is_imported() {
         inspection.skip("link speed", "");
         inspect_bridges(inspection);
+    } else {
+        inspect_absence(inspection);
     }
 }
 
-fn down_links(gpu: &Device) -> impl Iterator<Item = &Link> {
-    gpu.links.iter().filter(|link| link.state() == LinkState::Down)
+fn inspect_link_rate(inspection: &mut Inspection, gpu: &Device) {
+    let devices = &inspection.node.devices;
+    let Some(slowest) = wiring::slow_link_rate(devices, gpu) else { return };
+    let usual = wiring::usual_link_rate(devices, &gpu.model).unwrap_or_default();
+    let message = format!(
+        "a link runs at {}; most of the node's run at {}",
+        text::rate(slowest),
+        text::rate(usual)
+    );
+    inspection.find(Warn, Code::LinkSlow, Some(gpu), message);
+}
+
+/// Modules that show no NVLink at all. It can be switched off on purpose, and a vGPU may have none.
+fn inspect_absence(inspection: &mut Inspection) {
+    let shows_no_link = |gpu: &Device| {
+        gpu.links.is_empty()
+            && matches!(wiring(gpu), Wiring::Baseboard { .. })
+            && gpu.problems.iter().all(|problem| problem.aspect() != Aspect::Links)
+    };
+    let mut gpus = inspection.described_gpus();
+    if gpus.clone().count() > 1 && gpus.all(shows_no_link) {
+        for gpu in inspection.described_gpus() {
+            let message = "the driver shows no NVLink at all, though this model has it";
+            inspection.find(Warn, Code::LinksMissing, Some(gpu), message.into());
+        }
+    }
+}
+
+/// Until the fabric manager has trained them, all links read as down. The fabric's finding says so.
+fn awaits_training(inspection: &Inspection, gpu: &Device) -> bool {
+    let is_registering = gpu.fabric.as_ref().is_some_and(|fabric| {
+        fabric.nvlink.as_ref().is_some_and(|nvlink| nvlink.status_code.is_none())
+            && domain::is_down(fabric)
+    });
+    let is_whole_board = || inspection.described_gpus().all(|other| links_up(other) == 0);
+    is_registering && (!gpu.links.iter().any(was_up) || is_whole_board())
+}
+
+/// A snapshot keeps the states that it was saved with, so unused links may be down in it.
+fn down_links<'a>(devices: &[Device], gpu: &'a Device) -> impl Iterator<Item = &'a Link> + use<'a> {
+    let unused = wiring::unused_links(devices, gpu);
+    let links = gpu.links.iter().enumerate();
+    links
+        .filter(move |(position, link)| {
+            link.state() == LinkState::Down && !unused.contains(position)
+        })
+        .map(|(_, link)| link)
 }
 
 fn inspect_down_links(inspection: &mut Inspection, gpu: &Device) {
@@ -39,8 +89,9 @@ fn inspect_down_links(inspection: &mut Inspection, gpu: &Device) {
             .and_then(|far| devices.get(far as usize))
             .is_some_and(|far| far.status() == DeviceStatus::Lost)
     };
-    let down: Vec<&Link> = down_links(gpu).filter(|link| !leads_to_lost_gpu(link)).collect();
-    let Some(first) = down.first() else { return };
+    let down: Vec<&Link> =
+        down_links(devices, gpu).filter(|link| !leads_to_lost_gpu(link)).collect();
+    let Some(first) = down.first().filter(|_| !awaits_training(inspection, gpu)) else { return };
 
     let (up, fitted) = (links_up(gpu), links_fitted(gpu));
     let sisters = || {
@@ -49,17 +100,14 @@ fn inspect_down_links(inspection: &mut Inspection, gpu: &Device) {
             .filter(|other| other.model == gpu.model && other.index != gpu.index)
     };
     let most_up = sisters().map(links_up).max().unwrap_or(0);
-    let was_up = down.iter().any(|link| link.far_end() != FarEnd::Unspecified);
     // Half of a cube mesh, as clouds rent it, has its links to the other half inactive.
     let is_part_of_a_mesh =
         devices.len() <= 4 && matches!(gpu.architecture.as_str(), "pascal" | "volta");
     let severity = match wiring(gpu) {
-        _ if was_up => Fail,
+        _ if down.iter().copied().any(was_up) => Fail,
         _ if is_part_of_a_mesh => Warn,
         Wiring::Baseboard { .. } if up > 0 || most_up > 0 || devices.len() >= 8 => Fail,
         _ if up > 0 && up < most_up => Fail,
-        // A guest with one GPU of a board has no use for links.
-        _ if devices.len() == 1 => return,
         _ => Warn,
     };
     let mut message = format!(
@@ -96,7 +144,7 @@ fn inspect_symmetry(inspection: &mut Inspection, gpu: &Device) {
             inspection.graph.one_way(own, other).links,
             inspection.graph.one_way(other, own).links,
         );
-        if reported < answered && all_known_up(gpu) && is_read(gpu) {
+        if reported < answered && all_known_up(gpu) && is_read(gpu) && !has_mig_on(gpu) {
             let message = format!(
                 "it reports {} to gpu{other}, which reports {answered}",
                 counted(reported, "link")
@@ -110,7 +158,7 @@ fn inspect_symmetry(inspection: &mut Inspection, gpu: &Device) {
 fn inspect_link_counts(inspection: &mut Inspection) {
     let count = inspection.node.devices.len();
     inspect_full_mesh(inspection);
-    let described = inspection.described_gpus();
+    let described = inspection.described_gpus().filter(|gpu| !has_mig_on(gpu));
     let gpus = || described.clone();
     let Some((usual, sisters)) =
         majority(gpus().map(links_up)).filter(|(usual, sisters)| *usual > 0 && *sisters >= 3)
@@ -175,12 +223,16 @@ fn inspect_full_mesh(inspection: &mut Inspection) {
     }
 }
 
-/// POWER9 joins its pairs with three links, and numbers its sockets 0 and 8.
+/// POWER9 joins its pairs with three links, and numbers its sockets 0 and 8. Where a file shows no
+/// sockets, two such pairs give it away, because two bridges hardly fail alike.
 fn inspect_bridges(inspection: &mut Inspection) {
     let devices = &inspection.node.devices;
-    let is_power9 = devices.iter().any(|gpu| {
-        home_numa_node(gpu) == Some(8) || gpu.links.iter().any(|link| link.far_end() == FarEnd::Cpu)
-    });
+    let is_all_threes = devices.len() >= 4 && devices.iter().all(|gpu| gpu.links.len() == 3);
+    let is_power9 = is_all_threes
+        || devices.iter().any(|gpu| {
+            home_numa_node(gpu) == Some(8)
+                || gpu.links.iter().any(|link| link.far_end() == FarEnd::Cpu)
+        });
     for gpu in devices
         .iter()
         .filter(|gpu| !is_power9 && gpu.vendor() == Vendor::Nvidia && gpu.links.len() == 3)

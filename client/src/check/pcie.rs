@@ -2,13 +2,12 @@
 
 use gputopo_proto::v1::{Severity::*, *};
 use gputopo_shared::graph::class_label;
-use gputopo_shared::pcie::{distance_at, switches_between};
+use gputopo_shared::pcie::{distance_at, is_way_to_host, switches_between, working_width};
 
 use super::{Code, Inspection, majority};
 
 pub(super) fn inspect(inspection: &mut Inspection) {
-    // On Grace the one-lane link above each GPU is only a side channel.
-    for gpu in inspection.described_gpus().filter(|gpu| gpu.c2c.is_none()) {
+    for gpu in inspection.described_gpus().filter(|gpu| is_way_to_host(gpu)) {
         inspect_link(inspection, gpu);
         inspect_acs(inspection, gpu);
     }
@@ -19,45 +18,58 @@ fn own_link(gpu: &Device) -> Option<PcieLink> {
     gpu.pcie.as_ref()?.link
 }
 
+/// The figure that most GPUs of a model have, if at least two do.
+fn usual(
+    inspection: &Inspection,
+    gpu: &Device,
+    figure: impl Fn(PcieLink) -> Option<u32>,
+) -> Option<u32> {
+    let sisters = inspection.described_gpus().filter(|other| other.model == gpu.model);
+    let (value, count) = majority(sisters.filter_map(own_link).filter_map(figure))?;
+    (count >= 2).then_some(value)
+}
+
+fn inspect_width(inspection: &mut Inspection, gpu: &Device, link: PcieLink, width_now: u32) {
+    let (width, sisters_width) = match working_width(&link) {
+        Some(width) => (width, usual(inspection, gpu, |other| working_width(&other))),
+        // Sisters that idle with all their lanes show that this model gives none up.
+        None => {
+            let while_idle =
+                |other: PcieLink| other.width.filter(|_| other.generation == link.generation);
+            match usual(inspection, gpu, while_idle).filter(|usual| width_now < *usual) {
+                Some(usual) => (width_now, Some(usual)),
+                None => return inspection.skip("PCIe width", "an idle GPU may give up lanes"),
+            }
+        }
+    };
+    let message = match (link.max_width, sisters_width) {
+        (Some(most), _) if width < most => format!("x{width}; slot and card can do x{most}"),
+        (None, Some(usual)) if width < usual => format!("x{width}; its sister GPUs have x{usual}"),
+        _ => return,
+    };
+    inspection.find(Warn, Code::PcieWidth, Some(gpu), message);
+}
+
 /// The generation now is not checked, because idle GPUs lower it.
+fn inspect_generation(inspection: &mut Inspection, gpu: &Device, link: PcieLink) {
+    let Some(most) = link.max_generation else { return };
+    let message =
+        match (link.generation_under_load, usual(inspection, gpu, |link| link.max_generation)) {
+            (Some(loaded), _) => format!("Gen{loaded} under load; slot and card can do Gen{most}"),
+            (_, Some(usual)) if most < usual => {
+                format!("at most Gen{most}; its sister GPUs can do Gen{usual}")
+            }
+            _ => return,
+        };
+    inspection.find(Warn, Code::PcieSpeed, Some(gpu), message);
+}
+
 fn inspect_link(inspection: &mut Inspection, gpu: &Device) {
     let Some((link, width)) = own_link(gpu).and_then(|link| Some((link, link.width?))) else {
         return inspection.skip("PCIe width", "the driver does not give it");
     };
-    let sisters =
-        inspection.described_gpus().filter(|other| other.model == gpu.model).filter_map(own_link);
-    let usual = |figure: fn(PcieLink) -> Option<u32>| {
-        majority(sisters.clone().filter_map(figure))
-            .filter(|(_, count)| *count >= 2)
-            .map(|(value, _)| value)
-    };
-    match (link.max_width, usual(|link| link.width)) {
-        (Some(most), _) if width < most => inspection.find(
-            Warn,
-            Code::PcieWidth,
-            Some(gpu),
-            format!("x{width}; slot and card can do x{most}"),
-        ),
-        (None, Some(usual)) if width < usual => inspection.find(
-            Warn,
-            Code::PcieWidth,
-            Some(gpu),
-            format!("x{width}; its sister GPUs have x{usual}"),
-        ),
-        _ => {}
-    }
-    if let Some((own, usual)) = link
-        .max_generation
-        .zip(usual(|link| link.max_generation))
-        .filter(|(own, usual)| own < usual)
-    {
-        inspection.find(
-            Warn,
-            Code::PcieSpeed,
-            Some(gpu),
-            format!("at most Gen{own}; its sister GPUs can do Gen{usual}"),
-        );
-    }
+    inspect_width(inspection, gpu, link, width);
+    inspect_generation(inspection, gpu, link);
     for switch in gpu.pcie.iter().flat_map(|path| &path.switches) {
         if let Some((width, most)) = switch
             .uplink

@@ -3,6 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use gputopo_proto::v1::{Aspect, Device, DeviceStatus, LinkState, PcieLink, Severity};
+use gputopo_shared::pcie::{working_generation, working_width};
 use gputopo_shared::text::{self, word};
 
 use super::table::Cell;
@@ -31,19 +32,16 @@ pub fn time(unix_ms: u64) -> Cell {
     Cell::with_raw(format!("{}Z", &text[11..19]), text)
 }
 
-/// The generation under load, and the width now.
+/// The generation and the width under load. Lanes that an idle GPU may have given up are no fault.
 pub fn pcie(link: Option<PcieLink>) -> Cell {
     let link = link.unwrap_or_default();
-    let generation = link
-        .max_generation
-        .or(link.generation)
-        .map(|generation| format!("Gen{generation} "))
-        .unwrap_or_default();
-    match (link.width, link.max_width) {
+    let generation =
+        working_generation(&link).map(|generation| format!("Gen{generation} ")).unwrap_or_default();
+    match (working_width(&link), link.max_width) {
         (Some(width), Some(most)) if width < most => {
             Cell::from(format!("{generation}x{width} of {most}")).graded(Some(Severity::Warn))
         }
-        (width, _) => width.map(|width| format!("{generation}x{width}")).into(),
+        (width, _) => width.or(link.width).map(|width| format!("{generation}x{width}")).into(),
     }
 }
 

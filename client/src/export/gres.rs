@@ -43,7 +43,7 @@ fn lines(node: &Node) -> Result<Vec<String>, &'static str> {
     let mut lines = Vec::new();
     for (index, gpu) in node.devices.iter().enumerate() {
         let (file, flags) = match gpu.vendor() {
-            _ if gpu.partition_mode == "MIG" => {
+            _ if gputopo_shared::wiring::has_mig_on(gpu) => {
                 return Err(
                     "MIG slices need capability files that only Slurm's AutoDetect=nvml finds",
                 );

@@ -114,8 +114,10 @@ fn tree(options: &Options, ungrouped: &[&str]) -> Result<Vec<(String, bool, Stri
         Ok::<_, ExportError>(compress(names.map(plain_name).collect::<Result<Vec<_>, _>>()?))
     };
     let (mut switches, mut tops) = (BTreeMap::new(), BTreeSet::new());
-    for group in &options.groups.all {
-        let members = list(&mut group.nodes.iter().chain(&group.children).map(String::as_str))?;
+    let occupied = options.groups.names_with_nodes_below();
+    for group in options.groups.all.iter().filter(|group| occupied.contains(group.name.as_str())) {
+        let children = group.children.iter().filter(|child| occupied.contains(child.as_str()));
+        let members = list(&mut group.nodes.iter().chain(children).map(String::as_str))?;
         switches.insert((group.level, plain_name(&group.name)?), members);
         tops.extend(group.parent.is_none().then_some(group.name.as_str()));
     }

@@ -1,7 +1,10 @@
 //! NCCL's and RCCL's topology XML: full dumps, and the hint files that clouds publish.
 
+use std::collections::HashSet;
+
 use gputopo_proto::v1::*;
-use gputopo_shared::node::MAX_LINKS_PER_GPU;
+use gputopo_shared::network::SLINGSHOT;
+use gputopo_shared::node::{MAX_LINKS_PER_GPU, MAX_NICS_PER_NODE};
 use gputopo_shared::{
     id_set::IdSet, interconnect, nvlink, pci_address::PciAddress, pcie, text::counted,
 };
@@ -13,6 +16,8 @@ use crate::input::{excerpt, invalid};
 const MAX_DEPTH: usize = 32;
 const MAX_ELEMENTS: u32 = 100_000;
 const MEGABYTE: u64 = 1_000_000;
+/// Some network plugins give their speed in another unit, which is then no use.
+const MAX_NIC_MEGABITS: u32 = 6_400_000;
 
 /// Where the root element starts.
 pub(super) fn find(text: &str) -> Option<usize> {
@@ -146,20 +151,7 @@ fn read_cpu(cpu: Element, node: &mut Node) -> Result<(), InputError> {
     for top in children(cpu, "pci") {
         read_pci(top, &place, PciePath::default(), node)?;
     }
-    for net in children(cpu, "nic").flat_map(|nic| children(nic, "net")) {
-        let name = net.attribute("name").unwrap_or_default();
-        if node.nics.len() <= gputopo_shared::node::MAX_NICS_PER_NODE
-            && node.nics.iter().all(|nic| nic.name != name)
-        {
-            node.nics.push(Nic {
-                name: name.into(),
-                numa_node: place.0,
-                ports: vec![read_port(net)?],
-                ..Nic::default()
-            });
-        }
-    }
-    Ok(())
+    add_nics(cpu, &Nic { numa_node: place.0, ..Nic::default() }, node)
 }
 
 fn read_pci(
@@ -198,19 +190,19 @@ fn read_pci(
             (place.0.map(|id| id.to_string()).unwrap_or_default(), place.1.clone());
         node.devices.push(device);
     } else if class == Some(0x02) || children(pci, "nic").next().is_some() {
-        let nets: Vec<Element> =
-            children(pci, "nic").flat_map(|nic| children(nic, "net")).collect();
-        node.nics.push(Nic {
-            name: nets
-                .first()
-                .and_then(|net| net.attribute("name"))
-                .map_or(address.clone(), String::from),
+        let card = Nic {
+            name: address.clone(),
             pci_address: address,
             numa_node: place.0,
             pcie: Some(PciePath { link, ..path }),
-            ports: nets.into_iter().map(read_port).collect::<Result<_, _>>()?,
             ..Nic::default()
-        });
+        };
+        // A hint file shows where a NIC is, but not what it is called.
+        if nets_in(pci).next().is_none() {
+            node.nics.push(card);
+        } else {
+            add_nics(pci, &card, node)?;
+        }
     } else {
         let on_package = pcie::is_on_package_switch(vendor_id.unwrap_or(0), device_id.unwrap_or(0));
         path.switches.push(PcieSwitch {
@@ -224,24 +216,56 @@ fn read_pci(
     Ok(())
 }
 
-fn read_port(net: Element) -> Result<NicPort, InputError> {
-    let bytes_per_second = decimal(net, "speed")?
-        .filter(|megabits| *megabits > 0)
-        .map(|megabits| u64::from(megabits) * MEGABYTE / 8);
-    Ok(NicPort {
-        number: decimal(net, "port")?.unwrap_or(1),
-        bytes_per_second,
-        ..NicPort::default()
-    })
+fn nets_in<'a>(parent: Element<'a, 'a>) -> impl Iterator<Item = Element<'a, 'a>> {
+    children(parent, "nic").flat_map(|nic| children(nic, "net"))
+}
+
+/// Adds each RDMA device of an element's `<nic>` as a NIC like `card`.
+fn add_nics(parent: Element, card: &Nic, node: &mut Node) -> Result<(), InputError> {
+    for net in nets_in(parent) {
+        let number = decimal(net, "port")?.unwrap_or(1);
+        // NCCL gives port 0 to the interfaces that it reaches through sockets.
+        if number == 0 {
+            continue;
+        }
+        // It fuses devices into one, as `mlx5_0+mlx5_1`, and adds their speeds up.
+        let names: Vec<&str> = net.attribute("name").unwrap_or(&card.name).split('+').collect();
+        let megabits =
+            decimal(net, "speed")?.filter(|megabits| (1..=MAX_NIC_MEGABITS).contains(megabits));
+        for name in &names {
+            let port = NicPort {
+                // It also numbers the devices of one card as its ports. Only mlx4 has more than one.
+                number: if name.starts_with("mlx4") { number } else { 1 },
+                link_layer: if name.starts_with("cxi") { SLINGSHOT.into() } else { String::new() },
+                bytes_per_second: megabits
+                    .map(|megabits| u64::from(megabits) * MEGABYTE / 8 / names.len() as u64),
+                ..NicPort::default()
+            };
+            if node.nics.len() > MAX_NICS_PER_NODE {
+                return Err(error_at(
+                    net,
+                    &format!("more than the limit of {MAX_NICS_PER_NODE} NICs"),
+                ));
+            }
+            match node.nics.iter_mut().find(|nic| nic.name == *name) {
+                Some(nic) if nic.ports.iter().any(|known| known.number == port.number) => {}
+                Some(nic) => nic.ports.push(port),
+                None => {
+                    node.nics.push(Nic { name: (*name).into(), ports: vec![port], ..card.clone() })
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn unknown_links(detail: &str) -> Problem {
+    Problem { aspect: Aspect::Links.into(), cause: Cause::NotFound.into(), detail: detail.into() }
 }
 
 fn gpu_of_hint_file() -> Device {
-    let problem = Problem {
-        aspect: Aspect::Links.into(),
-        cause: Cause::NotFound.into(),
-        detail: "the file does not describe this GPU's links".into(),
-    };
-    Device { problems: vec![problem], ..Device::default() }
+    let problems = vec![unknown_links("the file does not describe this GPU's links")];
+    Device { problems, ..Device::default() }
 }
 
 fn read_gpu(gpu: Element, vendor_id: Option<u32>) -> Result<Device, InputError> {
@@ -305,6 +329,29 @@ fn read_gpu(gpu: Element, vendor_id: Option<u32>) -> Result<Device, InputError> 
     Ok(device)
 }
 
+/// Files that people have written or edited hold links that no machine has.
+fn correct_links(gpu: &mut Device, gpu_addresses: &HashSet<String>) {
+    if gpu.links.iter().any(|link| link.far_pci_address == gpu.pci_address) {
+        gpu.links.clear();
+        gpu.problems
+            .push(unknown_links("the file links this GPU to itself, so the far end is unknown"));
+    }
+    // A "switch" at a peer's address stands for the way to that peer, and each such way is the same links.
+    let is_peer_as_switch = |link: &Link| {
+        link.far_end() == FarEnd::Switch && gpu_addresses.contains(&link.far_pci_address)
+    };
+    let ways = gpu.links.chunk_by(|a, b| a.far_pci_address == b.far_pci_address);
+    let widest = ways.filter(|way| is_peer_as_switch(&way[0])).max_by_key(|way| way.len());
+    if let Some(widest) = widest {
+        let hidden = widest.iter().zip(0..).map(|(link, index)| Link {
+            index,
+            far_pci_address: String::new(),
+            ..link.clone()
+        });
+        gpu.links = hidden.collect();
+    }
+}
+
 fn finish(mut node: Node) -> Result<Node, InputError> {
     node.devices.sort_by_cached_key(|gpu| gpu.pci_address.parse::<PciAddress>().ok());
     if let Some(pair) =
@@ -312,6 +359,8 @@ fn finish(mut node: Node) -> Result<Node, InputError> {
     {
         return invalid!("two GPUs of one host have the address {}", pair[0].pci_address);
     }
+    let gpu_addresses = node.devices.iter().map(|gpu| gpu.pci_address.clone()).collect();
+    node.devices.iter_mut().for_each(|gpu| correct_links(gpu, &gpu_addresses));
     node.host.iter_mut().for_each(|host| host.numa_nodes.sort_by_key(|numa| numa.id));
     node.sources = super::source(
         "NCCL topology XML",

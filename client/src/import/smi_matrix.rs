@@ -27,7 +27,7 @@ struct Row {
     affinities: [IdSet; 3],
 }
 
-/// A line's words, without colour escapes, quote marks and code fences.
+/// A line's words, without colour escapes, code fences, and the marks of quotes and comments.
 fn words(line: &str) -> Vec<String> {
     // Copying often loses the escape character and keeps the rest.
     let plain = strip_ansi_escapes::strip_str(line.replace('\t', " "))
@@ -38,7 +38,7 @@ fn words(line: &str) -> Vec<String> {
         character.is_whitespace()
             || matches!(
                 character,
-                '`' | '>' | '|' | '\u{feff}' | '\u{fffd}' | '\u{241b}' | '\u{200b}'
+                '`' | '>' | '|' | '#' | '\u{feff}' | '\u{fffd}' | '\u{241b}' | '\u{200b}'
             )
     };
     plain.split(is_gap).filter(|word| !word.is_empty()).map(String::from).collect()
@@ -56,6 +56,10 @@ fn parse_cell(word: &str) -> Option<Cell> {
             .filter(|links| (1..=MAX_LINKS_PER_GPU).contains(links))
             .map(Cell::Nvlinks),
     }
+}
+
+fn is_gpu_name(word: &str) -> bool {
+    word.strip_prefix("GPU").is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
 fn is_header(words: &[String]) -> bool {
@@ -160,11 +164,17 @@ pub(super) fn parse(text: &str) -> Result<Node, InputError> {
     let starts_with_gpu = |(_, words): &(usize, Vec<String>)| {
         words[0] == "GPU0"
             || (words[0].starts_with("GPU")
-                && words.get(1).is_some_and(|cell| parse_cell(cell).is_some()))
+                && words.get(1).is_some_and(|cell| parse_cell(cell).is_some() || is_gpu_name(cell)))
     };
     let (header_line, header) = match lines.find(starts_with_gpu) {
         Some((line, words)) if is_header(&words) => {
             (line, parse_header(&words).map_err(|error| error.at_line(line))?)
+        }
+        Some((line, words)) if words.iter().take(2).all(|word| is_gpu_name(word)) => {
+            return invalid!(
+                "line {line}: the table starts at {}, not GPU0, so it has been cut; paste all of it",
+                excerpt(&words[0])
+            );
         }
         Some((line, _)) => {
             return invalid!(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gputopo_proto::v1::{Bottleneck, BottleneckKind};
+use gputopo_proto::v1::{Bottleneck, BottleneckKind, PathClass};
 use gputopo_shared::{graph::class_label, id_set::IdSet};
 
 use super::Placer;
@@ -50,13 +50,12 @@ fn within_node(placer: &Placer, position: usize, gpus: u64) -> Option<Cut<'_>> {
         // Links that nobody could list may well join them.
         let rate = rate.filter(|_| gpus & placer.offer(position).links_unknown == 0);
         let describe = move || {
-            (
-                BottleneckKind::Pcie,
-                format!(
-                    "{name}: PCIe ({}) between gpu{a} and gpu{b}",
-                    class_label(class).unwrap_or("path unknown")
-                ),
-            )
+            let pair = format!("between gpu{a} and gpu{b}");
+            if class == PathClass::Xgmi {
+                return (BottleneckKind::Links, format!("{name}: XGMI through other GPUs, {pair}"));
+            }
+            let class = class_label(class).unwrap_or("path unknown");
+            (BottleneckKind::Pcie, format!("{name}: PCIe ({class}) {pair}"))
         };
         return Some(((rate, None), Box::new(describe)));
     }
@@ -109,13 +108,7 @@ fn to_network<'a>(placer: &'a Placer, domain: Option<usize>, island: &[(usize, u
         {
             return None;
         }
-        let is_first_user = |gpu: &usize| {
-            bits(gpus & ((1 << *gpu) - 1))
-                .all(|earlier| offer.gpus[earlier].nic != offer.gpus[*gpu].nic)
-        };
-        bits(gpus)
-            .filter(is_first_user)
-            .try_fold(0u64, |sum, gpu| sum.checked_add(offer.nic_bytes_per_second[gpu]?))
+        offer.network_bytes_per_second(gpus)
     };
     let rate = island.iter().try_fold(0u64, |sum, node| sum.checked_add(of_node(node)?));
     let name = placer.name(island[0].0);

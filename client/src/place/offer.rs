@@ -4,10 +4,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use gputopo_proto::v1::*;
-use gputopo_shared::pcie::{distance_at, home_numa_node};
+use gputopo_shared::network::{Network, Port};
+use gputopo_shared::{pcie::home_numa_node, wiring::has_mig_on};
 
 use super::shape::Shape;
-use crate::cluster::bit_set;
+use crate::cluster::{bit_set, bits};
 
 /// What makes GPUs interchangeable.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -26,8 +27,10 @@ pub struct Offer {
     /// By index, as they are handed out.
     pub(super) gpus: Vec<PlacedGpu>,
     pub(super) partitions: Vec<Vec<Partition>>,
-    /// The rate of each GPU's NIC.
-    pub(super) nic_bytes_per_second: Vec<Option<u64>>,
+    /// By index, the ids of each GPU's ports.
+    gpu_ports: Vec<Vec<usize>>,
+    /// By id.
+    port_bytes_per_second: Vec<Option<u64>>,
     pub(super) near_a_nic: u64,
     /// GPUs that can be used at all, and those that can be used whole: not under MIG.
     pub(super) described: u64,
@@ -50,7 +53,7 @@ impl Offer {
             shape_hash: hasher.finish(),
             described: those(can_run_jobs),
             links_unknown: those(|gpu| !gputopo_shared::graph::links_are_known(gpu)),
-            whole: those(|gpu| gpu.partition_mode != "MIG"),
+            whole: those(|gpu| !has_mig_on(gpu)),
             partitioned: those(|gpu| !gpu.partitions.is_empty()),
             is_imported: node
                 .agent
@@ -58,41 +61,48 @@ impl Offer {
                 .is_some_and(|agent| agent.origin() == Origin::Imported),
             ..Self::default()
         };
-        let mut users = vec![0; node.nics.len()];
+        offer.port_bytes_per_second =
+            Port::all_of(node).iter().map(Port::bytes_per_second).collect();
+        let network = Network::working(node);
+        let mut first_choices = vec![0; offer.port_bytes_per_second.len()];
         for gpu in &node.devices {
+            let ports = network.best_for(gpu);
+            // It depends on the node alone, so two jobs never disagree about it.
+            let first = ports.iter().min_by_key(|port| first_choices[port.id]);
+            if let Some(first) = first {
+                first_choices[first.id] += 1;
+                offer.near_a_nic |= u64::from(is_near(first, gpu)) << gpu.index;
+            }
             offer.add_kind(gpu);
-            let nic = nearest_nic(node, gpu, &mut users);
-            let distance = nic.map_or(PathClass::Unspecified, |(nic, _)| {
-                distance_at(&nic.gpu_distances, gpu.index as usize)
-            });
-            let shares_a_grace = gpu.c2c.is_some()
-                && nic.is_some_and(|(nic, _)| {
-                    nic.numa_node.is_some() && nic.numa_node == home_numa_node(gpu)
-                });
-            offer.near_a_nic |= u64::from(
-                shares_a_grace
-                    || matches!(distance, PathClass::Pix | PathClass::Pxb | PathClass::Phb),
-            ) << gpu.index;
-            offer.nic_bytes_per_second.push(nic.and_then(|(_, port)| port?.bytes_per_second));
             offer.partitions.push(gpu.partitions.clone());
+            offer.gpu_ports.push(ports.iter().map(|port| port.id).collect());
             offer.gpus.push(PlacedGpu {
                 index: gpu.index,
                 uuid: gpu.uuid.clone(),
                 pci_address: gpu.pci_address.clone(),
                 cpus: gpu.cpu_affinity.clone(),
                 numa_node: home_numa_node(gpu),
-                nic: nic
-                    .map(|(nic, port)| {
-                        port.map_or(nic.name.clone(), |port| {
-                            format!("{}:{}", nic.name, port.number)
-                        })
-                    })
-                    .unwrap_or_default(),
-                nic_distance: distance.into(),
+                nic: first.and_then(Port::name).unwrap_or_default(),
+                nics: ports.iter().filter_map(Port::name).collect(),
+                nic_distance: first.map(|port| port.distance_to(gpu)).unwrap_or_default().into(),
                 partitions: Vec::new(),
             });
         }
         offer
+    }
+
+    /// The rate of some GPUs' ports together, with each port counted once. `None` when a GPU has no
+    /// port, or a rate is unknown.
+    pub(super) fn network_bytes_per_second(&self, gpus: u64) -> Option<u64> {
+        let mut ports = Vec::new();
+        for gpu in bits(gpus) {
+            ports.extend(Some(&self.gpu_ports[gpu]).filter(|own| !own.is_empty())?);
+        }
+        ports.sort_unstable();
+        ports.dedup();
+        ports
+            .into_iter()
+            .try_fold(0u64, |sum, port: &usize| sum.checked_add(self.port_bytes_per_second[*port]?))
     }
 
     fn add_kind(&mut self, gpu: &Device) {
@@ -119,32 +129,9 @@ fn can_run_jobs(gpu: &Device) -> bool {
     matches!(gpu.status(), DeviceStatus::Ok | DeviceStatus::Unspecified) && !awaits_fabric
 }
 
-/// The nearest NIC that is not known to be down, then the fastest, then the one that the fewest
-/// GPUs have taken. It depends on the node alone, so two jobs never disagree about it.
-fn nearest_nic<'a>(
-    node: &'a Node,
-    gpu: &Device,
-    users: &mut [u32],
-) -> Option<(&'a Nic, Option<&'a NicPort>)> {
-    let rank = |(position, nic): (usize, &'a Nic)| {
-        let port = nic
-            .ports
-            .iter()
-            .find(|port| matches!(port.state(), PortState::Active | PortState::Unspecified));
-        let distance = Some(distance_at(&nic.gpu_distances, gpu.index as usize))
-            .filter(|class| *class != PathClass::Unspecified)?;
-        let is_on_another_cpu =
-            nic.numa_node.zip(home_numa_node(gpu)).is_some_and(|(nic, gpu)| nic != gpu);
-        let key = (
-            distance,
-            is_on_another_cpu,
-            std::cmp::Reverse(port.and_then(|port| port.bytes_per_second)),
-            users[position],
-        );
-        (port.is_some() || nic.ports.is_empty()).then_some((key, position, port))
-    };
-    let (_, position, port) =
-        node.nics.iter().enumerate().filter_map(rank).min_by_key(|(key, ..)| *key)?;
-    users[position] += 1;
-    Some((&node.nics[position], port))
+/// Under the GPU's host bridge; on Grace, on its CPU.
+fn is_near(port: &Port, gpu: &Device) -> bool {
+    let shares_a_cpu = port.nic.numa_node.is_some() && port.nic.numa_node == home_numa_node(gpu);
+    matches!(port.distance_to(gpu), PathClass::Pix | PathClass::Pxb | PathClass::Phb)
+        || (gpu.c2c.is_some() && shares_a_cpu)
 }

@@ -100,6 +100,9 @@ impl Shape {
         }
         let pcie: Vec<_> = pairs()
             .map(|(a, b)| {
+                if graph.are_joined_indirectly(a, b) {
+                    return (PathClass::Xgmi, graph.pair(a, b).bytes_per_second);
+                }
                 (
                     pcie::distance_at(&devices[a].pcie_distances, b),
                     pcie::peer_bytes_per_second(&devices[a], &devices[b]),

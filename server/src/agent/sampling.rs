@@ -54,12 +54,8 @@ impl Sampling {
         let mut supervisors = JoinSet::new();
         let mut supervise = |kind| {
             let orders = watch::Sender::new(None);
-            let supervisor = Supervisor {
-                kind,
-                roots: roots.clone(),
-                polls: polls.subscribe(),
-                news: news_sender.clone(),
-            };
+            let supervisor =
+                Supervisor::new(kind, roots.clone(), polls.subscribe(), news_sender.clone());
             supervisors.spawn(supervisor.run(orders.subscribe()));
             (kind, orders)
         };

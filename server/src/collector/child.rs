@@ -60,6 +60,7 @@ pub fn run(kind: SourceKind, roots: &Roots) -> Result<()> {
     outbox.send(Update::Opened(OpenedReport {
         units: source.readers.len() as u32,
         detail: source.detail,
+        withheld_addresses: source.withheld_addresses,
     }));
     let inboxes: Vec<Arc<Inbox>> = source
         .readers

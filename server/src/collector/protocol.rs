@@ -24,6 +24,15 @@ pub struct Poll {
     pub topology: bool,
 }
 
+impl Poll {
+    /// Asks only which units can be read. It costs the driver little.
+    pub const ROLL_CALL: Self = Self { at_ms: 0, telemetry: false, topology: false };
+
+    pub fn is_roll_call(&self) -> bool {
+        !self.telemetry && !self.topology
+    }
+}
+
 /// Each message of a collector.
 #[derive(Clone, PartialEq, Message)]
 pub struct Envelope {
@@ -41,7 +50,7 @@ pub enum Update {
     #[prost(message, boxed, tag = "3")]
     Report(Box<Report>),
     #[prost(message, tag = "4")]
-    Xid(XidReport),
+    Fault(FaultReport),
     /// The set of GPUs, or the driver, has changed.
     #[prost(message, tag = "5")]
     Outdated(()),
@@ -53,6 +62,9 @@ pub struct OpenedReport {
     pub units: u32,
     #[prost(string, tag = "2")]
     pub detail: String,
+    /// The PCI addresses of GPUs that, unless a unit has them, the collector may not open.
+    #[prost(string, repeated, tag = "3")]
+    pub withheld_addresses: Vec<String>,
 }
 
 /// One unit's answer to a poll. `device` and `host` come only when they have changed.
@@ -138,10 +150,13 @@ impl Addition {
     }
 }
 
+/// An error that the driver has announced. It names its GPU by address, because unit numbers change
+/// with the collector.
 #[derive(Clone, PartialEq, Message)]
-pub struct XidReport {
-    #[prost(uint32, tag = "1")]
-    pub unit: u32,
-    #[prost(uint32, tag = "2")]
-    pub code: u32,
+pub struct FaultReport {
+    #[prost(string, tag = "1")]
+    pub pci_address: String,
+    /// Absent when the driver says only that it has given the GPU up.
+    #[prost(uint32, optional, tag = "2")]
+    pub xid: Option<u32>,
 }

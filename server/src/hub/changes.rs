@@ -1,7 +1,7 @@
 //! The events that the difference between two states of a node amounts to.
 
 use gputopo_proto::v1::{Device, DeviceStatus, Event, EventKind, LinkState, Node};
-use gputopo_shared::{domain, text::counted, text::word, wiring::is_up};
+use gputopo_shared::{domain, pcie::working_width, text::counted, text::word, wiring::is_up};
 
 pub fn events_between(before: &Node, now: &Node) -> Vec<Event> {
     let same_slot = |a: &Device, b: &Device| {
@@ -63,7 +63,7 @@ fn compare(before: &Device, now: &Device, mut add: impl FnMut(EventKind, Option<
         (EventKind::FabricChanged, |gpu| Some(format!("fabric {}", fabric_text(gpu)?))),
         (EventKind::PartitionsChanged, |gpu| Some(partitions_text(gpu))),
         (EventKind::PcieWidthChanged, |gpu| {
-            Some(format!("PCIe x{}", gpu.pcie.as_ref()?.link?.width?))
+            Some(format!("PCIe x{}", working_width(&gpu.pcie.as_ref()?.link?)?))
         }),
     ];
     for (kind, describe) in aspects {

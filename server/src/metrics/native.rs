@@ -115,8 +115,10 @@ fn write_health(out: &mut Exposition, gpu: &Device, labels: &Labels) {
 }
 
 fn write_topology(out: &mut Exposition, gpu: &Device, labels: &Labels) {
-    // On Grace the PCIe link is a narrow side channel, and would read as a fault.
-    if let Some(link) = gpu.pcie.as_ref().and_then(|path| path.link).filter(|_| gpu.c2c.is_none()) {
+    // A PCIe link that is only a side channel is narrow, and would read as a fault.
+    if let Some(link) =
+        gpu.pcie.as_ref().and_then(|path| path.link).filter(|_| pcie::is_way_to_host(gpu))
+    {
         out.add(
             ("gputopo_pcie_generation", GAUGE, "PCIe generation now. Idle GPUs lower it."),
             labels,
@@ -153,7 +155,9 @@ fn write_topology(out: &mut Exposition, gpu: &Device, labels: &Labels) {
             Some(u8::from(wiring::is_up(link))),
         );
     }
-    if let Some(fabric) = &gpu.fabric {
+    if let Some(fabric) =
+        gpu.fabric.as_ref().filter(|fabric| domain::is_up(fabric) || domain::is_down(fabric))
+    {
         let is_healthy = !domain::health_faults(fabric).iter().any(|(is_fatal, _)| *is_fatal);
         out.add(
             ("gputopo_fabric_up", GAUGE, "1 when a GPU has joined its fabric."),

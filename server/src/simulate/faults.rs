@@ -114,7 +114,7 @@ impl Fault {
                     fabric
                         .ualink
                         .iter_mut()
-                        .for_each(|ualink| ualink.set_state(AcceleratorState::PpodConfigured));
+                        .for_each(|ualink| ualink.set_state(AcceleratorState::VpodConfigured));
                 }
             }
             FaultKind::Silent => {}

@@ -1,8 +1,11 @@
 //! AMD GPUs, from the files of the amdgpu driver and its compute half, KFD. Either may be missing.
 
+mod ecc;
 mod gpu_metrics;
 mod inventory;
 mod kfd;
+mod models;
+mod reader;
 mod telemetry;
 mod ualink;
 mod xgmi;
@@ -14,8 +17,9 @@ use std::sync::Arc;
 use gputopo_proto::v1::{Aspect, Cause, Problem};
 use gputopo_shared::{pci_address::PciAddress, text::counted};
 
-use super::{Notes, Opened, Reader, problem, sysfs};
-use crate::collector::protocol::{Poll, Report};
+use super::{Opened, Reader, problem, sysfs};
+use crate::collector::protocol::Poll;
+use reader::GpuReader;
 
 /// Where one physical GPU shows.
 struct Gpu {
@@ -24,6 +28,8 @@ struct Gpu {
     directory: PathBuf,
     sysfs_root: PathBuf,
     kfd: Arc<kfd::Topology>,
+    /// True when KFD leaves it out, though it lists others of its model and hides nothing.
+    is_missing_from_kfd: bool,
 }
 
 impl Gpu {
@@ -59,12 +65,20 @@ pub fn open(sysfs_root: &Path) -> Result<Opened, Problem> {
             first.detail
         );
     }
-    let reader = |(address, directory)| {
-        reader(Gpu { address, directory, sysfs_root: root.clone(), kfd: kfd.clone() })
+    let reader = |(address, directory): (&PciAddress, &PathBuf)| {
+        let mut reader = GpuReader::new(Gpu {
+            address: *address,
+            directory: directory.clone(),
+            sysfs_root: root.clone(),
+            kfd: kfd.clone(),
+            is_missing_from_kfd: is_missing_from_kfd(*address, &directories, &kfd),
+        });
+        Box::new(move |poll: &Poll| reader.read(poll)) as Reader
     };
     Ok(Opened {
         detail,
-        readers: directories.into_iter().map(reader).collect(),
+        withheld_addresses: Vec::new(),
+        readers: directories.iter().map(reader).collect(),
         is_outdated: Box::new(move || fingerprint != (kfd::fingerprint(&root), cards(&root))),
     })
 }
@@ -82,33 +96,16 @@ fn cards(sysfs_root: &Path) -> BTreeMap<PciAddress, PathBuf> {
     sysfs::numbered(&sysfs_root.join("class/drm"), "card").into_iter().filter_map(card).collect()
 }
 
-fn reader(gpu: Gpu) -> Reader {
-    let mut sampler = telemetry::Sampler::default();
-    let mut described = false;
-    // While a GPU resets or sleeps, its files refuse to be read. That changes neither its links nor its id.
-    let (mut last_metrics, mut last_unique_id) = (gpu_metrics::Metrics::default(), None);
-    Box::new(move |poll: &Poll| {
-        let mut report = Report::default();
-        let mut metrics_notes = Notes::new(Aspect::Telemetry);
-        let metrics = gpu_metrics::read(&gpu.directory.join("gpu_metrics"), &mut metrics_notes);
-        if poll.topology || !described {
-            described = true;
-            let mut notes = Notes::new(Aspect::Inventory);
-            let mut device = inventory::read(&gpu, &mut last_unique_id, &mut notes);
-            device.gpc = inventory::shader_layout(&gpu, notes.about(Aspect::Gpc));
-            if metrics_notes.problems.is_empty() {
-                last_metrics = metrics.clone();
-            }
-            device.links =
-                xgmi::read(&gpu, &device.architecture, &last_metrics, notes.about(Aspect::Links));
-            device.fabric = ualink::read(&gpu, notes.about(Aspect::Fabric));
-            device.problems = notes.problems;
-            sampler.link_ports = device.links.iter().map(|link| link.index).collect();
-            report.device = Some(device);
-        }
-        if poll.telemetry {
-            report.set_telemetry(sampler.sample(&gpu.directory, &metrics, metrics_notes));
-        }
-        report
-    })
+/// KFD does not take every model, so only a sister's node shows that this GPU should have one.
+fn is_missing_from_kfd(
+    address: PciAddress,
+    directories: &BTreeMap<PciAddress, PathBuf>,
+    kfd: &kfd::Topology,
+) -> bool {
+    let device_id = |address| sysfs::read_text(&directories.get(&address)?.join("device")).ok();
+    if !kfd.problems.is_empty() || kfd.gpu_nodes.iter().any(|node| node.address == address) {
+        return false;
+    }
+    let own_id = device_id(address);
+    own_id.is_some() && kfd.gpu_nodes.iter().any(|node| device_id(node.address) == own_id)
 }

@@ -214,7 +214,12 @@ impl Smi {
         }
         match self.read_counters(address, handle) {
             Ok(counter_sets) => addition.counter_sets = counter_sets,
-            Err(problem) => addition.problems.push(problem),
+            Err(mut problem) => {
+                // The library's status does not say that a device file was refused.
+                problem.detail +=
+                    "; the counters need read and write access to /dev/cbl-cfg-ifoe.cfg.*";
+                addition.problems.push(problem);
+            }
         }
         addition
     }

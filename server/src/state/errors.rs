@@ -86,6 +86,9 @@ impl ErrorHistory {
                 (_, Some(link)) => {
                     (EventKind::LinkErrors, word(errors).replace("link-", &format!("link {link} ")))
                 }
+                (ErrorKind::GpuUnavailable, _) => {
+                    (EventKind::GpuUnavailable, "GPU unavailable".into())
+                }
                 (ErrorKind::EccCorrected, _) => (EventKind::EccCorrected, "corrected ECC".into()),
                 _ => (EventKind::EccUncorrected, "uncorrected ECC".into()),
             };

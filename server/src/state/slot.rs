@@ -3,7 +3,8 @@
 use gputopo_proto::v1::*;
 use gputopo_shared::wiring::is_up;
 
-use super::{STALE_AFTER_MS, counters::Counters, errors::ErrorHistory, source::SourceRecord};
+use super::{STALE_AFTER_MS, counters::Counters, errors::ErrorHistory};
+use super::{pcie_load::PcieLoad, source::SourceRecord};
 use crate::collector::protocol::{PeerDistance, Report};
 use crate::sources::problem;
 
@@ -21,6 +22,7 @@ pub struct Slot {
     pub peer_distances: Vec<PeerDistance>,
     readings: Option<(DeviceTelemetry, u64)>,
     counters: Counters,
+    pcie_load: PcieLoad,
     pub errors: ErrorHistory,
 }
 
@@ -63,6 +65,7 @@ impl Slot {
             {
                 self.errors.record(errors, count, now_ms);
             }
+            self.pcie_load.note_readings(&readings, now_ms);
             self.readings = Some((readings, now_ms));
         }
         changed || self.errors.has_events(now_ms)
@@ -73,7 +76,10 @@ impl Slot {
         let before =
             self.known.take().map(|(device, _)| device).filter(|before| before.uuid == device.uuid);
         if before.is_none() {
-            (self.counters, self.errors, self.readings) = Default::default();
+            self.counters = Counters::default();
+            self.errors = ErrorHistory::default();
+            self.pcie_load = PcieLoad::default();
+            self.readings = None;
         }
         let before = before.unwrap_or_default();
         // The driver forgets where a dead link led. That it once led somewhere shows it is fitted.
@@ -125,7 +131,9 @@ impl Slot {
         if let Some(bus_view) = &self.bus_view {
             add_bus_view(&mut device, bus_view);
         }
-        if status != DeviceStatus::Ok {
+        if status == DeviceStatus::Ok {
+            self.pcie_load.apply(&mut device, now_ms);
+        } else {
             device.last_seen_uptime_ms = self.answered_ms();
         }
         if known.is_some() && matches!(status, DeviceStatus::Lost | DeviceStatus::Unreadable) {
@@ -167,11 +175,22 @@ impl Slot {
             }
             (_, Some(failure)) => (failure.status(), failure.problems.clone()),
             (None, None) => {
-                let unlisted = problem(
-                    Aspect::Device,
-                    Cause::NotFound,
-                    "its driver does not list it to this process",
-                );
+                let is_withheld = source
+                    .zip(self.bus_view.as_ref())
+                    .is_some_and(|(source, gpu)| source.withholds(gpu));
+                let unlisted = if is_withheld {
+                    problem(
+                        Aspect::Device,
+                        Cause::NoPermission,
+                        "this container or job was not given it",
+                    )
+                } else {
+                    problem(
+                        Aspect::Device,
+                        Cause::NotFound,
+                        "its driver does not list it to this process",
+                    )
+                };
                 (
                     DeviceStatus::Unreadable,
                     bus_problems()
@@ -240,6 +259,7 @@ fn add_bus_view(device: &mut Device, bus_view: &Device) {
                 slot.max_generation.filter(|max| Some(*max) >= own.generation),
             ),
             max_width: lower(own.max_width, slot.max_width.filter(|max| Some(*max) >= own.width)),
+            ..PcieLink::default()
         });
     }
     device.pcie = Some(path);

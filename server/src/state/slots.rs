@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use gputopo_proto::v1::{Aspect, Device, DeviceStatus, DeviceTelemetry, Event};
+use gputopo_proto::v1::{Aspect, Device, DeviceStatus, DeviceTelemetry, ErrorKind, Event, Vendor};
 use gputopo_shared::{MAX_GPUS_PER_NODE, pci_address::PciAddress};
 
 use super::slot::Slot;
 use super::source::{SourceRecord, vendor_found_by};
-use crate::collector::protocol::Report;
+use crate::collector::protocol::{FaultReport, Report};
 use crate::sources::SourceKind;
 
 /// A PCI address and 0. A GPU with no known address takes that of the driver's GPU before it, and
@@ -15,6 +15,12 @@ use crate::sources::SourceKind;
 type Key = (Option<PciAddress>, u32);
 
 type Unit = (SourceKind, u32);
+
+/// The graphics in an AMD CPU drives a console, and counts only on a node with no other GPU. Those
+/// chips have device ids in this range, which no card has.
+fn is_integrated(gpu: &Device) -> bool {
+    gpu.vendor() == Vendor::Amd && (0x1000..0x2000).contains(&gpu.pci_device_id())
+}
 
 #[derive(Default)]
 pub struct Slots {
@@ -59,9 +65,11 @@ impl Slots {
         }
     }
 
-    pub fn record_xid(&mut self, kind: SourceKind, unit: u32, code: u32, now_ms: u64) {
-        if let Some(slot) = self.units.get(&(kind, unit)).and_then(|key| self.slots.get_mut(key)) {
-            slot.errors.record_xid(code, now_ms);
+    pub fn record_fault(&mut self, fault: &FaultReport, now_ms: u64) {
+        let Some(slot) = self.slots.get_mut(&(fault.pci_address.parse().ok(), 0)) else { return };
+        match fault.xid {
+            Some(code) => slot.errors.record_xid(code, now_ms),
+            None => slot.errors.record((ErrorKind::GpuUnavailable, None), 1, now_ms),
         }
     }
 
@@ -152,6 +160,9 @@ impl Slots {
             let is_listed = self.units.values().any(|taken| taken == key);
             let nameless = gpus.remove(key);
             gpus.insert(*key, slot.describe(source, is_listed, nameless, now_ms));
+        }
+        if !gpus.values().all(is_integrated) {
+            gpus.retain(|_, gpu| !is_integrated(gpu));
         }
         let (keys, mut devices): (Vec<Key>, Vec<Device>) =
             gpus.into_iter().take(MAX_GPUS_PER_NODE).unzip();

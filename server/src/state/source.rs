@@ -35,6 +35,7 @@ pub struct SourceRecord {
     /// For each unit of the latest collector.
     answers: Vec<Option<Answer>>,
     had_listed_its_gpus: bool,
+    withheld_addresses: Vec<String>,
     additions: Vec<Addition>,
     /// The time of the assembly under way.
     pub now_ms: u64,
@@ -51,6 +52,7 @@ impl SourceRecord {
             opened_ms: 0,
             answers: Vec::new(),
             had_listed_its_gpus: false,
+            withheld_addresses: Vec::new(),
             additions: Vec::new(),
             now_ms: 0,
         }
@@ -79,6 +81,12 @@ impl SourceRecord {
         self.set_state(SourceState::Active, Cause::Timeout, opened.detail);
         (self.is_running, self.opened_ms) = (true, now_ms);
         self.answers = vec![None; opened.units as usize];
+        self.withheld_addresses = opened.withheld_addresses;
+    }
+
+    /// Whether a GPU that the source does not list is one that it may not open.
+    pub fn withholds(&self, gpu: &Device) -> bool {
+        self.withheld_addresses.contains(&gpu.pci_address)
     }
 
     pub fn ended(&mut self, problem: Option<Problem>, released: bool) {

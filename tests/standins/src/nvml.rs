@@ -1,28 +1,29 @@
 //! NVML. A handle is the slot plus one, and for a MIG slice also its place plus one, times 256.
 
 use std::io::Write;
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::Out;
 use crate::scenario::{self, Gpu, Scenario};
 
-const INVALID_ARGUMENT: u32 = 2;
-const NOT_SUPPORTED: u32 = 3;
+pub const INVALID_ARGUMENT: u32 = 2;
+pub const NOT_SUPPORTED: u32 = 3;
 const NOT_FOUND: u32 = 6;
-const TIMEOUT: u32 = 10;
-const GPU_LOST: u32 = 15;
+pub const TIMEOUT: u32 = 10;
+const FUNCTION_NOT_FOUND: u32 = 13;
+pub const GPU_LOST: u32 = 15;
 const VERSION_MISMATCH: u32 = 25;
 const MIB: u64 = 1 << 20;
 
-struct Call<'a> {
-    scenario: &'a Scenario,
-    gpu: &'a Gpu,
-    slot: u32,
+pub struct Call<'a> {
+    pub scenario: &'a Scenario,
+    pub gpu: &'a Gpu,
+    pub slot: u32,
     mig_place: Option<u32>,
 }
 
-fn on_gpu(function: &str, handle: usize, answer: impl FnOnce(Call) -> u32) -> u32 {
+pub fn on_gpu(function: &str, handle: usize, answer: impl FnOnce(Call) -> u32) -> u32 {
     static LOG: LazyLock<std::fs::File> = LazyLock::new(|| {
         std::fs::File::options()
             .create(true)
@@ -56,10 +57,11 @@ macro_rules! device_functions {
         $(#[unsafe(no_mangle)]
         #[allow(unused_variables)]
         pub extern "C" fn $name(handle: usize, $($parameter: $type),*) -> u32 {
-            on_gpu(stringify!($name), handle, |$call| $body)
+            $crate::nvml::on_gpu(stringify!($name), handle, |$call| $body)
         })*
     };
 }
+pub(crate) use device_functions;
 
 macro_rules! functions {
     ($($name:ident($($parameter:ident: $type:ty),*) $body:block)*) => {
@@ -71,48 +73,32 @@ macro_rules! functions {
 pub(crate) use functions;
 
 functions! {
-    nvmlInit_v2() { Scenario::current().init_status }
+    nvmlInit_v2() {
+        let scenario = Scenario::current();
+        std::thread::sleep(Duration::from_millis(scenario.init_milliseconds));
+        scenario.init_status
+    }
     nvmlInitWithFlags(flags: u32) { nvmlInit_v2() }
     nvmlShutdown() { 0 }
     nvmlSystemGetDriverVersion(out: Out, size: u32) { out.text(0, &Scenario::current().driver_version) }
-    nvmlDeviceGetCount_v2(out: Out) { out.put(0, Scenario::current().gpus.len() as u32) }
+    nvmlDeviceGetCount_v2(out: Out) { out.put(0, listed_slots(&Scenario::current()).count() as u32) }
     nvmlDeviceGetHandleByIndex_v2(index: u32, out: Out) {
-        let Some(slot) = Scenario::current().slots().nth(index as usize) else { return INVALID_ARGUMENT };
+        let Some(slot) = listed_slots(&Scenario::current()).nth(index as usize) else { return INVALID_ARGUMENT };
         on_gpu("nvmlDeviceGetHandleByIndex_v2", slot as usize + 1, |_| out.put(0, slot as usize + 1))
     }
-    nvmlEventSetCreate(out: Out) { out.put(0, 1usize) }
-    nvmlEventSetWait_v2(set: usize, out: Out, timeout_ms: u32) {
-        // A real driver does not replay what happened before the process registered.
-        static SEEN: LazyLock<Mutex<Vec<(u32, usize)>>> = LazyLock::new(|| Mutex::new(xids().into_iter().map(|(key, _)| key).collect()));
-        let mut seen = SEEN.lock().unwrap();
-        let Some((key, code)) = xids().into_iter().find(|(key, _)| !seen.contains(key)) else {
-            std::thread::sleep(Duration::from_millis(timeout_ms.into()));
-            return TIMEOUT;
-        };
-        seen.push(key);
-        out.put(0, key.0 as usize + 1) | out.put(8, 8u64) | out.put(16, code)
-    }
 }
 
-/// ((slot, position in its list), code).
-fn xids() -> Vec<((u32, usize), u64)> {
-    let scenario = Scenario::current();
-    let of_gpu = |(gpu, slot): (&Gpu, u32)| {
-        gpu.xids
-            .iter()
-            .enumerate()
-            .map(|(position, code)| ((slot, position), *code))
-            .collect::<Vec<_>>()
-    };
-    scenario.gpus.iter().zip(scenario.slots()).flat_map(of_gpu).collect()
+/// NVML leaves out the GPUs that it may not open.
+fn listed_slots(scenario: &Scenario) -> impl Iterator<Item = u32> {
+    scenario.gpus_by_slot().filter(|(_, gpu)| !gpu.denied).map(|(slot, _)| slot)
 }
 
-fn milliseconds() -> u64 {
+pub fn milliseconds() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64
 }
 
-fn put_pci_info(out: Out, domain: u32, bus: u32, device: u32) -> u32 {
-    out.put(16, [domain, bus, device, 0x2330_10de, 0x16c1_10de])
+pub fn put_pci_info(out: Out, domain: u32, bus: u32, device: u32) -> u32 {
+    out.put(16, [domain, bus, device, scenario::GPU_PCI_ID, 0x16c1_10de])
         | out.text(36, &format!("{domain:08X}:{bus:02X}:{device:02X}.0"))
 }
 
@@ -126,47 +112,32 @@ fn only_if(is_supported: bool, answer: impl FnOnce() -> u32) -> u32 {
     if is_supported { answer() } else { NOT_SUPPORTED }
 }
 
-impl Call<'_> {
-    fn on_link(&self, link: u32, needs_up: bool, answer: impl FnOnce() -> u32) -> u32 {
-        if link >= self.gpu.links {
-            INVALID_ARGUMENT
-        } else {
-            only_if(!needs_up || !self.gpu.down_links.contains(&link), answer)
-        }
-    }
+pub enum FieldValue {
+    Narrow(u32),
+    Wide(u64),
+}
 
-    /// A field's value type and value.
-    fn field(&self, id: u32, link: u32) -> Option<(u32, u64)> {
+impl Call<'_> {
+    fn field(&self, id: u32, scope: u32) -> Result<FieldValue, u32> {
+        use FieldValue::Narrow;
         let gpu = self.gpu;
-        let (is_up, is_blackwell) =
-            (link < gpu.links && !gpu.down_links.contains(&link), gpu.architecture >= 10);
-        // Each link sends 1,000 KiB a millisecond, and receives half of that.
-        let kib = |share: u64| gpu.traffic_offset_kib + milliseconds() * share;
-        Some(match id {
-            91 if gpu.counts_links => (1, gpu.links.into()),
-            165 if link < gpu.links => {
-                (1, if gpu.sleeping_links.contains(&link) { 2 } else { is_up.into() })
+        let branch = self.scenario.driver_branch();
+        match id {
+            82 => Ok(Narrow(47)),
+            144 => Ok(Narrow(gpu.recovery[2] as u32)),
+            145 => Ok(Narrow(gpu.recovery[1] as u32)),
+            // The count is of the C2C links that work, and each below it reads as up.
+            170 if gpu.grace => Ok(Narrow(gpu.c2c_links_up)),
+            171 if gpu.grace && scope < gpu.c2c_links_up => Ok(Narrow(1)),
+            172 if gpu.grace && scope < gpu.c2c_links_up => {
+                Ok(Narrow(scenario::C2C_LINK_MEGABYTES))
             }
-            164 if is_up => (1, gpu.link_megabytes.into()),
-            166 if is_up => (1, gpu.link_version.into()),
-            146 if is_up => (1, if gpu.hides_far_ends { 0 } else { 40 + u64::from(link) }),
-            138 | 139 if is_up && !is_blackwell => (3, kib(if id == 138 { 1000 } else { 500 })),
-            202 | 204 if is_up && is_blackwell => {
-                (3, 1024 * kib(if id == 202 { 1000 } else { 500 }))
-            }
-            161 if is_up && !is_blackwell => (3, gpu.link_replays),
-            162 | 163 if is_up && !is_blackwell => (3, 0),
-            208 | 215 if is_up && is_blackwell => (3, 0),
-            170 if gpu.grace => (1, 5),
-            171 if gpu.grace => (1, 1),
-            172 if gpu.grace => (1, 44_712),
-            82 => (1, 47),
-            230 => (1, gpu.recovery[0]),
-            145 => (1, gpu.recovery[1]),
-            144 => (1, gpu.recovery[2]),
-            197 | 198 => (1, (milliseconds() * 2_000_000) & 0xffff_ffff),
-            _ => return None,
-        })
+            197 | 198 if branch >= 555 => Ok(Narrow((milliseconds() * 2_000_000) as u32)),
+            230 if branch >= 570 => Ok(Narrow(gpu.recovery[0] as u32)),
+            // A library refuses the fields that are newer than itself.
+            197 | 198 | 230 => Err(INVALID_ARGUMENT),
+            _ => self.link_field(id, scope).ok_or(NOT_SUPPORTED),
+        }
     }
 
     fn put_fabric(&self, out: Out, start: usize) -> u32 {
@@ -179,25 +150,26 @@ impl Call<'_> {
 
 device_functions! { call;
     nvmlDeviceGetUUID(out: Out, size: u32) {
-        let mut hex: String = scenario::uuid(call.slot + 16 * call.mig_place.map_or(0, |place| place + 1)).map(|byte| format!("{byte:02x}")).concat();
-        [20, 16, 12, 8].into_iter().for_each(|at| hex.insert(at, '-'));
+        let hex = scenario::uuid_text(call.slot + 16 * call.mig_place.map_or(0, |place| place + 1));
         out.text(0, &format!("{}-{hex}", if call.mig_place.is_some() { "MIG" } else { "GPU" }))
     }
     nvmlDeviceGetName(out: Out, size: u32) { out.text(0, &(call.gpu.name.clone() + call.mig_place.map_or("", |_| " MIG 1g.10gb"))) }
-    nvmlDeviceGetIndex(out: Out) { out.put(0, call.scenario.slots().position(|slot| slot == call.slot).unwrap() as u32) }
+    nvmlDeviceGetIndex(out: Out) { out.put(0, listed_slots(call.scenario).position(|slot| slot == call.slot).unwrap() as u32) }
     nvmlDeviceGetSerial(out: Out, size: u32) { out.text(0, &format!("16500000{:05}", call.slot)) }
     nvmlDeviceGetPciInfo_v3(out: Out) { put_pci_info(out, 0, scenario::bus(call.slot), 0) }
-    nvmlDeviceGetMinorNumber(out: Out) { out.put(0, call.slot ^ 3) }
+    nvmlDeviceGetMinorNumber(out: Out) { out.put(0, scenario::minor(call.slot)) }
     nvmlDeviceGetModuleId(out: Out) { out.put(0, (call.slot ^ 1) + 1) }
     nvmlDeviceGetArchitecture(out: Out) { out.put(0, call.gpu.architecture) }
     nvmlDeviceGetCudaComputeCapability(major: Out, minor: Out) { major.put(0, call.gpu.compute_capability.0) | minor.put(0, call.gpu.compute_capability.1) }
     nvmlDeviceGetMemoryInfo_v2(out: Out) {
-        if out.get::<u32>(0) == 0x0200_0028 { out.put(8, [81_559, 480, 80_055, 1024].map(|mebibytes: u64| mebibytes * MIB)) } else { VERSION_MISMATCH }
+        let scenario::Memory { total_mib, reserved_mib, used_mib } = scenario::MEMORY;
+        let figures = [total_mib, reserved_mib, total_mib - reserved_mib - used_mib, used_mib];
+        if out.get::<u32>(0) == 0x0200_0028 { out.put(8, figures.map(|mebibytes| u64::from(mebibytes) * MIB)) } else { VERSION_MISMATCH }
     }
     nvmlDeviceGetCpuAffinity(count: u32, out: Out) { put_words(out, count, if call.slot < 4 { &[0xffff_ffff, 0xffff_ffff] } else { &[!0xffff_ffff, !0xffff_ffff] }) }
     nvmlDeviceGetMemoryAffinity(count: u32, out: Out, scope: u32) { put_words(out, count, &[1 << (call.slot / 4)]) }
     nvmlDeviceGetNumaNodeId(out: Out) { only_if(call.gpu.grace, || out.put(0, 2 + 8 * call.slot)) }
-    nvmlDeviceGetCurrPcieLinkGeneration(out: Out) { out.put(0, 1u32) }
+    nvmlDeviceGetCurrPcieLinkGeneration(out: Out) { out.put(0, call.gpu.pcie_generation) }
     nvmlDeviceGetMaxPcieLinkGeneration(out: Out) { out.put(0, 5u32) }
     nvmlDeviceGetCurrPcieLinkWidth(out: Out) { out.put(0, call.gpu.pcie_width) }
     nvmlDeviceGetMaxPcieLinkWidth(out: Out) { out.put(0, 16u32) }
@@ -205,7 +177,7 @@ device_functions! { call;
         out.put(0, match call.slot ^ (other as u32 - 1) { 1 => 10u32, 2 | 3 => 40, _ => 50 })
     }
 
-    nvmlDeviceGetMigMode(current: Out, pending: Out) { [current, pending].map(|out| out.put(0, u32::from(!call.gpu.mig_places.is_empty())))[0] }
+    nvmlDeviceGetMigMode(current: Out, pending: Out) { [current, pending].map(|out| out.put(0, u32::from(call.gpu.has_mig_on())))[0] }
     nvmlDeviceGetMaxMigDeviceCount(out: Out) { out.put(0, 7u32) }
     nvmlDeviceGetMigDeviceHandleByIndex(place: u32, out: Out) {
         if call.gpu.mig_places.contains(&place) { out.put(0, (call.slot + 1 + 256 * (place + 1)) as usize) } else { NOT_FOUND }
@@ -214,20 +186,12 @@ device_functions! { call;
     nvmlDeviceGetGpuInstanceId(out: Out) { call.mig_place.map_or(NOT_SUPPORTED, |place| out.put(0, 7 + place)) }
     nvmlDeviceGetComputeInstanceId(out: Out) { only_if(call.mig_place.is_some(), || out.put(0, 0u32)) }
 
-    nvmlDeviceGetNvLinkState(link: u32, out: Out) { call.on_link(link, false, || out.put(0, u32::from(!call.gpu.down_links.contains(&link)))) }
-    nvmlDeviceGetNvLinkVersion(link: u32, out: Out) { call.on_link(link, true, || out.put(0, call.gpu.link_version)) }
-    nvmlDeviceGetNvLinkRemoteDeviceType(link: u32, out: Out) { call.on_link(link, true, || out.put(0, if call.gpu.peer.is_some() { 0u32 } else { 2 })) }
-    nvmlDeviceGetNvLinkRemotePciInfo_v2(link: u32, out: Out) {
-        call.on_link(link, true, || match call.gpu.peer {
-            _ if call.gpu.hides_far_ends => put_pci_info(out, u32::MAX, 0xff, 0xff),
-            peer => put_pci_info(out, 0, peer.map_or(5 + link % 4, scenario::bus), 0),
-        })
-    }
     nvmlDeviceGetFieldValues(count: u32, out: Out) {
         let fill = |start: usize| match call.field(out.get(start), out.get(start + 4)) {
             // A 32-bit value leaves the rest of the union as rubbish.
-            Some((kind, value)) => out.put(start + 24, [kind, 0]) | out.put(start + 32, if kind == 1 { value | 0xdead << 32 } else { value }),
-            None => out.put(start + 28, NOT_SUPPORTED),
+            Ok(FieldValue::Narrow(value)) => out.put(start + 24, [1, 0, value, 0xdead]),
+            Ok(FieldValue::Wide(value)) => out.put(start + 24, [3u32, 0]) | out.put(start + 32, value),
+            Err(status) => out.put(start + 28, status),
         };
         (0..count as usize).map(|entry| fill(40 * entry)).sum()
     }
@@ -241,18 +205,17 @@ device_functions! { call;
         }
     }
     nvmlDeviceGetPlatformInfo(out: Out) {
-        if out.get::<u32>(0) != 0x0200_002c { VERSION_MISMATCH } else { only_if(call.gpu.grace, || out.text(20, "1821325190123") | out.put(36, [19u8, 9, 1, 1, 2])) }
+        if out.get::<u32>(0) != call.scenario.platform_version << 24 | 0x2c { VERSION_MISMATCH } else { only_if(call.gpu.grace, || out.text(20, "1821325190123") | out.put(36, [19u8, 9, 1, 1, 2])) }
     }
-    nvmlDeviceGetC2cModeInfoV(out: Out) { only_if(call.gpu.grace, || out.put(0, 1u32)) }
+    nvmlDeviceGetC2cModeInfoV(out: Out) { if call.scenario.driver_branch() < 550 { FUNCTION_NOT_FOUND } else { out.put(0, u32::from(call.gpu.grace)) } }
 
-    nvmlDeviceRegisterEvents(kinds: u64, set: usize) { 0 }
-    nvmlDeviceGetUtilizationRates(out: Out) { only_if(call.gpu.mig_places.is_empty(), || out.put(0, [73u32, 21])) }
+    nvmlDeviceGetUtilizationRates(out: Out) { only_if(!call.gpu.has_mig_on(), || out.put(0, [call.gpu.gpu_percent, 21])) }
     nvmlDeviceGetPowerUsage(out: Out) { out.put(0, 312_500u32) }
     nvmlDeviceGetEnforcedPowerLimit(out: Out) { out.put(0, 700_000u32) }
     nvmlDeviceGetTotalEnergyConsumption(out: Out) { out.put(0, milliseconds() * 312) }
-    nvmlDeviceGetTemperature(sensor: u32, out: Out) { out.put(0, 58u32) }
+    nvmlDeviceGetTemperature(sensor: u32, out: Out) { out.put(0, call.gpu.temperature_celsius) }
     nvmlDeviceGetClockInfo(clock: u32, out: Out) { out.put(0, [1755u32, 1980, 2619, 1545][clock as usize]) }
-    nvmlDeviceGetCurrentClocksEventReasons(out: Out) { out.put(0, 0x4u64) }
-    nvmlDeviceGetTotalEccErrors(kind: u32, span: u32, out: Out) { out.put(0, if kind == 1 { call.gpu.ecc_uncorrected } else { 3 }) }
+    nvmlDeviceGetCurrentClocksEventReasons(out: Out) { out.put(0, call.gpu.clock_event_reasons) }
+    nvmlDeviceGetTotalEccErrors(kind: u32, span: u32, out: Out) { out.put(0, if kind == 1 { call.gpu.ecc_uncorrected } else { call.gpu.ecc_corrected }) }
     nvmlDeviceGetPcieReplayCounter(out: Out) { out.put(0, 2u32) }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gputopo_shared::id_set::IdSet;
+use gputopo_shared::network::{Network, Port};
 
 use super::prelude::*;
 use crate::{GpuSelector, Groups, place::Placer};
@@ -94,12 +95,9 @@ fn environment(
     );
     let names =
         gpus.iter().map(|gpu| runtime_names(gpu, selectors)).collect::<Result<Vec<_>>>()?.concat();
-    let nics: BTreeSet<&str> = placed
-        .gpus
-        .iter()
-        .map(|gpu| gpu.nic.as_str())
-        .filter(|nic| !nic.is_empty() && !nic.contains('.'))
-        .collect();
+    let network = Network::working(node);
+    let ports = gpus.iter().flat_map(|gpu| network.best_for(gpu)).filter(Port::is_for_verbs);
+    let nics: BTreeSet<String> = ports.filter_map(|port| port.name()).collect();
     // A set is given only when every GPU's part of it is known.
     let cpus = placed.gpus.iter().try_fold(IdSet::default(), |all, gpu| {
         Some(all.union(&gpu.cpus.parse().ok().filter(|cpus: &IdSet| !cpus.is_empty())?))
@@ -123,7 +121,7 @@ fn environment(
         variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
     // These lines go to a shell, and the names in them came from an agent or a file.
     let is_plain = |value: &String| {
-        value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"=,:_-/".contains(&byte))
+        value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"=,:_-/.".contains(&byte))
     };
     ensure!(
         known.iter().all(|(_, value)| is_plain(value)),

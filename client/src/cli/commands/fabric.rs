@@ -106,7 +106,7 @@ fn add_standing(table: &mut Table, name: &str, gpu: &DeviceFabric) {
         return table.add(cells![name, gpu.index, &gpu.uuid, kind, "", "", "", ""]);
     };
     let state = Cell::from(domain::state_text(fabric))
-        .graded((!domain::is_up(fabric)).then_some(Severity::Warn));
+        .graded(domain::is_down(fabric).then_some(Severity::Warn));
     let faults: Vec<String> =
         domain::health_faults(fabric).into_iter().map(|(_, fault)| fault).collect();
     let summary =

@@ -172,8 +172,10 @@ pub fn print(context: &mut Context, placement: &Placement) -> Result<()> {
         "pci_address",
         "CPUS|cpus",
         "NUMA|numa_node",
-        "NIC|nic",
+        "NIC",
+        "nic",
         "NIC PATH|nic_distance",
+        "nics",
     ])?;
     for (node, gpu) in
         placement.nodes.iter().flat_map(|node| node.gpus.iter().map(move |gpu| (node, gpu)))
@@ -190,8 +192,10 @@ pub fn print(context: &mut Context, placement: &Placement) -> Result<()> {
                 &gpu.pci_address,
                 &gpu.cpus,
                 gpu.numa_node,
+                gpu.nics.join(","),
                 &gpu.nic,
-                class_label(gpu.nic_distance())
+                class_label(gpu.nic_distance()),
+                gpu.nics.join(",")
             ]);
         }
     }

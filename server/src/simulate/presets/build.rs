@@ -112,6 +112,7 @@ impl Spec {
                 width: Some(width),
                 max_generation: generation,
                 max_width: Some(16),
+                ..PcieLink::default()
             })
         };
         let uplink = link(if matches!(self.wiring, Wiring::Rack) { 1 } else { 16 });
@@ -165,6 +166,7 @@ impl Spec {
                     memory_partition_mode: "NPS1".into(),
                     kfd_node: Some(number + 2),
                     rocr_ordinal: Some(number),
+                    ..AmdProperties::default()
                 }),
                 gpc: Some(GpcLayout {
                     source: GpcSource::Simulated.into(),
@@ -292,6 +294,7 @@ impl Spec {
                 route_unhealthy: clear,
                 access_timeout_recovery: clear,
                 misconfiguration,
+                ..FabricHealth::default()
             };
             let state = RegistrationState::Completed.into();
             Some(NvlinkFabric {

@@ -37,7 +37,7 @@ pub enum Metric {
     EdgeCelsius = 1025,
 }
 
-const XGMI_PORTS: usize = 8;
+pub const XGMI_PORTS: usize = 8;
 /// Tables before 1.8 list the ports in the chip's own order. This is each one's number outside.
 const EXTERNAL_PORTS: [usize; XGMI_PORTS] = [0, 3, 1, 2, 7, 6, 4, 5];
 
@@ -73,15 +73,16 @@ const FIXED_LAYOUTS: [(Metric, usize, usize, [usize; 6]); 21] = {
 #[derive(Clone, Default)]
 pub struct Metrics(HashMap<u64, Vec<Option<u64>>>);
 
-pub fn read(path: &Path, notes: &mut Notes) -> Metrics {
-    let Some(table) = notes.file(path, sysfs::read_bytes) else { return Metrics::default() };
-    parse(&table).unwrap_or_else(|| {
+/// `None` when the file is absent, refuses to be read or is damaged.
+pub fn read(path: &Path, notes: &mut Notes) -> Option<Metrics> {
+    let metrics = parse(&notes.file(path, sysfs::read_bytes)?);
+    if metrics.is_none() {
         notes.note(
             Cause::Malformed,
             format!("{}: the table is cut short or damaged", path.display()),
         );
-        Metrics::default()
-    })
+    }
+    metrics
 }
 
 /// A version that we do not know gives no values: the same readings come from hwmon.
@@ -134,11 +135,22 @@ fn values(table: &[u8], offset: usize, width: usize, count: usize) -> Option<Vec
 
 impl Metrics {
     pub fn get(&self, metric: Metric) -> Option<u64> {
-        self.of_port(metric, 0)
+        *self.values(metric).first()?
     }
 
+    fn values(&self, metric: Metric) -> &[Option<u64>] {
+        self.0.get(&(metric as u64)).map_or(&[], Vec::as_slice)
+    }
+
+    /// For a reading that the newest chips give for each of their dies.
+    pub fn sum(&self, metric: Metric) -> Option<u64> {
+        self.values(metric).iter().flatten().copied().reduce(u64::saturating_add)
+    }
+
+    /// `None` also where the table has one total for all ports, as on the newest chips.
     pub fn of_port(&self, metric: Metric, port: u32) -> Option<u64> {
-        *self.0.get(&(metric as u64))?.get(port as usize)?
+        let values = self.values(metric);
+        *values.get(port as usize).filter(|_| values.len() > 1)?
     }
 
     pub fn xgmi_bytes_per_second(&self) -> Option<u64> {
@@ -194,6 +206,16 @@ mod tests {
             (0..8).find(|port| metrics.xgmi_port_is_up(*port) == Some(false))
         };
         assert_eq!([7, 8].map(port_down), [Some(3), Some(1)]);
+    }
+
+    #[test]
+    fn a_total_is_no_ports_and_dies_add_up() {
+        let metrics = Metrics(HashMap::from([
+            (Metric::XgmiReadKilobytes as u64, vec![Some(7)]),
+            (Metric::PcieMegabitsPerSecond as u64, vec![Some(2), Some(3)]),
+        ]));
+        assert_eq!(metrics.of_port(Metric::XgmiReadKilobytes, 0), None);
+        assert_eq!(metrics.sum(Metric::PcieMegabitsPerSecond), Some(5));
     }
 
     #[test]

@@ -2,23 +2,8 @@
 
 use gputopo_proto::v1::*;
 
-use super::{Gpu, kfd};
+use super::{Gpu, kfd, models};
 use crate::sources::{Notes, host::pci, sysfs};
-
-/// For boards with no FRU chip, and containers that see only KFD.
-fn model_of(pci_device_id: u32) -> Option<&'static str> {
-    Some(match pci_device_id {
-        0x738c => "MI100",
-        0x7408 => "MI250X",
-        0x740c => "MI250X/MI250",
-        0x740f => "MI210",
-        0x74a0 => "MI300A",
-        0x74a1 | 0x74b5 => "MI300X",
-        0x74a2 => "MI308X",
-        0x74a5 => "MI325X",
-        _ => return None,
-    })
-}
 
 /// The id that HIP shows. AMD SMI derives another from the same number, differently by release.
 fn uuid(unique_id: u64) -> String {
@@ -34,11 +19,12 @@ pub fn read(gpu: &Gpu, last_unique_id: &mut Option<u64>, notes: &mut Notes) -> D
     device.set_vendor(Vendor::Amd);
     device.set_status(DeviceStatus::Ok);
 
-    let unique_id = notes
-        .parsed(file("unique_id"), sysfs::parse_hex)
-        .filter(|id| *id != 0)
-        .or(*last_unique_id)
-        .or(property("unique_id"));
+    // ROCr knows a GPU by KFD's id, which on some kernels is not the PCI device's.
+    let own_id = notes.parsed(file("unique_id"), sysfs::parse_hex).filter(|id| *id != 0);
+    let unique_id = match property("unique_id") {
+        Some(kfd_id) if nodes.len() == 1 => Some(kfd_id),
+        kfd_id => own_id.or(*last_unique_id).or(kfd_id),
+    };
     *last_unique_id = unique_id;
     if unique_id.is_none() {
         notes.note(Cause::NotSupported, "the driver gives this GPU no unique id");
@@ -51,9 +37,11 @@ pub fn read(gpu: &Gpu, last_unique_id: &mut Option<u64>, notes: &mut Notes) -> D
     device.pci_device_id = device
         .pci_device_id
         .or_else(|| property("device_id").or_else(id_in_uevent)?.try_into().ok());
-    let known_model =
-        device.pci_device_id.and_then(model_of).map(|name| format!("AMD Instinct {name}"));
-    device.model = notes.text(file("product_name")).or(known_model).unwrap_or_default();
+    let own_name = notes.text(file("product_name"));
+    device.model = match device.pci_device_id {
+        Some(id) => models::name(id, notes.parsed(file("revision"), sysfs::parse_hex), own_name),
+        None => own_name.unwrap_or_default(),
+    };
     device.architecture = first.and_then(|node| node.gfx_target()).unwrap_or_default();
     device.serial = notes.text(file("serial_number")).unwrap_or_default();
     device.driver_version =
@@ -65,7 +53,9 @@ pub fn read(gpu: &Gpu, last_unique_id: &mut Option<u64>, notes: &mut Notes) -> D
 
     // Partitions can share one bank, so theirs cannot be added up.
     let whole_memory = first.filter(|_| nodes.len() == 1).and_then(|node| node.memory_bytes);
-    device.memory_total_bytes = notes.value(file("mem_info_vram_total")).or(whole_memory);
+    let own_memory = notes.value(file("mem_info_vram_total")).filter(|bytes| *bytes > 0);
+    // A GPU that shares its CPU's memory owns none of it, or only a carve-out.
+    device.memory_total_bytes = own_memory.max(whole_memory);
     if device.memory_total_bytes.is_none() {
         notes.note(
             Cause::NotFound,
@@ -73,11 +63,9 @@ pub fn read(gpu: &Gpu, last_unique_id: &mut Option<u64>, notes: &mut Notes) -> D
         );
     }
     if !file("numa_node").exists() {
-        let cpu_node = |link: &kfd::Properties| {
-            gpu.kfd.cpu_node_ids.iter().find(|id| link.get("node_to") == Some((**id).into()))
-        };
-        let nearest = first.and_then(|node| node.links.iter().find_map(cpu_node));
-        device.numa_affinity = nearest.map(u32::to_string).unwrap_or_default();
+        let nearest =
+            first.and_then(|node| node.links.iter().find_map(|link| gpu.kfd.far_cpu(link)));
+        device.numa_affinity = nearest.map(|id| id.to_string()).unwrap_or_default();
     }
 
     device.partition_mode = notes.text(file("current_compute_partition")).unwrap_or_default();
@@ -90,6 +78,7 @@ pub fn read(gpu: &Gpu, last_unique_id: &mut Option<u64>, notes: &mut Notes) -> D
         memory_partition_mode: notes.text(file("current_memory_partition")).unwrap_or_default(),
         kfd_node: first.map(|node| node.id),
         rocr_ordinal: first.map(|node| node.ordinal),
+        ..AmdProperties::default()
     });
     device
 }

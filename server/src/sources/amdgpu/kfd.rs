@@ -108,6 +108,11 @@ impl Topology {
         self.problems.push(problem(Aspect::Device, Cause::Malformed, detail));
     }
 
+    /// The id of the CPU node that a link leads to.
+    pub fn far_cpu(&self, link: &Properties) -> Option<u32> {
+        self.cpu_node_ids.iter().copied().find(|id| link.get("node_to") == Some((*id).into()))
+    }
+
     /// The GPU node that a link leads to.
     pub fn far_gpu(&self, link: &Properties) -> Option<&Node> {
         self.gpu_nodes.iter().find(|node| link.get("node_to") == Some(node.id.into()))

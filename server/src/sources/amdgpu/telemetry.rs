@@ -6,6 +6,7 @@ use std::path::Path;
 use gputopo_proto::v1::*;
 
 use super::gpu_metrics::{Metric, Metrics};
+use super::xgmi::Ports;
 use crate::sources::{Notes, sysfs};
 
 const KILOBYTE: u64 = 1024;
@@ -29,8 +30,6 @@ const THROTTLE_BITS: [(u64, ThrottleReason); 5] = [
 
 #[derive(Default)]
 pub struct Sampler {
-    /// `Link.index` of the GPU's links.
-    pub link_ports: Vec<u32>,
     last_cycles: Option<(u64, [Option<u64>; 5])>,
 }
 
@@ -39,6 +38,7 @@ impl Sampler {
         &mut self,
         directory: &Path,
         metrics: &Metrics,
+        ports: &Ports,
         mut notes: Notes,
     ) -> DeviceTelemetry {
         let hwmon = sysfs::numbered(&directory.join("hwmon"), "hwmon")
@@ -76,27 +76,22 @@ impl Sampler {
             .or_else(|| notes.value(directory.join("pcie_replay_count")));
         DeviceTelemetry {
             utilization: Some(utilization),
-            memory: Some(MemoryUse {
-                used_bytes: notes.value(directory.join("mem_info_vram_used")),
-                total_bytes: notes.value(directory.join("mem_info_vram_total")),
-                reserved_bytes: None,
-            }),
+            memory: Some(memory_use(directory, &mut notes)),
             power: Some(power),
             temperatures: Some(temperatures(&hwmon, metrics, &mut notes)),
             clocks: Some(clocks),
             throttle: self.throttle(metrics),
-            ecc: ecc(&directory.join("ras/umc_err_count"), &mut notes),
             pcie: Some(PcieTelemetry {
                 rates: None,
                 combined_bytes_per_second: metrics
-                    .get(Metric::PcieMegabitsPerSecond)
+                    .sum(Metric::PcieMegabitsPerSecond)
                     .map(|megabits| megabits as f32 * 1e6 / 8.0),
                 errors: replays.map(|replays| ErrorCounters {
                     replays: Some(replays),
                     ..ErrorCounters::default()
                 }),
             }),
-            links: self.link_ports.iter().filter_map(|port| link(*port, metrics)).collect(),
+            links: ports.of_links.iter().filter_map(|port| link(*port, metrics)).collect(),
             problems: notes.problems,
             ..DeviceTelemetry::default()
         }
@@ -147,15 +142,16 @@ fn temperatures(hwmon: &Path, metrics: &Metrics, notes: &mut Notes) -> Temperatu
     }
 }
 
-/// The memory controller's counts. The file holds a sentence while they are out of reach.
-fn ecc(path: &Path, notes: &mut Notes) -> Option<EccCounters> {
-    notes.parsed(path.into(), |text| {
-        let count =
-            |key| text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse::<u64>().ok());
-        // Deferred errors are uncorrectable ones that nothing has read yet.
-        let uncorrected = count("ue:")?.saturating_add(count("de:").unwrap_or(0));
-        Some(EccCounters { corrected: count("ce:"), uncorrected: Some(uncorrected) })
-    })
+/// Older drivers give zeros for a GPU that has no memory of its own.
+fn memory_use(directory: &Path, notes: &mut Notes) -> MemoryUse {
+    match notes.value(directory.join("mem_info_vram_total")) {
+        Some(0) => MemoryUse::default(),
+        total_bytes => MemoryUse {
+            used_bytes: notes.value(directory.join("mem_info_vram_used")),
+            total_bytes,
+            reserved_bytes: None,
+        },
+    }
 }
 
 fn link(port: u32, metrics: &Metrics) -> Option<LinkTelemetry> {

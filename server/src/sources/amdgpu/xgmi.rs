@@ -1,11 +1,12 @@
 //! XGMI links: from the driver's port map, or else its link counts, or else KFD's bandwidths.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use gputopo_proto::v1::{Cause, FarEnd, Link, LinkKind, LinkState};
+use gputopo_proto::v1::{Cause, Device, FarEnd, HostXgmi, Link, LinkKind, LinkState};
 use gputopo_shared::{interconnect, pci_address::PciAddress};
 
-use super::{Gpu, gpu_metrics::Metrics, kfd};
+use super::gpu_metrics::{Metrics, XGMI_PORTS};
+use super::{Gpu, kfd, models};
 use crate::sources::{Notes, sysfs};
 
 const MEGABYTE: u64 = 1_000_000;
@@ -14,9 +15,62 @@ const MAX_LINKS_TO_ONE_PEER: u64 = 16;
 const DIRECT_WEIGHT: u64 = 15;
 const BETWEEN_PARTITIONS_WEIGHT: u64 = 41;
 
-pub fn read(gpu: &Gpu, architecture: &str, metrics: &Metrics, notes: &mut Notes) -> Vec<Link> {
+/// What is known of a GPU's XGMI ports.
+#[derive(Default)]
+pub struct Ports {
+    /// The port of each link. Without a port map it is empty, because a port's traffic could then be
+    /// put on the wrong link.
+    pub of_links: Vec<u32>,
+    has_seen_one_up: bool,
+}
+
+impl Ports {
+    /// Whether each port is up, for those that say.
+    fn states(&mut self, device: &Device, metrics: &Metrics) -> BTreeMap<u32, bool> {
+        let state = |port| Some((port, metrics.xgmi_port_is_up(port)?));
+        let states: BTreeMap<u32, bool> = (0..XGMI_PORTS as u32).filter_map(state).collect();
+        self.has_seen_one_up |= states.values().any(|is_up| *is_up);
+        // Drivers from before February 2026 tell a guest that every port is down.
+        let is_guest = models::is_virtual_function(device.pci_device_id());
+        if is_guest && !self.has_seen_one_up { BTreeMap::new() } else { states }
+    }
+}
+
+/// Fills in a GPU's links, and where else XGMI takes it.
+pub fn describe(
+    gpu: &Gpu,
+    device: &mut Device,
+    metrics: &Metrics,
+    ports: &mut Ports,
+    notes: &mut Notes,
+) {
+    device.links = read_links(gpu, device, metrics, ports, notes);
+    let Some(amd) = &mut device.amd else { return };
+    let reached = gpu.kfd_nodes().flat_map(|node| links_to_other_gpus(gpu, node));
+    let reached: BTreeSet<String> = reached.map(|(peer, _)| peer.to_string()).collect();
+    let is_direct = |peer: &String| device.links.iter().any(|link| link.far_pci_address == *peer);
+    amd.indirect_xgmi_peers = reached.into_iter().filter(|peer| !is_direct(peer)).collect();
+
+    let to_cpu = gpu
+        .kfd_nodes()
+        .flat_map(kfd::Node::xgmi_links)
+        .find(|link| gpu.kfd.far_cpu(link).is_some());
+    amd.host_xgmi = to_cpu.map(|link| HostXgmi {
+        bytes_per_second: link.nonzero("max_bandwidth").and_then(|rate| rate.checked_mul(MEGABYTE)),
+    });
+}
+
+fn read_links(
+    gpu: &Gpu,
+    device: &Device,
+    metrics: &Metrics,
+    ports: &mut Ports,
+    notes: &mut Notes,
+) -> Vec<Link> {
     let ported = from_port_map(gpu, notes);
     let has_ports = ported.is_some();
+    ports.of_links = ported.iter().flatten().map(|link| link.index).collect();
+    let states = ports.states(device, metrics);
     let mut links =
         ported.or_else(|| from_link_counts(gpu, notes)).unwrap_or_else(|| from_kfd(gpu, notes));
 
@@ -31,16 +85,16 @@ pub fn read(gpu: &Gpu, architecture: &str, metrics: &Metrics, notes: &mut Notes)
         link.set_kind(LinkKind::Xgmi);
         // AMD sells XGMI at its signalling rate.
         link.nominal_bytes_per_second =
-            interconnect::xgmi_bytes_per_second(architecture).or(signalling);
+            interconnect::xgmi_bytes_per_second(&device.architecture).or(signalling);
         link.signalling_bytes_per_second = signalling;
         if !has_ports {
             link.index = rank;
         }
-        let live = metrics.xgmi_port_is_up(link.index).filter(|_| has_ports);
+        let live = states.get(&link.index).copied().filter(|_| has_ports);
         has_live_state |= live.is_some();
         link.set_state(if live == Some(false) { LinkState::Down } else { LinkState::Up });
     }
-    let ports_down = (0..8).filter(|port| metrics.xgmi_port_is_up(*port) == Some(false)).count();
+    let ports_down = states.values().filter(|is_up| !**is_up).count();
     if !has_ports && ports_down > 0 {
         // Some link may be down, and nothing says which.
         links.iter_mut().for_each(|link| link.set_state(LinkState::Unspecified));

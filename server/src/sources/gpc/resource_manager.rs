@@ -1,5 +1,5 @@
 //! A client of the NVIDIA kernel driver's resource manager. It needs no privilege and no CUDA
-//! context. The layouts are those of open-gpu-kernel-modules 535 to 595.
+//! context. The layouts are those of open-gpu-kernel-modules 525 to 595.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -28,7 +28,12 @@ const CARD_ENTRY_BYTES: usize = 72;
 const MAX_CARDS: usize = 32;
 
 /// The status for a parameter block of another driver version's size.
-pub const WRONG_SIZE: u32 = 0x3a;
+pub const WRONG_SIZE: u32 = 0x1f;
+/// The same, from the driver's second check of the size.
+pub const WRONG_STRUCT: u32 = 0x3a;
+
+/// Until this release an allocation had no field for its parameters' size, and its status stood there.
+const LAST_BRANCH_WITH_SHORT_ALLOCATION: u32 = 530;
 
 pub enum Refusal {
     Status(u32),
@@ -41,7 +46,7 @@ impl Refusal {
             Self::System(error) => (io_cause(&error), error.to_string()),
             Self::Status(0x0f) => (Cause::GpuLost, "the GPU is lost".into()),
             Self::Status(0x1b) => (Cause::NoPermission, "no permission".into()),
-            Self::Status(WRONG_SIZE) => {
+            Self::Status(WRONG_SIZE | WRONG_STRUCT) => {
                 (Cause::NotSupported, "no known layout fits this driver".into())
             }
             Self::Status(0x56) => (Cause::NotSupported, "not supported".into()),
@@ -70,30 +75,52 @@ fn ioctl(file: &File, number: u32, argument: &mut [u8]) -> Result<(), Refusal> {
     if result < 0 { Err(Refusal::System(io::Error::last_os_error())) } else { Ok(()) }
 }
 
-/// RM_ALLOC and RM_CONTROL share a shape: four words, then the parameters' address and size, then
-/// a status. Gives the third word, which is the new handle after an allocation.
-fn call(
-    control: &File,
-    number: u32,
-    words: [u32; 4],
-    parameters: &mut [u8],
-) -> Result<u32, Refusal> {
-    let mut argument = block(32, &words);
-    if !parameters.is_empty() {
-        argument[16..24]
-            .copy_from_slice(&(parameters.as_mut_ptr().expose_provenance() as u64).to_ne_bytes());
-        argument[24..28].copy_from_slice(&(parameters.len() as u32).to_ne_bytes());
+/// The driver's control file.
+struct Control {
+    file: File,
+    allocation_status_offset: usize,
+}
+
+impl Control {
+    const STATUS_OFFSET: usize = 28;
+    const SIZE_OFFSET: usize = 24;
+
+    fn new(file: File, driver_version: &str) -> Self {
+        let branch = driver_version.split('.').next().and_then(|branch| branch.parse::<u32>().ok());
+        let is_short = branch.is_some_and(|branch| branch <= LAST_BRANCH_WITH_SHORT_ALLOCATION);
+        Self {
+            file,
+            allocation_status_offset: if is_short {
+                Self::SIZE_OFFSET
+            } else {
+                Self::STATUS_OFFSET
+            },
+        }
     }
-    ioctl(control, number, &mut argument)?;
-    match (u32_at(&argument, 28), u32_at(&argument, 8)) {
-        (Some(0), Some(handle)) => Ok(handle),
-        (status, _) => Err(Refusal::Status(status.unwrap_or(u32::MAX))),
+
+    /// RM_ALLOC and RM_CONTROL share a shape: four words, then the parameters' address and size, then
+    /// a status. Gives the third word, which is the new handle after an allocation.
+    fn call(&self, number: u32, words: [u32; 4], parameters: &mut [u8]) -> Result<u32, Refusal> {
+        let mut argument = block(32, &words);
+        if !parameters.is_empty() {
+            let address = parameters.as_mut_ptr().expose_provenance() as u64;
+            argument[16..Self::SIZE_OFFSET].copy_from_slice(&address.to_ne_bytes());
+            argument[Self::SIZE_OFFSET..Self::STATUS_OFFSET]
+                .copy_from_slice(&(parameters.len() as u32).to_ne_bytes());
+        }
+        ioctl(&self.file, number, &mut argument)?;
+        let status_offset =
+            if number == RM_ALLOC { self.allocation_status_offset } else { Self::STATUS_OFFSET };
+        match (u32_at(&argument, status_offset), u32_at(&argument, 8)) {
+            (Some(0), Some(handle)) => Ok(handle),
+            (status, _) => Err(Refusal::Status(status.unwrap_or(u32::MAX))),
+        }
     }
 }
 
 /// One GPU, ready for controls. Closing the files frees all that was allocated.
 pub struct Subdevice {
-    control: File,
+    control: Control,
     /// The driver refuses a process that does not hold the GPU's own file open.
     _gpu_file: File,
     client: u32,
@@ -110,37 +137,35 @@ impl Subdevice {
             })
         };
         let during = |what: &'static str| move |refusal: Refusal| refusal.into_problem(what);
-        let control = open("nvidiactl")?;
-        let client = call(&control, RM_ALLOC, [0, 0, 0, CLIENT_CLASS], &mut [])
+        let control = Control::new(open("nvidiactl")?, &gpu.driver_version);
+        let client = control
+            .call(RM_ALLOC, [0, 0, 0, CLIENT_CLASS], &mut [])
             .map_err(during("new client"))?;
 
         let mut cards = vec![0; CARD_ENTRY_BYTES * MAX_CARDS];
-        ioctl(&control, CARD_INFO, &mut cards).map_err(during("card list"))?;
+        ioctl(&control.file, CARD_INFO, &mut cards).map_err(during("card list"))?;
         let (gpu_id, minor) = find_card(&cards, &gpu.pci_address).ok_or_else(|| {
             gpc_problem(Cause::NotFound, "the NVIDIA driver lists no card at this address")
         })?;
         let gpu_file = open(&format!("nvidia{minor}"))?;
-        ioctl(&gpu_file, REGISTER_FD, &mut control.as_raw_fd().to_ne_bytes())
+        ioctl(&gpu_file, REGISTER_FD, &mut control.file.as_raw_fd().to_ne_bytes())
             .map_err(during("registration"))?;
 
         let mut ids = block(32, &[gpu_id]);
-        call(&control, RM_CONTROL, [client, client, GPU_GET_ID_INFO_V2, 0], &mut ids)
+        control
+            .call(RM_CONTROL, [client, client, GPU_GET_ID_INFO_V2, 0], &mut ids)
             .map_err(during("device number"))?;
         let instance = |offset| u32_at(&ids, offset).unwrap_or(0);
-        let device = call(
-            &control,
-            RM_ALLOC,
-            [client, client, 0, DEVICE_CLASS],
-            &mut block(56, &[instance(8), client]),
-        )
-        .map_err(during("new device"))?;
-        let handle = call(
-            &control,
-            RM_ALLOC,
-            [client, device, 0, SUBDEVICE_CLASS],
-            &mut block(4, &[instance(12)]),
-        )
-        .map_err(during("new subdevice"))?;
+        let device = control
+            .call(
+                RM_ALLOC,
+                [client, client, 0, DEVICE_CLASS],
+                &mut block(56, &[instance(8), client]),
+            )
+            .map_err(during("new device"))?;
+        let handle = control
+            .call(RM_ALLOC, [client, device, 0, SUBDEVICE_CLASS], &mut block(4, &[instance(12)]))
+            .map_err(during("new subdevice"))?;
         let subdevice = Self { control, _gpu_file: gpu_file, client, handle };
 
         const BINARY: u32 = 2;
@@ -158,7 +183,7 @@ impl Subdevice {
 
     /// Sends a command, and gives its parameters back as the driver filled them.
     pub fn control(&self, command: u32, mut parameters: Vec<u8>) -> Result<Vec<u8>, Refusal> {
-        call(&self.control, RM_CONTROL, [self.client, self.handle, command, 0], &mut parameters)?;
+        self.control.call(RM_CONTROL, [self.client, self.handle, command, 0], &mut parameters)?;
         Ok(parameters)
     }
 }

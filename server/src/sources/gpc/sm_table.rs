@@ -7,7 +7,7 @@ use gputopo_proto::v1::{Cause, GpcLayout, GpcSource, Problem};
 use gputopo_shared::mask::gpcs_from_tpc_owners;
 
 use super::gpc_problem;
-use super::resource_manager::{Refusal, Subdevice, WRONG_SIZE, block};
+use super::resource_manager::{Refusal, Subdevice, WRONG_SIZE, WRONG_STRUCT, block};
 use crate::sources::bytes::{u16_at, u32_at};
 
 const GR_GET_SM_TO_GPC_TPC_MAPPINGS: u32 = 0x2080_120f;
@@ -56,7 +56,7 @@ pub fn read(subdevice: &Subdevice) -> Result<GpcLayout, Problem> {
                         gpc_problem(Cause::Malformed, "NVIDIA driver, SM table: it contradicts itself or the GPC and TPC masks")
                     });
                 }
-                Err(Refusal::Status(WRONG_SIZE)) => {}
+                Err(Refusal::Status(WRONG_SIZE | WRONG_STRUCT)) => {}
                 Err(other) => refusal = other,
             }
         }

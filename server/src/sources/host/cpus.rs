@@ -27,17 +27,22 @@ pub fn read_host(sysfs_root: &Path) -> Option<Host> {
         Some(NumaNode { id, cpus: cpus.to_string() })
     };
     let numa_nodes = sysfs::numbered(&sysfs_root.join("devices/system/node"), "node");
-    let firmware = ["sys_vendor", "product_name"]
-        .map(|file| text(&sysfs_root.join("class/dmi/id").join(file)));
-    let names_a_hypervisor =
-        |name: &String| HYPERVISORS.iter().any(|hypervisor| name.contains(hypervisor));
     let host = Host {
         numa_nodes: numa_nodes.into_iter().filter_map(numa_node).collect(),
         sockets: read_sockets(sysfs_root),
-        // Some clouds give their guests the name of real hardware, so no name proves nothing.
-        virtual_machine: firmware.iter().flatten().any(names_a_hypervisor).then_some(true),
+        // Some clouds give their guests the name of real hardware, so this is never false.
+        virtual_machine: is_virtual_machine(sysfs_root).then_some(true),
     };
     (host != Host::default()).then_some(host)
+}
+
+fn is_virtual_machine(sysfs_root: &Path) -> bool {
+    let [vendor, product] = ["sys_vendor", "product_name"].map(|file| {
+        sysfs::read_text(&sysfs_root.join("class/dmi/id").join(file)).unwrap_or_default()
+    });
+    // On EC2 the product is the instance type.
+    let is_ec2_guest = vendor == "Amazon EC2" && !product.contains(".metal");
+    is_ec2_guest || HYPERVISORS.iter().any(|name| vendor.contains(name) || product.contains(name))
 }
 
 fn read_sockets(sysfs_root: &Path) -> Vec<Socket> {

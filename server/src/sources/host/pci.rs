@@ -8,7 +8,7 @@ use gputopo_proto::v1::{Device, PcieLink, PciePath, PcieSwitch};
 use gputopo_shared::{id_set::IdSet, interconnect, pci_address::PciAddress, pcie};
 
 use super::acs;
-use crate::sources::{Notes, sysfs};
+use crate::sources::{Notes, power::is_suspended, sysfs};
 
 /// What any GPU's PCI directory says of it.
 pub(in crate::sources) fn describe(
@@ -35,7 +35,10 @@ pub(super) fn numa_node(directory: &Path, notes: &mut Notes) -> Option<u32> {
 
 pub(super) fn is_off_the_bus(directory: &Path) -> bool {
     let mut ids = [0; 4];
-    File::open(directory.join("config")).and_then(|mut config| config.read_exact(&mut ids)).is_ok()
+    !is_suspended(directory)
+        && File::open(directory.join("config"))
+            .and_then(|mut config| config.read_exact(&mut ids))
+            .is_ok()
         && ids == [0xff; 4]
 }
 
@@ -59,17 +62,24 @@ pub(super) fn path(directory: &Path, notes: &mut Notes) -> Option<PciePath> {
             on_package: pcie::is_on_package_switch(id("vendor"), id("device")),
             pci_address: name(upstream),
             uplink: link(upstream, bridges.get(2 * position + 2).copied(), notes),
-            acs_redirect: acs::redirects(&downstream.join("config")),
+            acs_redirect: (!is_suspended(downstream))
+                .then(|| acs::redirects(&downstream.join("config")))
+                .flatten(),
         });
     }
     switches.reverse();
-    let path =
+    let mut path =
         PciePath { root_complex, switches, link: link(&real, bridges.first().copied(), notes) };
+    pcie::skip_package(&mut path);
     (path != PciePath::default()).then_some(path)
 }
 
 /// The link between a device and the port above it.
 fn link(device: &Path, port: Option<&Path>, notes: &mut Notes) -> Option<PcieLink> {
+    // Reading these files, or `config`, would wake the device and its bridge.
+    if is_suspended(device) {
+        return None;
+    }
     // Devices that are not PCIe refuse these files, and dead links read 0, 63 or 255 lanes.
     let lanes = |file: PathBuf| {
         sysfs::read_text(&file).ok()?.parse().ok().filter(|lanes| (1..=32).contains(lanes))
@@ -88,6 +98,7 @@ fn link(device: &Path, port: Option<&Path>, notes: &mut Notes) -> Option<PcieLin
             lanes(device.join("max_link_width")),
             port.and_then(|port| lanes(port.join("max_link_width"))),
         ),
+        ..PcieLink::default()
     };
     (link != PcieLink::default()).then_some(link)
 }

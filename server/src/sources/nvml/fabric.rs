@@ -21,6 +21,8 @@ const MISCONFIGURATIONS: [&str; 10] = [
     "out of sync",
 ];
 
+const FULL_CAPACITY: u32 = 1;
+
 pub fn read(gpu: Gpu, notes: &mut Notes) -> Option<Fabric> {
     let info = notes.call("fabric", gpu.fabric_info())?;
     let state = match info.state {
@@ -58,6 +60,13 @@ fn decode_health(mask: u32, summary: u8) -> FabricHealth {
         route_recovery: flag(2),
         route_unhealthy: flag(4),
         access_timeout_recovery: flag(6),
+        partition_assigned: flag(12),
+        manager_connected: flag(14),
+        capacity_limited: match mask >> 18 & 7 {
+            0 => None,
+            FULL_CAPACITY => Some(false),
+            _ => Some(true),
+        },
         misconfiguration: MISCONFIGURATIONS
             .get(misconfiguration as usize)
             .map_or_else(|| format!("code {misconfiguration}"), |text| text.to_string()),
@@ -94,5 +103,14 @@ mod tests {
         );
         assert_eq!(decode_health(0, 0), FabricHealth::default());
         assert_eq!(decode_health(0x4a9, 2).misconfiguration, "no partition");
+    }
+
+    #[test]
+    fn the_newest_bits_are_decoded() {
+        let health = decode_health(1 << 12 | 2 << 14 | 3 << 18, 0);
+        assert_eq!(
+            [health.partition_assigned, health.manager_connected, health.capacity_limited],
+            [Some(true), Some(false), Some(true)]
+        );
     }
 }

@@ -73,6 +73,7 @@ pub fn read_pcie(gpu: Gpu, notes: &mut Notes) -> Option<PciePath> {
         width: figure(device.current_pcie_link_width()),
         max_generation: figure(device.max_pcie_link_gen()),
         max_width: figure(device.max_pcie_link_width()),
+        ..PcieLink::default()
     };
     (link != PcieLink::default()).then(|| PciePath { link: Some(link), ..PciePath::default() })
 }
@@ -82,6 +83,10 @@ pub fn read_pcie(gpu: Gpu, notes: &mut Notes) -> Option<PciePath> {
 pub struct Mig(Option<Vec<Partition>>);
 
 impl Mig {
+    pub fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// A call that fails changes nothing: a sliced GPU must not pass for a whole one.
     pub fn update(&mut self, gpu: Gpu, into: &mut Device, notes: &mut Notes) {
         let slices = read_slices(gpu, notes);

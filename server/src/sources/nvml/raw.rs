@@ -2,12 +2,16 @@
 #![allow(unsafe_code)]
 
 use std::mem::zeroed;
+use std::time::Duration;
 
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::*;
 
 type Result<T> = std::result::Result<T, NvmlError>;
+
+/// The answer to a version of a struct that the library does not know.
+pub const VERSION_MISMATCH: u32 = 25;
 
 /// A handle on a GPU or a MIG slice.
 #[derive(Clone, Copy)]
@@ -105,9 +109,22 @@ impl Gpu {
             .map(|mode| mode.isC2cEnabled != 0)
     }
 
+    /// The two versions of the struct differ only in the names of their fields.
     pub fn platform_info(self) -> Result<nvmlPlatformInfo_v2_t> {
+        match self.platform_info_of_version(2) {
+            Err(NvmlError::UnexpectedVariant(VERSION_MISMATCH)) => self.platform_info_of_version(1),
+            outcome => outcome,
+        }
+    }
+
+    fn platform_info_of_version(self, version: u32) -> Result<nvmlPlatformInfo_v2_t> {
         query!(self.nvml, nvmlDeviceGetPlatformInfo(self.handle) -> nvmlPlatformInfo_v2_t,
-            with version = version_word::<nvmlPlatformInfo_v2_t>(2))
+            with version = version_word::<nvmlPlatformInfo_v2_t>(version))
+    }
+
+    /// Bits, with those that the wrapper would drop.
+    pub fn supported_event_types(self) -> Result<u64> {
+        query!(self.nvml, nvmlDeviceGetSupportedEventTypes(self.handle) -> u64)
     }
 
     /// Bits, with those that the wrapper would drop.
@@ -126,7 +143,6 @@ impl Gpu {
 
     /// From the newest version of the call that the driver knows.
     pub fn fabric_info(self) -> Result<FabricInfo> {
-        const VERSION_MISMATCH: u32 = 25;
         let too_new = |outcome: &Result<FabricInfo>| {
             use NvmlError::*;
             matches!(
@@ -192,6 +208,11 @@ impl Gpu {
         Ok(values.iter().map(field_value).collect())
     }
 
+    /// One field of each of these links, in one call.
+    pub fn field_of_links(self, id: u32, links: &[u32]) -> Result<Vec<Result<u64>>> {
+        self.fields(links.iter().map(|link| (id, *link)))
+    }
+
     pub fn field(self, id: u32, scope: u32) -> Result<u64> {
         self.fields([(id, scope)])?.pop().unwrap_or(Err(NvmlError::NoData))
     }
@@ -215,33 +236,47 @@ fn field_value(entry: &nvmlFieldValue_t) -> Result<u64> {
     value.ok_or(NvmlError::NotSupported)
 }
 
-/// Waits for Xids. The wrapper's event set forgets all GPUs when one fails to register.
-pub struct XidSet {
+/// One GPU's events. The wrapper drops the types that are newer than itself.
+pub struct EventSet {
     nvml: &'static Nvml,
     set: nvmlEventSet_t,
 }
 
-impl XidSet {
-    const XID_EVENT: u64 = 0x8;
+// SAFETY: NVML is thread-safe, and the handle is only an opaque name for the set.
+unsafe impl Send for EventSet {}
 
-    pub fn new(nvml: &'static Nvml) -> Result<Self> {
-        query!(nvml, nvmlEventSetCreate() -> nvmlEventSet_t).map(|set| Self { nvml, set })
+pub struct Event {
+    /// One bit of `nvmlEventType`.
+    pub kind: u64,
+    pub data: u64,
+}
+
+impl EventSet {
+    pub fn of(gpu: Gpu, types: u64) -> Result<Self> {
+        let nvml = gpu.nvml;
+        let register = nvml_sym(nvml.lib().nvmlDeviceRegisterEvents.as_ref())?;
+        let events = Self { nvml, set: query!(nvml, nvmlEventSetCreate() -> nvmlEventSet_t)? };
+        // SAFETY: both handles came from this NVML.
+        nvml_try(unsafe { register(gpu.handle, types, events.set) })?;
+        Ok(events)
     }
 
-    pub fn add(&self, gpu: Gpu) -> Result<()> {
-        let function = nvml_sym(self.nvml.lib().nvmlDeviceRegisterEvents.as_ref())?;
-        // SAFETY: both handles came from this NVML, and the set is never freed.
-        nvml_try(unsafe { function(gpu.handle, Self::XID_EVENT, self.set) })
-    }
-
-    /// The next Xid and its GPU. `Timeout` when none came.
-    pub fn wait(&self, timeout_ms: u32) -> Result<(Gpu, u32)> {
+    /// The next event. `Timeout` when none came.
+    pub fn wait(&self, timeout: Duration) -> Result<Event> {
         let function = nvml_sym(self.nvml.lib().nvmlEventSetWait_v2.as_ref())?;
         // SAFETY: the struct is plain data, for which all zeros is valid.
         let mut event: nvmlEventData_t = unsafe { zeroed() };
-        // SAFETY: the set is never freed, and `event` is the type that the header declares.
-        nvml_try(unsafe { function(self.set, &mut event, timeout_ms) })?;
-        let xid = (Gpu { nvml: self.nvml, handle: event.device }, event.eventData as u32);
-        if event.eventType == Self::XID_EVENT { Ok(xid) } else { Err(NvmlError::Timeout) }
+        // SAFETY: the set lives as long as we do, and `event` is the type that the header declares.
+        nvml_try(unsafe { function(self.set, &mut event, timeout.as_millis() as u32) })?;
+        Ok(Event { kind: event.eventType, data: event.eventData })
+    }
+}
+
+impl Drop for EventSet {
+    fn drop(&mut self) {
+        if let Ok(free) = &self.nvml.lib().nvmlEventSetFree {
+            // SAFETY: the set came from this NVML, and is not used again.
+            unsafe { free(self.set) };
+        }
     }
 }

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use gputopo_proto::v1::*;
-use gputopo_shared::wiring::is_up;
 use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, PcieUtilCounter};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::field_id::*;
@@ -36,30 +35,6 @@ const THROTTLE_REASONS: [ThrottleReason; 11] = {
     ]
 };
 
-/// The fields for bytes sent, bytes received, replays, recoveries and corruptions, and the unit
-/// of the first two. NVLink 5 replaced them all, and has no replay counter.
-fn link_fields(version: NvlinkVersion) -> ([u32; 5], u64) {
-    if version >= NvlinkVersion::V50 {
-        let fields = [
-            NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES,
-            NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES,
-            NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
-            NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS,
-            NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS,
-        ];
-        (fields, 1)
-    } else {
-        let fields = [
-            NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
-            NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX,
-            NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
-            NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY,
-            NVML_FI_DEV_NVLINK_ERROR_DL_CRC,
-        ];
-        (fields, KIB)
-    }
-}
-
 #[derive(Default)]
 pub struct Sampler {
     /// For drivers without PCIe totals. Their own measurement blocks for 40 ms, so it serves for
@@ -68,7 +43,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn sample(&mut self, gpu: Gpu, links: &Links) -> DeviceTelemetry {
+    pub fn sample(&mut self, gpu: Gpu, links: &mut Links) -> DeviceTelemetry {
         let device = gpu.device();
         let mut notes = Notes::new(Aspect::Telemetry);
         let watts = |milliwatts: u32| f64::from(milliwatts) / 1000.0;
@@ -121,7 +96,7 @@ impl Sampler {
                 .call("throttle reasons", gpu.clock_event_reasons())
                 .map(decode_throttle),
             // Last, so that the time put on the sample is the time of these totals.
-            links: sample_links(gpu, links, &mut notes),
+            links: links.sample(&mut notes),
             problems: notes.problems,
             ..DeviceTelemetry::default()
         }
@@ -181,32 +156,6 @@ fn decode_throttle(bits: u64) -> Throttle {
     let mut reasons: Vec<i32> = (0..64).filter(|bit| bits >> bit & 1 == 1).map(reason).collect();
     reasons.dedup();
     Throttle { reasons }
-}
-
-fn sample_links(gpu: Gpu, links: &Links, notes: &mut Notes) -> Vec<LinkTelemetry> {
-    let (fields, unit_bytes) = link_fields(links.expected_version);
-    let indexes: Vec<u32> =
-        links.links.iter().filter(|link| is_up(link)).map(|link| link.index).collect();
-    let requests = indexes.iter().flat_map(|link| fields.map(|field| (field, *link)));
-    let values = notes.call("link counters", gpu.fields(requests)).unwrap_or_default();
-    let values: Vec<Option<u64>> =
-        values.into_iter().map(|value| notes.call("link counters", value)).collect();
-    let link = |(index, values): (u32, &[Option<u64>])| {
-        let bytes = |value: Option<u64>| value?.checked_mul(unit_bytes);
-        let traffic = bytes(values[0])
-            .zip(bytes(values[1]))
-            .map(|(tx_bytes, rx_bytes)| TrafficCounters { tx_bytes, rx_bytes });
-        let errors =
-            ErrorCounters { replays: values[2], recoveries: values[3], corruptions: values[4] };
-        let errors = (errors != ErrorCounters::default()).then_some(errors);
-        (traffic.is_some() || errors.is_some()).then_some(LinkTelemetry {
-            index,
-            traffic,
-            errors,
-            rates: None,
-        })
-    };
-    indexes.into_iter().zip(values.chunks_exact(fields.len())).filter_map(link).collect()
 }
 
 #[cfg(test)]
