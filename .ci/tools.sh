@@ -35,3 +35,35 @@ install_test_tools() {
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check -r tests/outside/requirements.txt
     PATH="$tools/python/bin:$PATH:/usr/sbin"
 }
+
+# Unpacks NVIDIA's NVML and nvidia-smi from Debian's suites, and lists them in GPUTOPO_REAL_NVML.
+# Nothing is installed, and the system's own package lists stay as they are.
+unpack_real_nvml() {
+    local suite folders=()
+    for suite in "$@"; do
+        folders+=("$tools/nvml-$suite")
+        [[ -d "$tools/nvml-$suite" ]] || unpack_nvml_of "$suite"
+    done
+    GPUTOPO_REAL_NVML=$(IFS=: && echo "${folders[*]}")
+    export GPUTOPO_REAL_NVML
+}
+
+unpack_nvml_of() (
+    suite=$1
+    # shellcheck disable=SC2016 # apt expands it.
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -vm1 security)
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+    cd "$scratch" || exit
+    mkdir -p lists/partial cache parts nvml
+    echo "deb [arch=amd64 signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite non-free" >sources.list
+    apt=(apt-get -qq -o "Dir::Etc::SourceList=$scratch/sources.list" -o "Dir::Etc::SourceParts=$scratch/parts"
+        -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch/cache" -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update
+    "${apt[@]}" download "libnvidia-ml1/$suite" "nvidia-smi/$suite"
+    for package in *.deb; do dpkg --extract "$package" files; done
+    cp files/usr/lib/x86_64-linux-gnu/nvidia/current/libnvidia-ml.so.1 nvml/
+    cp files/usr/lib/nvidia/current/nvidia-smi nvml/
+    mkdir -p "$tools"
+    mv nvml "$tools/nvml-$suite"
+)

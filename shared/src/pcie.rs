@@ -72,8 +72,13 @@ pub fn fill_distances(node: &mut Node) {
     let fill = |distances: &mut Vec<i32>, from: Place| {
         distances.resize(gpus.len(), PathClass::Unspecified.into());
         for (known, (path, numa)) in distances.iter_mut().zip(&gpus) {
+            let in_tree = || distance(from, (path.as_ref(), *numa));
             if *known == PathClass::Unspecified as i32 {
-                *known = distance(from, (path.as_ref(), *numa)).into();
+                *known = in_tree().into();
+            }
+            // From 550 on NVML counts the two ports of one switch as two switches. nvidia-smi does not.
+            if *known == PathClass::Pxb as i32 && in_tree() == PathClass::Pix {
+                *known = PathClass::Pix.into();
             }
         }
     };

@@ -35,7 +35,11 @@ class Agent:
         return json.loads(self.output("snapshot"))["nodes"][0]["node"]
 
     def gpus(self) -> list[Json]:
-        return [gpu for gpu in self.node()["devices"] if gpu["vendor"] == "VENDOR_NVIDIA"]
+        """NVIDIA's, without those that were given to another container."""
+        all_gpus = self.node()["devices"]
+        return [
+            gpu for gpu in all_gpus if gpu["vendor"] == "VENDOR_NVIDIA" and not is_withheld(gpu)
+        ]
 
     def matrix(self) -> Json:
         return json.loads(self.output("matrix"))["nodes"][0]
@@ -47,6 +51,11 @@ class Agent:
         # A busy host now and then costs a sample its PCIe rates, so prefer one that has them.
         samples.sort(key=lambda gpu: "rates" in gpu.get("pcie", {}))
         return {gpu["uuid"]: gpu for gpu in samples}
+
+
+def is_withheld(gpu: Json) -> bool:
+    problems = [(problem["aspect"], problem["cause"]) for problem in gpu["problems"]]
+    return ("ASPECT_DEVICE", "CAUSE_NO_PERMISSION") in problems
 
 
 def has_settled(node: Json) -> bool:

@@ -58,10 +58,11 @@ def describe(gpu: Handle, link: int) -> Json:
 
 
 def c2c(gpu: Handle) -> Json | None:
+    # Driver 535 has no call for the mode.
     mode = get("C2cModeInfoV", gpu)
     count = field(gpu, "C2C_LINK_COUNT")
-    if not (mode and mode.isC2cEnabled) or count is None:
+    if not (mode.isC2cEnabled if mode else count) or count is None:
         return None
     up = [link for link in range(count) if field(gpu, "C2C_LINK_GET_STATUS", link) == 1]
     speed = field(gpu, "C2C_LINK_GET_MAX_BW", up[0]) if up else None
-    return {"links": count, "linksUp": len(up), "linkBytesPerSecond": speed and speed * 10**6}
+    return {"linksUp": len(up), "linkBytesPerSecond": speed and speed * 10**6}

@@ -21,6 +21,7 @@ def run(section: Section, agent: Agent) -> None:
         in_order = [handles[uuid] for uuid in by_address]
         for gpu in gpus:
             if gpu["uuid"] in handles:
+                gpu["pcieDistances"] = [gpu["pcieDistances"][other["index"]] for other in gpus]
                 compare(section, gpu, node, handles[gpu["uuid"]], in_order)
         nvml_telemetry.check(section, agent, handles)
 
@@ -61,6 +62,10 @@ def comparable(gpu: Json, node: Json) -> Json:
         for link in gpu["links"]
         if link["state"] not in IDLE_LINKS
     ]
+    # NVML from 550 on calls one switch several. The comparison with nvidia-smi tells the two apart.
+    ours["pcieDistances"] = [each.replace("PXB", "PIX") for each in gpu["pcieDistances"]]
+    # NVML counts only the C2C links that work. How many there should be is our own inference.
+    ours.get("c2c", {}).pop("links", None)
     fabric = ours.get("fabric", {})
     fabric.pop("stateSinceUptimeMs", None)
     health = fabric.get("nvlink", {}).get("health", {})

@@ -117,7 +117,14 @@ def check_matrix(section: Section, agent: Agent) -> None:
         if "GPU NUMA ID" in row:
             cells["GPU NUMA ID"] = gpu.get("gpuNumaNode")
         theirs = {column: smi.known(cell) for column, cell in row.items()}
+        # nvidia-smi counts the links of a row's own GPU. A pair has only as many as both ends have.
+        for other in map(smi_name, gpus):
+            theirs[other] = min(row[other], rows[other][smi_name(gpu)], key=link_count)
         section.same_fields(f"GPU {index} to", cells, theirs)
+
+
+def link_count(cell: str) -> int:
+    return int(cell.removeprefix("NV")) if cell.startswith("NV") else 0
 
 
 def smi_name(gpu: Json) -> str:

@@ -134,7 +134,7 @@ impl Agent {
         self.wait_until_read();
     }
 
-    fn wait_until_read(&self) {
+    pub fn wait_until_read(&self) {
         eventually("the agent has read its node", || {
             let snapshot = self.ctl("snapshot").stdout;
             snapshot.contains("\"agent\"")

@@ -1,10 +1,11 @@
 //! Times every interface, beside the floor of the stack in the same run.
 //!
-//! `cargo bench -p gputopo-tests -- [rpc] [streams] [fleet] [commands] [library] [place] [soak]`
+//! `cargo bench -p gputopo-tests -- [rpc] [streams] [driver] [fleet] [commands] [library] [place] [soak]`
 //! runs the sections named; with none, all but `soak`. Figures are printed beside their targets, and
 //! never fail the run.
 
 mod commands;
+mod driver;
 mod fleet;
 mod floor;
 mod library;
@@ -76,6 +77,9 @@ fn main() {
         }
         if wants("streams") {
             streams::run().await;
+        }
+        if wants("driver") {
+            driver::run();
         }
         if wants("fleet") {
             fleet::run();

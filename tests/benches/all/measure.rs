@@ -79,9 +79,12 @@ impl fmt::Display for Cost {
 /// Runs a command from a fresh, small process: Linux counts a parent's memory in its child's peak.
 pub fn cost(command: &mut Command) -> Cost {
     let mut measurer = Command::new(std::env::current_exe().unwrap());
-    let output = gputopo_tests::run(
-        measurer.arg("measure").arg(command.get_program()).args(command.get_args()),
-    );
+    printed_cost(measurer.arg("measure").arg(command.get_program()).args(command.get_args()))
+}
+
+/// Runs a command that ends in `print_cost`, and reads what that prints.
+pub fn printed_cost(measurer: &mut Command) -> Cost {
+    let output = gputopo_tests::run(measurer);
     let (wall, cpu, peak_mib) = serde_json::from_value(output.expect(0, "").json()).unwrap();
     Cost { wall, cpu, peak_mib }
 }

@@ -136,7 +136,7 @@ impl Call<'_> {
             230 if branch >= 570 => Ok(Narrow(gpu.recovery[0] as u32)),
             // A library refuses the fields that are newer than itself.
             197 | 198 | 230 => Err(INVALID_ARGUMENT),
-            _ => self.link_field(id, scope).ok_or(NOT_SUPPORTED),
+            _ => self.link_field(id, scope),
         }
     }
 

@@ -7,6 +7,7 @@ use crate::nvml::{
 };
 use crate::scenario;
 
+const FAR_LINK_FIELD: u32 = 146;
 const TO_GPU: u32 = 0;
 const TO_SWITCH: u32 = 2;
 /// Stands for a dead link's far end, and for its number there.
@@ -31,7 +32,12 @@ impl Call<'_> {
     }
 
     fn link_version(&self) -> u32 {
-        if self.gpu.links_enabled { self.gpu.link_version } else { 0 }
+        match self.gpu.link_version {
+            _ if !self.gpu.links_enabled => 0,
+            // These libraries pass on the kernel's coding, which skips a number.
+            version @ 3.. if self.scenario.driver_branch() <= 555 => version + 1,
+            version => version,
+        }
     }
 
     fn link_state(&self, link: u32) -> u32 {
@@ -48,7 +54,14 @@ impl Call<'_> {
         if self.is_up(link) { scenario::far_link(link) } else { UNKNOWN }
     }
 
-    pub fn link_field(&self, id: u32, link: u32) -> Option<FieldValue> {
+    pub fn link_field(&self, id: u32, link: u32) -> Result<FieldValue, u32> {
+        if id == FAR_LINK_FIELD && self.gpu.enabled_links() > 0 && link >= self.gpu.links {
+            return Err(INVALID_ARGUMENT);
+        }
+        self.supported_link_field(id, link).ok_or(NOT_SUPPORTED)
+    }
+
+    fn supported_link_field(&self, id: u32, link: u32) -> Option<FieldValue> {
         let gpu = self.gpu;
         let is_switched = |link: &u32| self.is_up(*link) && gpu.peer_of(*link).is_none();
         Some(match id {
@@ -58,7 +71,7 @@ impl Call<'_> {
             _ if link >= gpu.links => return None,
             165 => Narrow(self.link_state(link)),
             166 => Narrow(self.link_version()),
-            146 if gpu.links_enabled => Narrow(self.far_link(link)),
+            FAR_LINK_FIELD if gpu.links_enabled => Narrow(self.far_link(link)),
             _ if !self.is_up(link) => return None,
             164 => Narrow(gpu.link_megabytes),
             _ => Wide(self.link_counter(id)?),
