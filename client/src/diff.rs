@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gputopo_proto::v1::*;
 use gputopo_shared::{
-    domain, pcie::working_width, text::word, wiring::has_mig_on, wiring::links_up,
+    domain, pcie::working_width_among, text::word, wiring::has_mig_on, wiring::links_up,
 };
 use serde::Serialize;
 
@@ -60,14 +60,14 @@ struct Part<'a> {
     facts: Vec<(&'static str, Fact<'a>)>,
 }
 
-fn path_facts<'a>(path: Option<&PciePath>) -> [(&'static str, Fact<'a>); 4] {
+fn path_facts<'a>(path: Option<&PciePath>, width: Option<u32>) -> [(&'static str, Fact<'a>); 4] {
     let (link, switches) = (
         path.and_then(|path| path.link).unwrap_or_default(),
         path.map_or(&[][..], |path| &path.switches),
     );
     let redirects = switches.iter().filter_map(|switch| switch.acs_redirect).reduce(|a, b| a || b);
     [
-        ("pcie", amount("x", working_width(&link))),
+        ("pcie", amount("x", width)),
         ("pcie limit", amount("Gen", link.generation_under_load.or(link.max_generation))),
         (
             "pcie switch uplink",
@@ -90,7 +90,9 @@ fn gpu_part<'a>(node: &Node, gpu: &'a Device) -> Part<'a> {
     };
     // MIG takes a GPU's links away, and its peers' direct links to it.
     let is_switched = gpu.links.iter().any(|link| link.far_end() == FarEnd::Switch);
-    let may_miss_links_to_mig = !is_switched && node.devices.iter().any(has_mig_on);
+    let may_miss_links_to_mig = !is_switched
+        && node.devices.iter().any(has_mig_on)
+        && gpu.links.iter().all(|link| link.state() != LinkState::Down);
     let links_are_known = gputopo_shared::graph::links_are_known(gpu)
         && !may_miss_links_to_mig
         && gpu.links.iter().all(|link| link.state() != LinkState::Unspecified);
@@ -141,7 +143,7 @@ fn gpu_part<'a>(node: &Node, gpu: &'a Device) -> Part<'a> {
             },
         ),
     ];
-    facts.extend(path_facts(gpu.pcie.as_ref()));
+    facts.extend(path_facts(gpu.pcie.as_ref(), working_width_among(&node.devices, gpu)));
     Part { noun: "GPU", facts }
 }
 
@@ -169,7 +171,8 @@ fn nic_part(nic: &Nic) -> Part<'_> {
             ),
         ),
     ];
-    facts.extend(path_facts(nic.pcie.as_ref()));
+    facts
+        .extend(path_facts(nic.pcie.as_ref(), nic.pcie.as_ref().and_then(|path| path.link?.width)));
     Part { noun: "NIC", facts }
 }
 

@@ -8,7 +8,7 @@ mod slot;
 mod slots;
 mod source;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use gputopo_proto::v1::*;
 
@@ -29,7 +29,8 @@ pub struct NodeState {
     slots: Slots,
     host: Option<Host>,
     nics: Vec<Nic>,
-    ports_seen_active: BTreeSet<(String, u32)>,
+    /// By NIC and port number, the last rate of each port that has been active.
+    ports_seen_active: BTreeMap<(String, u32), Option<u64>>,
     link_limits: LinkLimits,
     released: bool,
 }
@@ -42,7 +43,7 @@ impl NodeState {
             slots: Slots::default(),
             host: None,
             nics: Vec::new(),
-            ports_seen_active: BTreeSet::new(),
+            ports_seen_active: BTreeMap::new(),
             link_limits: LinkLimits::default(),
             released: false,
         }
@@ -75,9 +76,10 @@ impl NodeState {
             for port in &mut nic.ports {
                 let key = (nic.name.clone(), port.number);
                 if port.was_active {
-                    self.ports_seen_active.insert(key);
-                } else {
-                    port.was_active = self.ports_seen_active.contains(&key);
+                    self.ports_seen_active.insert(key, port.bytes_per_second);
+                } else if let Some(last_rate) = self.ports_seen_active.get(&key) {
+                    port.was_active = true;
+                    port.last_bytes_per_second = *last_rate;
                 }
             }
         }

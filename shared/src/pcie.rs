@@ -97,11 +97,24 @@ pub fn distance_at(distances: &[i32], index: usize) -> PathClass {
 }
 
 /// The lanes that a link has when it is needed. `None` while it may only be saving power: some idle
-/// GPUs give up lanes when they lower their generation.
+/// GPUs give up lanes when they go down to generation 1 or 2.
 pub fn working_width(link: &PcieLink) -> Option<u32> {
-    let is_lowered = link.generation.is_some() && link.generation < link.max_generation;
+    let is_lowered =
+        matches!(link.generation, Some(1 | 2)) && link.generation < link.max_generation;
     let may_be_saving_power = is_lowered && link.width < link.max_width;
     link.width_under_load.or(link.width.filter(|_| !may_be_saving_power))
+}
+
+/// The same for a GPU. A sister that idles with more lanes shows that their model gives none up.
+pub fn working_width_among(devices: &[Device], gpu: &Device) -> Option<u32> {
+    let own = gpu.pcie.as_ref()?.link?;
+    working_width(&own).or_else(|| {
+        let sisters = devices.iter().filter(|other| other.model == gpu.model);
+        let mut links = sisters.filter_map(|other| other.pcie.as_ref()?.link);
+        let is_outdone =
+            links.any(|other| other.generation == own.generation && other.width > own.width);
+        own.width.filter(|_| is_outdone)
+    })
 }
 
 /// The generation that a link has when it is needed. An idle link lowers it.

@@ -112,7 +112,9 @@ fn may_lead_to_mig(devices: &[Device], gpu: &Device, links: usize) -> bool {
         return false;
     }
     let links_to_one_peer = devices.iter().map(links_to).max().filter(|most| *most > 0);
-    links_to_one_peer.is_none_or(|each| links <= each * unseen_mig_peers)
+    // A mesh shares each GPU's links evenly among all the others.
+    let even_share = gpu.links.len() / (devices.len() - 1).max(1);
+    links <= links_to_one_peer.unwrap_or(even_share) * unseen_mig_peers
 }
 
 /// Marks the links that are down by design as not fitted.
@@ -191,6 +193,13 @@ mod tests {
         assert_eq!(down_among(&mut [gpu("NVIDIA H100 80GB HBM3", 0, 18, FarEnd::Switch)]), 0);
         assert_eq!(down_among(&mut [gpu("NVIDIA GH200 480GB", 0, 18, FarEnd::Switch)]), 0);
         assert_eq!(down_among(&mut [gpu("NVIDIA H100 80GB HBM3", 17, 18, FarEnd::Switch)]), 1);
+    }
+
+    #[test]
+    fn mig_on_one_gpu_does_not_excuse_a_board_with_no_links() {
+        let mut board = vec![gpu("NVIDIA H100 80GB HBM3", 0, 18, FarEnd::Switch); 7];
+        board.push(Device { partition_mode: "MIG".into(), ..Device::default() });
+        assert_eq!(down_among(&mut board), 18);
     }
 
     #[test]

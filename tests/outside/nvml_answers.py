@@ -33,6 +33,7 @@ LINK_FIELDS = [
     "NVLINK_GET_SPEED",
     "NVLINK_GET_STATE",
     "NVLINK_REMOTE_NVLINK_ID",
+    "NVLINK_THROUGHPUT_DATA_TX",
 ]
 
 
@@ -47,7 +48,9 @@ def field(gpu: Handle, name: str, scope: int) -> object:
     [value] = pynvml.nvmlDeviceGetFieldValues(
         gpu, [(getattr(pynvml, f"NVML_FI_DEV_{name}"), scope)]
     )
-    return f"error {value.nvmlReturn}" if value.nvmlReturn else value.value.uiVal
+    if value.nvmlReturn:
+        return f"error {value.nvmlReturn}"
+    return "some total" if "THROUGHPUT" in name else value.value.uiVal
 
 
 def far_bus(gpu: Handle, link: int) -> int:

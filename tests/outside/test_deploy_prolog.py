@@ -124,6 +124,11 @@ def test_a_mistyped_setting_drains_no_healthy_node_and_hides_no_fault(prolog, fa
     assert "nvlink-down gpu3" in prolog(faulty, "3", mistake, warns="settings: ")
 
 
+def test_a_condition_that_is_false_is_no_mistake(prolog, tmp_path):
+    lines = ("GPUTOPO_ATTEMPTS=1", "GPUTOPO_NO_AGENT=drain", "[ -r absent.env ] && . absent.env")
+    assert "unreachable" in prolog(f"unix:{tmp_path}/absent.sock", "0", *lines)
+
+
 def test_settings_saved_on_windows_are_read(prolog, faulty):
     assert "nvlink-down gpu3" in prolog(f"{faulty}\r", "0", "GPUTOPO_GPUS=all\r", "\r")
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import urllib.request
 
 import pytest
 from real_nvml import NO_FABRIC, REGISTERING, RealNode, board, libraries, mesh
@@ -38,7 +39,8 @@ def node(request, repository, binaries, tmp_path):
 
 
 class Agent:
-    def __init__(self, binaries, address):
+    def __init__(self, binaries, address, metrics_address):
+        self.metrics_url = f"http://{metrics_address}/metrics"
         self.command = [binaries / "topoctl", "--nodes", address, "--timeout", "20s"]
 
     def run(self, *arguments):
@@ -46,6 +48,9 @@ class Agent:
 
     def json(self, *arguments):
         return json.loads(self.run(*arguments, "-o", "json").stdout)
+
+    def metrics(self):
+        return urllib.request.urlopen(self.metrics_url).read().decode()
 
     def findings(self):
         findings = self.json("check")["findings"]
@@ -58,12 +63,14 @@ class Agent:
 
 
 @pytest.fixture
-def start(node, binaries, spawn, tmp_path):
+def start(node, binaries, spawn, free_port, tmp_path):
     def start_on(gpus, **rest):
         node.play(gpus, **rest)
         address = f"unix:{tmp_path}/socket"
-        spawn(node.command(binaries / "topod", "--listen", address), env=node.environment)
-        agent = Agent(binaries, address)
+        metrics = f"127.0.0.1:{free_port()}"
+        command = node.command(binaries / "topod", "--listen", address, "--metrics-listen", metrics)
+        spawn(command, env=node.environment)
+        agent = Agent(binaries, address, metrics)
         until(agent.has_read_its_node)
         return agent
 
@@ -74,8 +81,8 @@ def start(node, binaries, spawn, tmp_path):
 def watch(spawn):
     def events_of(agent):
         command = ["timeout", "60", *agent.command, "watch", "-o", "json"]
-        process = spawn(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-        assert "watching" in process.stderr.readline()
+        process = spawn(command, stdout=subprocess.PIPE, text=True)
+        until(lambda: "gputopo_agent_streams 1" in agent.metrics())
         return map(json.loads, process.stdout)
 
     return events_of

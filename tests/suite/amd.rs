@@ -131,12 +131,14 @@ fn ecc_that_cannot_be_read_is_called_unchecked() {
 
 #[test]
 fn a_gpu_whose_driver_refuses_readings_is_not_handed_out() {
-    let agent = Agent::start(machine(), "");
+    let mut agent = Agent::start(machine(), "");
     let table = format!("{}/gpu_metrics", gpu_directory(BUSES[1]));
     agent.machine.make_unreadable(&table);
     agent.wait_for_findings(&["n unknown stale []"]);
     agent.ctl("check").expect(3, "gpu1: the driver refuses readings");
     agent.ctl("place --gpus 2").expect(3, "no placement");
+    agent.restart();
+    assert_eq!(agent.findings(), ["n unknown gpu-unreadable [1]"]);
 
     agent.machine.write(&table, gpu_metrics(true));
     agent.wait_for_findings(&[]);

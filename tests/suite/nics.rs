@@ -91,3 +91,27 @@ fn slingshot_nics_are_seen_and_checked() {
     agent.machine.write(&format!("{function}/net/hsn0/operstate"), "down\n");
     agent.wait_for_findings(&["n fail nic-down []"]);
 }
+
+#[test]
+fn a_job_is_not_spread_over_two_link_layers() {
+    let cluster = Edited::new("hgx-h100=3", |nodes| {
+        let ports = nodes[0].nics.iter_mut().flat_map(|nic| &mut nic.ports);
+        ports.for_each(|port| port.link_layer = "Ethernet".into());
+    });
+    cluster.ctl("place --gpus 16 -o hostlist").expect(0, "hgx-h100-[2-3]\n");
+    cluster.ctl("place --gpus 24").expect(1, "different link layers");
+}
+
+#[test]
+fn a_lone_rail_that_dies_fails_the_node_though_slow_ports_are_left() {
+    let machine = machine();
+    for (name, function) in [("slow_0", 0), ("slow_1", 1)] {
+        Nic { name, link_layer: "Ethernet", gigabits: 25 }.add_beside(&machine, BUSES[1], function);
+    }
+    let agent = Agent::start(machine, "");
+    set_state(&agent, "slow_0", "1: DOWN");
+    set_state(&agent, "slow_1", "1: DOWN");
+    eventually("both are down", || agent.findings() == ["n warn nic-down []"; 2]);
+    set_state(&agent, "mlx5_0", "1: DOWN");
+    eventually("it fails", || agent.findings().contains(&"n fail nic-down []".into()));
+}

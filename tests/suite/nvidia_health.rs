@@ -1,8 +1,10 @@
 //! What is and is not a fault on NVIDIA's machines, on the stand-in libraries.
 
 use gputopo_proto::v1::DeviceStatus;
-use gputopo_tests::{Agent, Lines, Machine, eventually, h100s};
+use gputopo_tests::{Agent, Lines, Machine, Process, eventually, h100s};
 use serde_json::{Value, json};
+
+use crate::Edited;
 
 fn all_of(count: usize, gpu: Value) -> Value {
     json!({ "gpus": vec![gpu; count] })
@@ -121,14 +123,22 @@ fn a_link_that_stays_slow_under_load_is_found_and_an_idle_one_is_not() {
     agent.wait_for_findings(&["n warn pcie-speed [1]"]);
 }
 
-#[test]
-fn a_container_is_not_failed_for_the_gpus_of_others() {
+/// A container that has the device file of one GPU of four.
+fn container(visible_devices: &str) -> Agent {
     let machine = Machine::nvidia(&json!({ "gpus": [{ "slot": 2 }] }));
     put_on_the_bus(&machine, 4);
     for minor in [0, 2, 3, 4, 5, 6, 7] {
         machine.remove(&format!("dev/nvidia{minor}"));
     }
-    let agent = Agent::start(machine, "");
+    let process = Process::spawn(machine.topod().env("NVIDIA_VISIBLE_DEVICES", visible_devices));
+    let agent = Agent { process, machine };
+    agent.wait_until_read();
+    agent
+}
+
+#[test]
+fn a_container_is_not_failed_for_the_gpus_of_others() {
+    let agent = container("2");
     agent.ctl("check").expect(0, "");
     agent.ctl("place --gpus 2").expect(1, "are 1");
 
@@ -141,6 +151,7 @@ fn a_gpu_that_the_driver_drops_is_not_taken_for_a_withheld_one() {
     let machine = Machine::nvidia(&h100s(3));
     put_on_the_bus(&machine, 4);
     assert_eq!(Agent::start(machine, "").findings(), ["n unknown gpu-unreadable [3]"]);
+    assert_eq!(container("all").findings(), ["n unknown gpu-unreadable [0,1,3]"]);
 }
 
 #[test]
@@ -188,4 +199,38 @@ fn a_suspended_gpu_gets_no_driver_call() {
     assert_eq!((agent.machine.driver_calls(), agent.findings()), (calls, vec![]));
     agent.machine.write(&status, "active\n");
     eventually("it is read again", || agent.readings()[0]["power"]["drawWatts"] == 312.5);
+}
+
+#[test]
+fn a_fabric_state_that_is_unknown_does_not_excuse_dead_links() {
+    let gpu = json!({ "links_enabled": false, "fabric": [9, 0, 0, 0, 0, 0] });
+    assert_eq!(Agent::nvidia(&all_of(8, gpu)).findings(), ["n fail nvlink-down [0,1,2,3,4,5,6,7]"]);
+}
+
+#[test]
+fn a_narrow_link_is_found_at_idle_beside_a_sister_that_keeps_its_lanes() {
+    let idle = |width| json!({ "pcie_generation": 1, "gpu_percent": 0, "pcie_width": width });
+    let agent = Agent::nvidia(&all_of(2, idle(16)));
+    let baseline = Edited::from_text(agent.ctl("snapshot").stdout);
+    agent.machine.set(&json!({ "gpus": [idle(16), idle(4)] }));
+    agent.wait_for_findings(&["n warn pcie-width [1]"]);
+    agent.ctl(&format!("check --baseline {baseline}")).expect(1, "x16 -> x4");
+}
+
+#[test]
+fn a_direct_link_that_dies_in_its_sleep_is_found() {
+    let pair = |down: &[u32]| {
+        let gpu = |peer| json!({ "peer": peer, "sleeping_links": Vec::from_iter(0..18), "down_links": down });
+        json!({ "gpus": [gpu(1), gpu(0)] })
+    };
+    let agent = Agent::nvidia(&pair(&[]));
+    agent.machine.set(&pair(&[0]));
+    eventually("it fails", || agent.ctl("check").stdout.contains("nvlink-down"));
+}
+
+#[test]
+fn links_that_the_driver_starts_to_count_appear() {
+    let agent = Agent::nvidia(&all_of(4, json!({ "links": 0 })));
+    agent.machine.set(&h100s(4));
+    eventually("all have them", || agent.node().devices.iter().all(|gpu| gpu.links.len() == 18));
 }

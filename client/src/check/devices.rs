@@ -186,7 +186,7 @@ fn inspect_count(inspection: &mut Inspection) {
 fn serves_gpus(node: &Node, nic: &Nic, port: &NicPort) -> bool {
     let is_placed = nic.gpu_distances().any(|distance| distance != PathClass::Unspecified);
     let is_this = |other: &Port| other.port.is_some_and(|other| std::ptr::eq(other, port));
-    !is_placed || Network::intended(node).serving(node).iter().any(is_this)
+    !is_placed || Network::intended(node).serving().iter().any(is_this)
 }
 
 fn inspect_nics(inspection: &mut Inspection) {

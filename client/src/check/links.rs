@@ -2,7 +2,7 @@
 
 use gputopo_proto::v1::{Severity::*, *};
 use gputopo_shared::wiring::{self, Wiring, has_mig_on, links_fitted, links_up, was_up, wiring};
-use gputopo_shared::{domain, id_set::IdSet, pcie::home_numa_node, text, text::counted};
+use gputopo_shared::{id_set::IdSet, pcie::home_numa_node, text, text::counted};
 
 use super::{Code, Inspection, majority};
 
@@ -62,9 +62,9 @@ fn inspect_absence(inspection: &mut Inspection) {
 
 /// Until the fabric manager has trained them, all links read as down. The fabric's finding says so.
 fn awaits_training(inspection: &Inspection, gpu: &Device) -> bool {
-    let is_registering = gpu.fabric.as_ref().is_some_and(|fabric| {
-        fabric.nvlink.as_ref().is_some_and(|nvlink| nvlink.status_code.is_none())
-            && domain::is_down(fabric)
+    let registration = gpu.fabric.as_ref().and_then(|fabric| fabric.nvlink.as_ref());
+    let is_registering = registration.is_some_and(|nvlink| {
+        matches!(nvlink.state(), RegistrationState::NotStarted | RegistrationState::InProgress)
     });
     let is_whole_board = || inspection.described_gpus().all(|other| links_up(other) == 0);
     is_registering && (!gpu.links.iter().any(was_up) || is_whole_board())

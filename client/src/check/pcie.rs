@@ -2,7 +2,9 @@
 
 use gputopo_proto::v1::{Severity::*, *};
 use gputopo_shared::graph::class_label;
-use gputopo_shared::pcie::{distance_at, is_way_to_host, switches_between, working_width};
+use gputopo_shared::pcie::{
+    distance_at, is_way_to_host, switches_between, working_width, working_width_among,
+};
 
 use super::{Code, Inspection, majority};
 
@@ -29,19 +31,11 @@ fn usual(
     (count >= 2).then_some(value)
 }
 
-fn inspect_width(inspection: &mut Inspection, gpu: &Device, link: PcieLink, width_now: u32) {
-    let (width, sisters_width) = match working_width(&link) {
-        Some(width) => (width, usual(inspection, gpu, |other| working_width(&other))),
-        // Sisters that idle with all their lanes show that this model gives none up.
-        None => {
-            let while_idle =
-                |other: PcieLink| other.width.filter(|_| other.generation == link.generation);
-            match usual(inspection, gpu, while_idle).filter(|usual| width_now < *usual) {
-                Some(usual) => (width_now, Some(usual)),
-                None => return inspection.skip("PCIe width", "an idle GPU may give up lanes"),
-            }
-        }
+fn inspect_width(inspection: &mut Inspection, gpu: &Device, link: PcieLink) {
+    let Some(width) = working_width_among(&inspection.node.devices, gpu) else {
+        return inspection.skip("PCIe width", "an idle GPU may give up lanes");
     };
+    let sisters_width = usual(inspection, gpu, |other| working_width(&other));
     let message = match (link.max_width, sisters_width) {
         (Some(most), _) if width < most => format!("x{width}; slot and card can do x{most}"),
         (None, Some(usual)) if width < usual => format!("x{width}; its sister GPUs have x{usual}"),
@@ -65,10 +59,10 @@ fn inspect_generation(inspection: &mut Inspection, gpu: &Device, link: PcieLink)
 }
 
 fn inspect_link(inspection: &mut Inspection, gpu: &Device) {
-    let Some((link, width)) = own_link(gpu).and_then(|link| Some((link, link.width?))) else {
+    let Some(link) = own_link(gpu).filter(|link| link.width.is_some()) else {
         return inspection.skip("PCIe width", "the driver does not give it");
     };
-    inspect_width(inspection, gpu, link, width);
+    inspect_width(inspection, gpu, link);
     inspect_generation(inspection, gpu, link);
     for switch in gpu.pcie.iter().flat_map(|path| &path.switches) {
         if let Some((width, most)) = switch

@@ -31,6 +31,8 @@ pub struct Offer {
     gpu_ports: Vec<Vec<usize>>,
     /// By id.
     port_bytes_per_second: Vec<Option<u64>>,
+    /// Of the ports that its GPUs get. Empty when unknown.
+    pub(super) link_layer: String,
     pub(super) near_a_nic: u64,
     /// GPUs that can be used at all, and those that can be used whole: not under MIG.
     pub(super) described: u64,
@@ -64,6 +66,7 @@ impl Offer {
         offer.port_bytes_per_second =
             Port::all_of(node).iter().map(Port::bytes_per_second).collect();
         let network = Network::working(node);
+        offer.link_layer = network.link_layer().into();
         let mut first_choices = vec![0; offer.port_bytes_per_second.len()];
         for gpu in &node.devices {
             let ports = network.best_for(gpu);

@@ -128,6 +128,9 @@ fn capacity(job: &Job) -> String {
         return "no GPU is known to be of that vendor, model and memory size".into();
     }
     let classes = job.candidates();
+    if spread::fits_on_mixed_link_layers(job, &classes) {
+        return "it would need nodes whose NICs are of different link layers, which NCCL cannot connect".into();
+    }
     let most = |measure: &dyn Fn(u32) -> u32| {
         classes
             .iter()

@@ -1,7 +1,7 @@
 //! Jobs that need several nodes.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Choice;
 use super::job::{Candidate, Job, Size};
@@ -193,7 +193,10 @@ fn fewest_pools<'a>(job: &Job, mut pools: Vec<&'a Pool<'a>>) -> Option<Vec<&'a P
 /// (islands of links, pools, the level of the group that holds them, nodes). Fewer is better.
 type Cost = (usize, usize, usize, usize);
 
-fn plan(job: &Job, class: &[Candidate]) -> Option<(Cost, Vec<(Candidate, u32)>)> {
+/// What it costs, and each node with its share.
+type Plan = (Cost, Vec<(Candidate, u32)>);
+
+fn plan(job: &Job, class: &[Candidate]) -> Option<Plan> {
     let placer = job.placer;
     if class.iter().map(|candidate| supply(job, candidate)).sum::<u32>() < need(job) {
         return None;
@@ -299,9 +302,37 @@ fn plan(job: &Job, class: &[Candidate]) -> Option<(Cost, Vec<(Candidate, u32)>)>
     ))
 }
 
+fn link_layer<'a>(job: &Job<'a>, candidate: &Candidate) -> Option<&'a str> {
+    let layer = &job.placer.offer(candidate.node as usize).link_layer;
+    (!layer.is_empty()).then_some(layer)
+}
+
+/// NCCL cannot connect nodes whose NICs are of different link layers.
+fn plan_on_one_link_layer(job: &Job, class: &[Candidate]) -> Option<Plan> {
+    let (cost, taken) = plan(job, class)?;
+    let mut taken_layers = taken.iter().filter_map(|(candidate, _)| link_layer(job, candidate));
+    let first = taken_layers.next();
+    if taken_layers.all(|layer| Some(layer) == first) {
+        return Some((cost, taken));
+    }
+    let layers: BTreeSet<&str> = class.iter().filter_map(|node| link_layer(job, node)).collect();
+    let plans = layers.into_iter().filter_map(|layer| {
+        let mut members = class.to_vec();
+        members.retain(|node| link_layer(job, node).is_none_or(|own| own == layer));
+        plan(job, &members)
+    });
+    plans.min_by_key(|(cost, _)| *cost)
+}
+
+/// Whether the job would fit if its nodes' link layers did not matter.
+pub(super) fn fits_on_mixed_link_layers(job: &Job, classes: &[Vec<Candidate>]) -> bool {
+    !matches!(job.size, Size::Partitions(_))
+        && classes.iter().any(|class| plan(job, class).is_some())
+}
+
 /// The fewest domains, then groups, then nodes.
 pub(super) fn across_domains(job: &Job, classes: &[Vec<Candidate>]) -> Option<Choice> {
-    let (_, taken) =
-        classes.iter().filter_map(|class| plan(job, class)).min_by_key(|(cost, _)| *cost)?;
+    let plans = classes.iter().filter_map(|class| plan_on_one_link_layer(job, class));
+    let (_, taken) = plans.min_by_key(|(cost, _)| *cost)?;
     settle(job, taken)
 }

@@ -11,6 +11,7 @@ mod health;
 mod inventory;
 mod link_counters;
 mod links;
+mod pcie_traffic;
 mod peers;
 mod raw;
 mod reader;

@@ -10,6 +10,8 @@ use crate::collector::protocol::{Poll, Report};
 
 /// Drivers suspend a GPU after five idle seconds.
 const REST: Duration = Duration::from_secs(12);
+/// Something else may be keeping a GPU awake, and a rest then only hides its faults.
+const PAUSE_AFTER_VAIN_REST: Duration = Duration::from_secs(300);
 
 fn power_file(directory: &Path, name: &str) -> String {
     sysfs::read_text(&directory.join("power").join(name)).unwrap_or_default()
@@ -29,6 +31,7 @@ fn is_known_to_suspend(directory: &Path) -> bool {
 /// Says when one GPU is to be left alone.
 pub struct Sleep {
     directory: PathBuf,
+    /// When its last rest began, unless it has been suspended since.
     resting_since: Option<Instant>,
 }
 
@@ -56,8 +59,39 @@ impl Sleep {
     }
 
     /// An idle GPU that can suspend gets the quiet that it needs to do so.
-    pub fn note_readings(&mut self, readings: &DeviceTelemetry) {
+    pub fn note_readings(&mut self, readings: &DeviceTelemetry, poll: &Poll) {
         let is_idle = readings.utilization.and_then(|busy| busy.gpu_percent) == Some(0);
-        self.resting_since = (is_idle && is_known_to_suspend(&self.directory)).then(Instant::now);
+        let has_rested_in_vain =
+            self.resting_since.is_some_and(|since| since.elapsed() < PAUSE_AFTER_VAIN_REST);
+        // Its links and health are read once more before each rest.
+        if poll.topology && is_idle && !has_rested_in_vain && is_known_to_suspend(&self.directory) {
+            self.resting_since = Some(Instant::now());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gputopo_proto::v1::Utilization;
+
+    use super::*;
+
+    #[test]
+    fn a_gpu_that_stays_awake_through_its_rest_is_not_given_another() {
+        let directory = tempfile::tempdir().unwrap();
+        let power = directory.path().join("power");
+        std::fs::create_dir(&power).unwrap();
+        std::fs::write(power.join("control"), "auto").unwrap();
+        std::fs::write(power.join("runtime_suspended_time"), "7").unwrap();
+        let utilization = Some(Utilization { gpu_percent: Some(0), memory_percent: None });
+        let idle = DeviceTelemetry { utilization, ..DeviceTelemetry::default() };
+        let poll = Poll { at_ms: 0, telemetry: true, topology: true };
+
+        let mut sleep = Sleep::of(directory.path().into());
+        sleep.note_readings(&idle, &poll);
+        assert!(sleep.resting_since.is_some());
+        sleep.resting_since = Some(Instant::now() - REST);
+        sleep.note_readings(&idle, &poll);
+        assert!(sleep.answer_in_its_place(&poll).is_none());
     }
 }

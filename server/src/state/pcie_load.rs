@@ -24,10 +24,11 @@ impl Figures {
 
 #[derive(Default)]
 pub struct PcieLoad {
+    /// When the present window of load began.
     busy_since_ms: Option<u64>,
-    /// The best figures since the GPU last became busy.
+    /// The best figures in that window.
     best: Figures,
-    /// The same, once that load has lasted long enough to count.
+    /// Those of the last window that was whole.
     under_load: Option<Figures>,
 }
 
@@ -49,7 +50,8 @@ impl PcieLoad {
         if NEVER_LOWERING.contains(&gpu.architecture.as_str()) {
             self.under_load = Some(Figures::default());
         } else if self.busy_since_ms.is_some_and(|since_ms| now_ms - since_ms >= SETTLING_MS) {
-            self.under_load = Some(self.best);
+            self.under_load = Some(std::mem::take(&mut self.best));
+            self.busy_since_ms = Some(now_ms);
         }
         let Some(under_load) = &mut self.under_load else { return };
         // A link that does better now has been repaired.
@@ -94,6 +96,12 @@ mod tests {
     fn a_link_that_lags_behind_the_load_is_no_fault() {
         let steps = [(0, 1), (90, 1), (90, 5), (90, 5), (90, 5), (90, 1), (0, 1)];
         assert_eq!(shortfalls(&steps), [None; 7]);
+    }
+
+    #[test]
+    fn a_link_that_degrades_in_the_middle_of_a_job_is_found() {
+        let steps = [[(90, 5); 4], [(90, 1); 4]].concat();
+        assert_eq!(shortfalls(&steps).last(), Some(&Some(1)));
     }
 
     #[test]

@@ -43,7 +43,7 @@ impl Call<'_> {
     fn link_state(&self, link: u32) -> u32 {
         const ASLEEP: u32 = 2;
         let tells_sleep = self.scenario.driver_branch() >= 570;
-        if tells_sleep && self.gpu.sleeping_links.contains(&link) {
+        if tells_sleep && self.is_up(link) && self.gpu.sleeping_links.contains(&link) {
             ASLEEP
         } else {
             self.is_up(link).into()

@@ -347,6 +347,7 @@ impl Spec {
             link_layer: "InfiniBand".into(),
             bytes_per_second: Some(self.nics.1 * 1_000_000_000 / 8),
             was_active: true,
+            last_bytes_per_second: None,
         };
         Nic {
             name: format!("mlx5_{number}"),

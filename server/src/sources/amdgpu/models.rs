@@ -7,6 +7,10 @@ pub fn is_virtual_function(device_id: u32) -> bool {
     INSTINCT_FUNCTIONS_FOR_GUESTS.contains(&device_id)
 }
 
+pub fn is_instinct_on_bare_metal(device_id: u32) -> bool {
+    instinct(device_id).is_some() && !is_virtual_function(device_id)
+}
+
 fn instinct(device_id: u32) -> Option<&'static str> {
     Some(match device_id {
         0x738c => "MI100",

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use gputopo_proto::v1::{Aspect, Cause, Device, DeviceStatus, Vendor};
 
 use super::gpu_metrics::{self, Metrics};
-use super::{Gpu, ecc::Ecc, inventory, telemetry, ualink, xgmi};
+use super::{Gpu, ecc::Ecc, inventory, models, telemetry, ualink, xgmi};
 use crate::collector::protocol::{Poll, Report};
 use crate::sources::{Notes, power::Sleep, problem, sysfs};
 
@@ -76,7 +76,7 @@ impl GpuReader {
                 notes,
             );
             self.ecc.add_to_readings(&mut readings);
-            self.sleep.note_readings(&readings);
+            self.sleep.note_readings(&readings, poll);
             report.set_telemetry(readings);
         }
         report
@@ -85,14 +85,22 @@ impl GpuReader {
     /// Why the driver will not give the GPU's readings, once that has gone on too long.
     fn lasting_refusal(&mut self, has_metrics: bool) -> Option<String> {
         // Some GPUs never give the table, and then another file has to show it.
-        let file = if self.last_metrics.is_some() { "gpu_metrics" } else { "gpu_busy_percent" };
-        let refusal = if has_metrics { None } else { refusal_of(&self.gpu.directory.join(file)) };
+        let file = || if self.should_give_metrics() { "gpu_metrics" } else { "gpu_busy_percent" };
+        let refusal = if has_metrics { None } else { refusal_of(&self.gpu.directory.join(file())) };
         if refusal.is_none() {
             self.refusing_since = None;
         }
         let refusal = refusal?;
         let since = self.refusing_since.get_or_insert_with(Instant::now);
         (!self.is_described || since.elapsed() >= GRACE).then_some(refusal)
+    }
+
+    fn should_give_metrics(&self) -> bool {
+        let device_id = || {
+            let text = sysfs::read_text(&self.gpu.directory.join("device")).ok()?;
+            u32::try_from(sysfs::parse_hex(&text)?).ok()
+        };
+        self.last_metrics.is_some() || device_id().is_some_and(models::is_instinct_on_bare_metal)
     }
 
     fn report_missing_from_kfd(&self) -> Report {

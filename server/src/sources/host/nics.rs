@@ -62,6 +62,7 @@ fn read_slingshot_port(directory: &Path, notes: &mut Notes) -> Vec<NicPort> {
         link_layer: network::SLINGSHOT.into(),
         bytes_per_second: megabits.map(|megabits| megabits * 1_000_000 / 8),
         was_active: is_active,
+        last_bytes_per_second: None,
     }]
 }
 
@@ -88,5 +89,6 @@ fn read_port(number: u32, directory: &Path, notes: &mut Notes) -> NicPort {
             .and_then(|rate| interconnect::nic_bytes_per_second(&rate, &link_layer)),
         link_layer,
         was_active: state == Some(PortState::Active),
+        last_bytes_per_second: None,
     }
 }

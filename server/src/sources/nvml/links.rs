@@ -3,7 +3,7 @@
 //! NVML locks all GPUs once for each link whose state it gives. So states are read only when a
 //! cheaper sign says that one has changed, and else once a minute.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use gputopo_proto::v1::{
@@ -31,6 +31,8 @@ pub struct Links {
     count: Option<u32>,
     links: Vec<Link>,
     counters: LinkCounters,
+    /// The links that had counters at the last poll.
+    counting: BTreeSet<u32>,
     full_reads: Schedule,
     /// The driver's count of links to switches, which is a second sign of change.
     switch_count: Option<u64>,
@@ -48,6 +50,7 @@ impl Links {
             count: None,
             links: Vec::new(),
             counters: LinkCounters::new(gpu, expected_version, Vec::new()),
+            counting: BTreeSet::new(),
             full_reads: Schedule::new(FULL_READ_INTERVAL, gpu_index),
             switch_count: None,
             switch_count_read_at: Instant::now(),
@@ -71,7 +74,9 @@ impl Links {
 
     /// Brings the links up to date, as cheaply as it can.
     pub fn update(&mut self) {
-        if self.full_reads.is_due() {
+        // With no link there is no counter to watch.
+        let has_gained_links = || self.links.is_empty() && read_count(self.gpu).ok() > self.count;
+        if self.full_reads.is_due() || has_gained_links() {
             return self.read_in_full();
         }
         let suspects = self.suspects();
@@ -117,11 +122,16 @@ impl Links {
         let disagrees = |link: &&Link| match link.state() {
             LinkState::Up => !counting.contains(&link.index),
             LinkState::Down => counting.contains(&link.index),
-            // A sleeping link may or may not count, and an unread one waits for its retry.
+            // It may or may not have counters, so only a change means something.
+            LinkState::Sleeping => {
+                counting.contains(&link.index) != self.counting.contains(&link.index)
+            }
+            // An unread link waits for its retry.
             _ => false,
         };
         let suspects: Vec<u32> =
             self.links.iter().filter(disagrees).map(|link| link.index).collect();
+        self.counting = counting;
         let is_time_to_count = self.switch_count_read_at.elapsed() >= SWITCH_COUNT_INTERVAL;
         if !suspects.is_empty() {
             // The count will follow, and that is no news.

@@ -176,7 +176,7 @@ impl GpuReader {
         let mut report = Report::default();
         if poll.telemetry {
             let readings = known.sampler.sample(gpu, &mut links);
-            known.sleep.note_readings(&readings);
+            known.sleep.note_readings(&readings, poll);
             report.set_telemetry(readings);
         }
         if poll.topology {
