@@ -23,9 +23,15 @@ pub fn run() {
         scope.spawn(|| count_locks("at 10 Hz", Some("100ms"), 100.0));
         scope.spawn(watch_for_staleness);
     });
-    time_dead_links("switched", &h100s(8));
     let gpu = |slot| json!({ "peers": (0..4).filter(|peer| *peer != slot).collect::<Vec<_>>() });
-    time_dead_links("direct", &json!({ "gpus": (0..4).map(gpu).collect::<Vec<_>>() }));
+    let mesh = json!({ "gpus": (0..4).map(gpu).collect::<Vec<_>>() });
+    std::thread::scope(|scope| {
+        for interval in [None, Some("100ms")] {
+            let mesh = &mesh;
+            scope.spawn(move || time_dead_links("switched", &h100s(8), interval));
+            scope.spawn(move || time_dead_links("direct", mesh, interval));
+        }
+    });
     time_matrix();
 }
 
@@ -48,6 +54,10 @@ fn start(scenario: &Value) -> Agent {
     agent
 }
 
+fn subscribe(agent: &Agent, interval: &str) -> Lines {
+    Lines::of(&format!("telemetry --interval {interval} --nodes {}", agent.address()))
+}
+
 fn now_us() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_micros() as u64
 }
@@ -62,26 +72,54 @@ fn lock_times_us(machine: &Machine) -> Vec<u64> {
     times
 }
 
+/// The agent's and its collectors', by a field of `smaps`. The stand-in's own pages are not ours.
+fn memory_mib(agent: &Agent, field: &str) -> f64 {
+    let mut total_kib = 0.0;
+    for process in family(&agent.process) {
+        let mappings =
+            std::fs::read_to_string(format!("/proc/{process}/smaps")).unwrap_or_default();
+        let mut is_stand_in = false;
+        for line in mappings.lines() {
+            let mut words = line.split_whitespace();
+            match words.next() {
+                Some(name) if name == field && !is_stand_in => {
+                    total_kib += words.next().unwrap().parse::<f64>().unwrap()
+                }
+                Some(name) if !name.ends_with(':') => {
+                    is_stand_in = line.contains("gputopo_standin")
+                }
+                _ => {}
+            }
+        }
+    }
+    total_kib / 1024.0
+}
+
 fn count_locks(name: &str, interval: Option<&str>, target: f64) {
     let agent = start(&h100s(8));
-    let _subscriber = interval.map(|interval| {
-        Lines::of(&format!("telemetry --interval {interval} --nodes {}", agent.address()))
-    });
+    let _subscriber = interval.map(|interval| subscribe(&agent, interval));
     let started_us = now_us();
     sleep(WINDOW);
-    let mib: f64 = family(&agent.process).into_iter().map(resident_mib).sum();
+    // A collector that looks for another vendor's driver comes and goes within a moment.
+    let mut totals_mib = Vec::new();
+    for _ in 0..5 {
+        totals_mib.push(memory_mib(&agent, "Rss:"));
+        sleep(Duration::from_millis(130));
+    }
+    let mib = median(totals_mib);
     let all = lock_times_us(&agent.machine);
     let (at_start, later) = all.split_at(all.partition_point(|time| *time < started_us));
-    let rate = later.len() as f64 / WINDOW.as_secs_f64();
+    let rate = later.len() as f64 * SECOND_US as f64 / (now_us() - started_us) as f64;
     let in_the_second_from =
         |first: usize| later[first..].partition_point(|time| *time < later[first] + SECOND_US);
     let burst = (0..later.len()).map(in_the_second_from).max().unwrap_or(0);
     println!(
-        "{name}: {rate:.1} locks of all GPUs a second ({target}: {}), at most {burst} in one (200: {}), {} at the start; with collectors {mib:.1} MiB (40: {})",
+        "{name}: {rate:.1} locks of all GPUs a second ({target}: {}), at most {burst} in one (200: {}), {} at the start; with collectors {mib:.1} MiB resident (40: {}), of which {:.1} MiB are theirs alone",
         verdict(rate <= target),
         verdict(burst <= 200),
         at_start.len(),
         verdict(mib < 40.0),
+        memory_mib(&agent, "Anonymous:"),
     );
 }
 
@@ -89,7 +127,7 @@ fn watch_for_staleness() {
     let mut scenario = h100s(8);
     scenario["lock_microseconds"] = 2000.into();
     let agent = start(&scenario);
-    let mut samples = Lines::of(&format!("telemetry --interval 100ms --nodes {}", agent.address()));
+    let mut samples = subscribe(&agent, "100ms");
     let started = Instant::now();
     samples.until(|_| true);
     while started.elapsed() < WINDOW {
@@ -106,12 +144,13 @@ fn watch_for_staleness() {
     );
 }
 
-fn time_dead_links(name: &str, healthy: &Value) {
+fn time_dead_links(name: &str, healthy: &Value, interval: Option<&str>) {
     let agent = start(healthy);
+    let _subscriber = interval.map(|interval| subscribe(&agent, interval));
     let mut watch = agent.watch();
     let mut random = fastrand::Rng::with_seed(1);
     let mut delays = Vec::new();
-    for _ in 0..12 {
+    for _ in 0..25 {
         sleep(Duration::from_millis(random.u64(..1000)));
         let mut broken = healthy.clone();
         broken["gpus"][random.usize(..4)]["down_links"] = json!([random.u32(..18)]);
@@ -124,7 +163,8 @@ fn time_dead_links(name: &str, healthy: &Value) {
     }
     let worst = *delays.iter().max().unwrap();
     println!(
-        "from a {name} link's death to a watcher: median {:.0?}, worst {worst:.0?} (1 s: {})",
+        "from a {name} link's death to a watcher, sampled each {}: median {:.0?}, worst {worst:.0?} (1 s: {})",
+        interval.unwrap_or("1s"),
         median(delays),
         verdict(worst <= Duration::from_secs(1)),
     );
