@@ -115,12 +115,8 @@ impl Cluster {
 }
 
 /// The positions of the set bits, lowest first.
-pub(crate) fn bits(mut set: u64) -> impl Iterator<Item = usize> + Clone {
-    std::iter::from_fn(move || {
-        let lowest = (set != 0).then(|| set.trailing_zeros() as usize)?;
-        set &= set - 1;
-        Some(lowest)
-    })
+pub(crate) fn bits(set: u64) -> impl Iterator<Item = usize> + Clone {
+    crate::GpuSet::from_bits(set).iter().map(|position| position as usize)
 }
 
 pub(crate) fn bit_set(indexes: impl IntoIterator<Item = u32>) -> u64 {

@@ -39,6 +39,7 @@ pub use cluster::Cluster;
 pub use connection::{Connection, Failure, FailureKind};
 pub use entry::Entry;
 pub use gputopo_proto::v1 as proto;
+pub use gputopo_shared::gpu_set::GpuSet;
 pub use gputopo_shared::graph::LinkGraph;
 pub use gputopo_shared::selector::GpuSelector;
 pub use gputopo_shared::tls::{ClientTls, TlsFiles};

@@ -4,6 +4,8 @@
 //! and nodes.
 
 mod bottleneck;
+mod busy;
+mod held;
 mod index;
 mod job;
 mod offer;
@@ -18,14 +20,15 @@ mod tests;
 
 use gputopo_proto::v1::{NodeGpus, PlaceRequest, PlacedGpu, PlacedNode, Placement, Refusal};
 
+pub use busy::Busy;
+use held::Held;
 pub use index::Placer;
-pub use job::Busy;
 use job::{Job, Size};
 pub(crate) use offer::Offer;
 pub use refusal::bottleneck_text;
 
-use crate::InputError;
 use crate::cluster::bits;
+use crate::{GpuSet, InputError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlaceError {
@@ -36,30 +39,67 @@ pub enum PlaceError {
     Refused(Box<Refusal>),
 }
 
-/// The GPUs chosen, before they are described.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Choice {
+/// The GPUs chosen for a job, not yet described. It belongs to the [`Placer`] that made it.
+#[derive(Clone)]
+pub struct Choice<'a> {
+    placer: &'a Placer,
+    selection: Selection,
+}
+
+impl<'a> Choice<'a> {
+    /// Each node's name and its GPUs, in the view's order.
+    pub fn nodes(&self) -> impl Iterator<Item = (&'a str, GpuSet)> {
+        let nodes = self.selection.nodes.iter();
+        nodes.map(|(position, gpus)| (self.placer.name(*position), GpuSet::from_bits(*gpus)))
+    }
+
+    /// The whole answer, with UUIDs, CPUs, NICs and the bottleneck.
+    pub fn describe(&self) -> Placement {
+        self.placer.describe(&self.selection)
+    }
+}
+
+impl std::fmt::Debug for Choice<'_> {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_map().entries(self.nodes()).finish()
+    }
+}
+
+#[derive(Clone, Default)]
+struct Selection {
     /// Each node's position in the cluster, and its GPUs as bits by index. Ascending.
-    pub nodes: Vec<(usize, u64)>,
+    nodes: Vec<(usize, u64)>,
     /// For a request of partitions: those of each chosen GPU, as bits.
     partitions: Vec<u64>,
     is_approximate: bool,
 }
 
 impl Placer {
+    /// The best GPUs for a job, among those that `request.busy` does not list.
     pub fn place(&self, request: &PlaceRequest) -> Result<Placement, PlaceError> {
-        Ok(self.describe(&self.choose(request, &self.busy(&request.busy)?)?))
+        Ok(self.choose_around(request, &self.held(&request.busy)?)?.describe())
     }
 
-    /// For a scheduler that keeps its own [`Busy`] between calls. `request.busy` is not read.
-    pub fn choose(&self, request: &PlaceRequest, busy: &Busy) -> Result<Choice, PlaceError> {
+    /// The same in less time, for a scheduler that keeps a [`Busy`] between calls. It avoids the GPUs
+    /// of both `busy` and `request.busy`.
+    pub fn choose(&self, request: &PlaceRequest, busy: &Busy) -> Result<Choice<'_>, PlaceError> {
+        let mut held = busy.held_in(self);
+        for gpus in &request.busy {
+            held.to_mut().add(self, gpus)?;
+        }
+        self.choose_around(request, &held)
+    }
+
+    fn choose_around(&self, request: &PlaceRequest, busy: &Held) -> Result<Choice<'_>, PlaceError> {
         let job = Job::new(self, request, busy)?;
-        attempt(&job).ok_or_else(|| PlaceError::Refused(refusal::explain(job).into()))
+        let selection =
+            attempt(&job).ok_or_else(|| PlaceError::Refused(refusal::explain(job).into()))?;
+        Ok(Choice { placer: self, selection })
     }
 
     /// Rates a set that someone else chose, whatever its health.
     pub fn explain(&self, gpus: &[NodeGpus]) -> Result<Placement, InputError> {
-        let named = self.busy(gpus)?;
+        let named = self.held(gpus)?;
         if let Some(unknown) = gpus
             .iter()
             .find(|gpus| self.cluster.get(&gpus.node).is_some_and(|entry| entry.agent().is_none()))
@@ -70,11 +110,10 @@ impl Placer {
             .map(|node| (node, named.touched(node)))
             .filter(|(_, gpus)| *gpus != 0)
             .collect();
-        Ok(self.describe(&Choice { nodes, ..Choice::default() }))
+        Ok(self.describe(&Selection { nodes, ..Selection::default() }))
     }
 
-    /// A choice that this placer made, with UUIDs, bindings and its bottleneck.
-    pub fn describe(&self, choice: &Choice) -> Placement {
+    fn describe(&self, choice: &Selection) -> Placement {
         let node = |&(position, gpus): &(usize, u64)| {
             let offer = self.offer(position);
             let gpu = |(rank, index): (usize, usize)| {
@@ -107,7 +146,7 @@ impl Placer {
     }
 }
 
-fn attempt(job: &Job) -> Option<Choice> {
+fn attempt(job: &Job) -> Option<Selection> {
     let guarantees = &job.guarantees;
     if let Size::Partitions(count) = job.size {
         return partitions::best(job, count);

@@ -5,6 +5,7 @@ pub mod atomic_file;
 pub mod cli;
 pub mod descriptors;
 pub mod domain;
+pub mod gpu_set;
 pub mod graph;
 pub mod id_set;
 pub mod interconnect;

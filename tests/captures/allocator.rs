@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use gputopo_client::GpuSet;
 use gputopo_client::place::{Busy, Placer};
+use gputopo_client::proto::NodeGpus;
 use gputopo_client::{Cluster, import};
 use gputopo_proto::v1::{NodeGpus, PlaceRequest};
 use gputopo_tests::Fleet;
@@ -42,8 +44,13 @@ impl Dgx1 {
 
     fn ours(&self, busy_gpus: u64, gpus: u32) -> u64 {
         let mut busy = Busy::default();
-        busy.set(0, busy_gpus);
-        self.placer.choose(&PlaceRequest { gpus, ..Default::default() }, &busy).unwrap().nodes[0].1
+        if busy_gpus != 0 {
+            let node = self.placer.cluster().entries()[0].name().into();
+            let indexes = GpuSet::from_bits(busy_gpus).iter().collect();
+            busy.set(&self.placer, NodeGpus { node, indexes, names: Vec::new() }).unwrap();
+        }
+        let request = PlaceRequest { gpus, ..Default::default() };
+        self.placer.choose(&request, &busy).unwrap().nodes().next().unwrap().1.bits()
     }
 
     /// In links, by trying every side.

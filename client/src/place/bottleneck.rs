@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use gputopo_proto::v1::{Bottleneck, BottleneckKind, PathClass};
-use gputopo_shared::{graph::class_label, id_set::IdSet};
+use gputopo_shared::{gpu_set::GpuSet, graph::class_label};
 
 use super::Placer;
 use crate::cluster::bits;
 
 fn named(gpus: u64) -> String {
-    format!("gpu{}", bits(gpus).map(|gpu| gpu as u32).collect::<IdSet>())
+    format!("gpu{}", GpuSet::from_bits(gpus))
 }
 
 /// A cut's rate and links, and how to describe it. Words are made only for the weakest.

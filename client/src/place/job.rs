@@ -1,142 +1,13 @@
 //! A request, checked and turned into bits.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use gputopo_proto::v1::{Guarantees, NodeGpus, PlaceRequest, Vendor};
+use gputopo_proto::v1::{Guarantees, PlaceRequest, Vendor};
 
 use super::search::{self, Found, Query};
-use super::{Placer, index::Holding, offer::Kind, shape::Shape};
-use crate::input::{excerpt, invalid};
-use crate::{GpuSelector, InputError};
-
-/// What other jobs hold, for one [`Placer`].
-#[derive(Clone, Default)]
-pub struct Busy {
-    /// By node position: the GPUs of which any part is held, as bits.
-    gpus: Vec<u64>,
-    /// By node position and GPU index, where only some partitions are held.
-    partitions: HashMap<(usize, usize), u64>,
-}
-
-impl Busy {
-    /// Sets the whole GPUs held on the node at a position of the cluster, as bits by index.
-    pub fn set(&mut self, position: usize, gpus: u64) {
-        if self.gpus.len() <= position {
-            self.gpus.resize(position + 1, 0);
-        }
-        self.gpus[position] = gpus;
-        if !self.partitions.is_empty() {
-            self.partitions.retain(|(node, _), _| *node != position);
-        }
-    }
-
-    /// The GPUs of a node of which any part is held.
-    pub fn touched(&self, position: usize) -> u64 {
-        self.gpus.get(position).copied().unwrap_or(0)
-    }
-
-    pub(super) fn held_partitions(&self, position: usize, gpu: usize) -> u64 {
-        if self.touched(position) >> gpu & 1 == 0 {
-            0
-        } else {
-            self.partitions.get(&(position, gpu)).copied().unwrap_or(u64::MAX)
-        }
-    }
-
-    fn hold(&mut self, position: usize, gpu: usize, partition: Option<usize>) {
-        if let Some(partition) = partition {
-            self.partitions
-                .insert((position, gpu), self.held_partitions(position, gpu) | 1 << partition);
-        } else if !self.partitions.is_empty() {
-            self.partitions.remove(&(position, gpu));
-        }
-        self.gpus[position] |= 1 << gpu;
-    }
-}
-
-impl Placer {
-    /// A name that matches nothing is an error: a typing mistake must not free a busy GPU.
-    pub fn busy(&self, list: &[NodeGpus]) -> Result<Busy, InputError> {
-        let mut busy = Busy { gpus: vec![0; self.nodes.len()], partitions: HashMap::new() };
-        for named in list {
-            let position = self.position(&named.node)?;
-            // Nothing of a node that has not answered is handed out anyway.
-            if self.nodes[position].all == 0 && self.cluster.entries()[position].agent().is_none() {
-                continue;
-            }
-            let by_index = named
-                .indexes
-                .iter()
-                .map(|index| self.checked_index(position, *index).map(|gpu| (gpu, None)));
-            for found in by_index.chain(named.names.iter().map(|name| self.find(position, name))) {
-                let (gpu, partition) = found.map_err(|error| error.at(&named.node))?;
-                busy.hold(position, gpu, partition);
-            }
-            if named.indexes.is_empty() && named.names.is_empty() {
-                busy.set(position, self.nodes[position].all);
-            }
-        }
-        Ok(busy)
-    }
-
-    fn position(&self, name: &str) -> Result<usize, InputError> {
-        let position = self
-            .cluster
-            .position(name)
-            .ok_or_else(|| InputError(format!("no node is named {}", excerpt(name))))?;
-        // An agent under a second name is counted, and so held, under its first.
-        Ok(self
-            .cluster
-            .repeat(position)
-            .filter(|repeat| repeat.is_same_agent)
-            .map_or(position, |repeat| repeat.of_position))
-    }
-
-    fn checked_index(&self, position: usize, index: u32) -> Result<usize, InputError> {
-        let node = &self.nodes[position];
-        match node.all.checked_shr(index) {
-            _ if node.has_doubtful_indexes => invalid!(
-                "a GPU is missing that we never saw, so indexes may have shifted; name its GPUs by UUID or PCI address"
-            ),
-            Some(1..) => Ok(index as usize),
-            _ => invalid!("it has no GPU {index}"),
-        }
-    }
-
-    /// A GPU's index, and a partition's if the name is one's.
-    fn find(&self, position: usize, name: &str) -> Result<(usize, Option<usize>), InputError> {
-        let offer = self.offer(position);
-        if let Some((Ok(gpu), Ok(partition))) =
-            name.split_once('.').map(|(gpu, partition)| (gpu.parse(), partition.parse::<usize>()))
-        {
-            let gpu = self.checked_index(position, gpu)?;
-            return if partition < offer.partitions[gpu].len() {
-                Ok((gpu, Some(partition)))
-            } else {
-                invalid!("it has no partition {name}")
-            };
-        }
-        let selector = match name.parse().map_err(|error| InputError(format!("{error}")))? {
-            GpuSelector::Index(index) => return Ok((self.checked_index(position, index)?, None)),
-            selector => selector,
-        };
-        // On some kernels an AMD GPU shares its UUID with its first partition. The whole is the safe reading.
-        let whole = offer
-            .gpus
-            .iter()
-            .position(|gpu| selector.matches_ids(gpu.index, &gpu.uuid, &gpu.pci_address))
-            .map(|gpu| (gpu, None));
-        let part = || {
-            offer.partitions.iter().enumerate().find_map(|(gpu, parts)| {
-                Some((
-                    gpu,
-                    Some(parts.iter().position(|part| selector.matches_ids(0, &part.uuid, ""))?),
-                ))
-            })
-        };
-        whole.or_else(part).ok_or_else(|| InputError(format!("it has no GPU {selector}")))
-    }
-}
+use super::{Placer, held::Held, index::Holding, offer::Kind, shape::Shape};
+use crate::InputError;
+use crate::input::invalid;
 
 #[derive(Clone, Copy)]
 pub(super) enum Size {
@@ -168,7 +39,7 @@ pub(super) struct Candidate {
 pub(super) struct Job<'a> {
     pub placer: &'a Placer,
     pub request: &'a PlaceRequest,
-    pub busy: &'a Busy,
+    pub busy: &'a Held,
     pub size: Size,
     pub guarantees: Guarantees,
     /// By node position.
@@ -183,7 +54,7 @@ impl<'a> Job<'a> {
     pub fn new(
         placer: &'a Placer,
         request: &'a PlaceRequest,
-        busy: &'a Busy,
+        busy: &'a Held,
     ) -> Result<Self, InputError> {
         let size = match (request.gpus, request.nodes, request.gpus_per_node, request.partitions) {
             (gpus @ 1.., 0, 0, 0) => Size::Total(gpus),
@@ -214,7 +85,7 @@ impl<'a> Job<'a> {
         }
         let mut included = BTreeMap::new();
         if !request.included.is_empty() {
-            let named = placer.busy(&request.included)?;
+            let named = placer.held(&request.included)?;
             for gpus in &request.included {
                 let position = placer.position(&gpus.node)?;
                 // What is asked of a node that has not answered can never be met.

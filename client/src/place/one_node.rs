@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use super::job::{Candidate, Job};
 use super::search::{EXACT_LIMIT, Found};
-use super::{Choice, shape::Shape};
+use super::{Selection, shape::Shape};
 
 /// For fewer nodes of one shape, its ceiling costs more to find than it saves.
 const NODES_WORTH_A_CEILING: usize = 8;
@@ -28,7 +28,7 @@ struct Memo {
     answers: [(u64, Option<Found>); 256],
 }
 
-pub(super) fn best(job: &Job, classes: &[Vec<Candidate>], count: u32) -> Option<Choice> {
+pub(super) fn best(job: &Job, classes: &[Vec<Candidate>], count: u32) -> Option<Selection> {
     let placer = job.placer;
     let only_node = job.included.keys().next();
     let fits = |candidate: &&Candidate| {
@@ -73,7 +73,7 @@ pub(super) fn best(job: &Job, classes: &[Vec<Candidate>], count: u32) -> Option<
             )
         }));
     }
-    best.map(|((_, Reverse((_, _, node))), set, is_approximate)| Choice {
+    best.map(|((_, Reverse((_, _, node))), set, is_approximate)| Selection {
         nodes: vec![(node as usize, set)],
         partitions: Vec::new(),
         is_approximate,

@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Choice, job::Job, one_node::quality};
+use super::{Selection, job::Job, one_node::quality};
 use crate::cluster::{bit_set, bits};
 
 /// One node's free partitions of one class and profile, as bits for each GPU.
@@ -39,7 +39,7 @@ pub(super) fn for_each_stock(job: &Job, mut visit: impl FnMut(usize, &Stock)) {
     }
 }
 
-pub(super) fn best(job: &Job, count: u32) -> Option<Choice> {
+pub(super) fn best(job: &Job, count: u32) -> Option<Selection> {
     let mut best = None;
     for_each_stock(job, |position, stock| {
         let free_on = |gpu: usize| stock[gpu].count_ones();
@@ -91,7 +91,7 @@ pub(super) fn best(job: &Job, count: u32) -> Option<Choice> {
             }
             best = Some((
                 rank,
-                Choice {
+                Selection {
                     nodes: vec![(position, set)],
                     partitions: bits(set).map(|gpu| taken[gpu]).collect(),
                     is_approximate: false,

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Choice;
+use super::Selection;
 use super::job::{Candidate, Job, Size};
 use super::search::EXACT_LIMIT;
 use crate::cluster::{bit_set, bits};
@@ -70,10 +70,10 @@ fn take(job: &Job, candidates: &[Candidate]) -> Option<Vec<(Candidate, u32)>> {
 }
 
 /// Picks each node's GPUs.
-fn settle(job: &Job, taken: Vec<(Candidate, u32)>) -> Option<Choice> {
+fn settle(job: &Job, taken: Vec<(Candidate, u32)>) -> Option<Selection> {
     // The guarantees are about the whole job, and the choice of nodes has kept them.
     let unbound = Job { guarantees: Default::default(), ..job.clone() };
-    let (mut choice, mut known) = (Choice::default(), std::collections::HashMap::new());
+    let (mut choice, mut known) = (Selection::default(), std::collections::HashMap::new());
     for (Candidate { node, free }, share) in taken {
         let count = if let Size::PerNode { gpus, .. } = job.size { gpus } else { share };
         let (position, required) = (node as usize, job.required(node));
@@ -126,7 +126,7 @@ pub(super) fn domain_capacities(job: &Job, class: &[Candidate]) -> Vec<(u32, u32
 }
 
 /// The domain with the fewest free GPUs that will do, so that whole racks stay whole.
-pub(super) fn in_one_domain(job: &Job, classes: &[Vec<Candidate>]) -> Option<Choice> {
+pub(super) fn in_one_domain(job: &Job, classes: &[Vec<Candidate>]) -> Option<Selection> {
     let wanted = job
         .included
         .keys()
@@ -331,7 +331,7 @@ pub(super) fn fits_on_mixed_link_layers(job: &Job, classes: &[Vec<Candidate>]) -
 }
 
 /// The fewest domains, then groups, then nodes.
-pub(super) fn across_domains(job: &Job, classes: &[Vec<Candidate>]) -> Option<Choice> {
+pub(super) fn across_domains(job: &Job, classes: &[Vec<Candidate>]) -> Option<Selection> {
     let plans = classes.iter().filter_map(|class| plan_on_one_link_layer(job, class));
     let (_, taken) = plans.min_by_key(|(cost, _)| *cost)?;
     settle(job, taken)

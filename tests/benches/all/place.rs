@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use gputopo_client::place::{Busy, Placer};
-use gputopo_client::{Client, Cluster, Entry, Groups};
+use gputopo_client::{Client, Cluster, Entry, GpuSet, Groups};
 use gputopo_proto::v1::*;
 use gputopo_tests::Fleet;
 
@@ -59,10 +59,23 @@ fn report(
     runs: usize,
     mut busy_gpus: impl FnMut() -> u64,
 ) {
+    let entries = placer.cluster().entries();
+    let gpu_counts: Vec<u32> = entries
+        .iter()
+        .map(|entry| entry.node().map_or(0, |node| node.devices.len() as u32))
+        .collect();
     let of_request = |request| {
         let times = (0..runs).map(|_| {
             let mut busy = Busy::default();
-            (0..placer.cluster().entries().len()).for_each(|node| busy.set(node, busy_gpus()));
+            busy.follow(placer);
+            for (entry, count) in entries.iter().zip(&gpu_counts) {
+                let drawn = GpuSet::from_bits(busy_gpus());
+                let indexes: Vec<u32> = (0..*count).filter(|gpu| drawn.contains(*gpu)).collect();
+                if !indexes.is_empty() {
+                    let gpus = NodeGpus { node: entry.name().into(), indexes, names: Vec::new() };
+                    busy.set(placer, gpus).unwrap();
+                }
+            }
             time(|| placer.choose(request, &busy))
         });
         median(times.collect())
