@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use gputopo_client::GpuSet;
 use gputopo_client::place::{Busy, Placer};
-use gputopo_client::proto::NodeGpus;
 use gputopo_client::{Cluster, import};
 use gputopo_proto::v1::{NodeGpus, PlaceRequest};
 use gputopo_tests::Fleet;
