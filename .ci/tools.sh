@@ -51,7 +51,8 @@ unpack_real_nvml() {
 unpack_nvml_of() (
     suite=$1
     # shellcheck disable=SC2016 # apt expands it.
-    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -vm1 security)
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI) $(COMPONENT)' |
+        awk '$2 == "main" && !/security/ && !found++ { print $1 }')
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     cd "$scratch" || exit

@@ -104,7 +104,9 @@ impl LinkCounters {
         let errors = self.read_errors(notes);
         let links = errors.links();
         self.errors = Some(errors);
-        if links.is_empty() && sampled.is_none() { self.read_traffic(notes).links() } else { links }
+        // Where no link had traffic either, all are down, and the next sample is soon enough.
+        let had_traffic = self.traffic.as_ref().is_none_or(|batch| !batch.by_link.is_empty());
+        if links.is_empty() && had_traffic { self.read_traffic(notes).links() } else { links }
     }
 
     fn read_traffic(&self, notes: &mut Notes) -> Batch<TrafficCounters> {
