@@ -127,30 +127,36 @@ pub fn mark_unfitted_links(devices: &mut [Device]) {
 }
 
 /// The signalling rate of most of the links on a model's GPUs.
-pub fn usual_link_rate(devices: &[Device], model: &str) -> Option<u64> {
+fn usual_link_rate(devices: &[Device], model: &str) -> Option<u64> {
     let links = devices.iter().filter(|gpu| gpu.model == model).flat_map(|gpu| &gpu.links);
     let mut rates: Vec<u64> = links.filter_map(|link| link.signalling_bytes_per_second).collect();
     let middle = rates.len() / 2;
     (!rates.is_empty()).then(|| *rates.select_nth_unstable(middle).1)
 }
 
-/// The rate of a GPU's slowest link, if that is well below what its sisters' links have.
-pub fn slow_link_rate(devices: &[Device], gpu: &Device) -> Option<u64> {
+/// The signalling rate of a link, beside that of most links on its model's GPUs.
+pub struct SlowLink {
+    pub bytes_per_second: u64,
+    pub usual_bytes_per_second: u64,
+}
+
+/// A GPU's slowest link, if its rate is well below what its sisters' links have.
+pub fn slow_link(devices: &[Device], gpu: &Device) -> Option<SlowLink> {
     let working = gpu.links.iter().filter(|link| is_up(link));
     let slowest = working.filter_map(|link| link.signalling_bytes_per_second).min()?;
     // Drivers round the same rate in different ways.
-    let is_beaten =
-        |link: &Link| link.signalling_bytes_per_second.is_some_and(|rate| slowest < rate / 10 * 9);
-    if !devices.iter().flat_map(|device| &device.links).any(is_beaten) {
-        return None;
-    }
-    usual_link_rate(devices, &gpu.model).filter(|usual| slowest < usual / 10 * 9).map(|_| slowest)
+    let is_much_faster = |rate: &u64| slowest < rate / 10 * 9;
+    // On most nodes no link is, and the median is then not worth finding.
+    let links = devices.iter().flat_map(|device| &device.links);
+    links.filter_map(|link| link.signalling_bytes_per_second).find(is_much_faster)?;
+    let usual = usual_link_rate(devices, &gpu.model).filter(is_much_faster)?;
+    Some(SlowLink { bytes_per_second: slowest, usual_bytes_per_second: usual })
 }
 
 /// A link that has trained narrow or slow carries no more than it signals.
 pub fn limit_slow_links(devices: &mut [Device]) {
     for index in 0..devices.len() {
-        if slow_link_rate(devices, &devices[index]).is_none() {
+        if slow_link(devices, &devices[index]).is_none() {
             continue;
         }
         for link in &mut devices[index].links {

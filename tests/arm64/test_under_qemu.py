@@ -1,6 +1,5 @@
 """The programs of the arm64 package, under qemu. `.ci/arm64` builds them and runs this."""
 
-import json
 import os
 import re
 import signal
@@ -9,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from standins import GB200, NvidiaNode
 
 QEMU = "/usr/bin/qemu-aarch64-static"
 ENVIRONMENT = os.environ | {"QEMU_LD_PREFIX": "/usr/aarch64-linux-gnu"}
@@ -24,15 +24,7 @@ WITH_BINFMT = [
     'exec "$@"',
     f":arm64:M::{MAGIC}:{MASK}:{QEMU}:P",
 ]
-GB200 = {
-    "name": "NVIDIA GB200",
-    "architecture": 10,
-    "compute_capability": [10, 0],
-    "link_version": 7,
-    "link_megabytes": 53125,
-    "grace": True,
-    "fabric": [3, 0, 0x5C, 7, 0x1AA, 1],
-}
+HEALTHY = GB200 | {"fabric": [3, 0, 0x5C, 7, 0x1AA, 1]}
 
 
 @pytest.fixture(scope="session")
@@ -90,24 +82,17 @@ def test_a_simulated_rack_is_checked_over_mutual_tls(programs, topod, topoctl, t
 
 
 def test_the_collectors_read_a_tray_and_see_a_link_die(topod, topoctl, tmp_path):
-    library = os.environ["GPUTOPO_ARM64_STANDINS"]
-    for name in ("libnvidia-ml.so.1", "libcuda.so.1"):
-        (tmp_path / name).symlink_to(library)
-    scenario = tmp_path / "scenario.json"
-    scenario.write_text(json.dumps({"gpus": [GB200] * 4}))
-    roots = ("LD_LIBRARY_PATH", "TOPOD_SYSFS_ROOT", "TOPOD_DEV_ROOT", "TOPOD_PROC_ROOT")
+    built = Path(os.environ["GPUTOPO_ARM64_STANDINS"]).parent
+    node = NvidiaNode(built, tmp_path / "node", [HEALTHY] * 4)
     address = f"unix:{tmp_path}/socket"
-    variables = dict.fromkeys(roots, str(tmp_path)) | {"GPUTOPO_STANDIN": str(scenario)}
-    agent = topod("--listen", address, **variables)
+    agent = topod("--listen", address, **node.environment)
 
     topoctl(r"X +NV18 +NV18 +NV18", "matrix", "--nodes", address)
     topoctl(r'"multiprocessorCount": ?132', "devices", "-o", "json", "--nodes", address)
     topoctl(r'"drawWatts":312.5', "telemetry", "--count", "1", "-o", "json", "--nodes", address)
     assert Path(f"/proc/{agent.pid}/exe").resolve() == Path(QEMU).resolve()
 
-    draft = tmp_path / "draft"
-    draft.write_text(json.dumps({"gpus": [GB200 | {"down_links": [5]}] + [GB200] * 3}))
-    draft.replace(scenario)
+    node.play([HEALTHY | {"down_links": [5]}] + [HEALTHY] * 3)
     assert topoctl("17 of 18 links up; down: 5", "check", "--nodes", address).returncode == 1
     agent.send_signal(signal.SIGTERM)
     assert agent.wait(60) == 0

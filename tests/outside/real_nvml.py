@@ -1,11 +1,11 @@
 """Runs programs on NVIDIA's real NVML, over the stand-in driver. See tests/standins/README.md."""
 
-import json
 import os
 import subprocess
 from pathlib import Path
 
 from rpc_cases import Json
+from standins import write_scenario
 
 NO_FABRIC = [0] * 6
 REGISTERING = [2, 0, 0, 0, 0, 0]
@@ -40,9 +40,7 @@ class RealNode:
         }
 
     def play(self, gpus: list[Json], **rest: object) -> None:
-        draft = self.scenario.with_suffix(".draft")
-        draft.write_text(json.dumps({"gpus": gpus, **rest}))
-        draft.replace(self.scenario)
+        write_scenario(self.scenario, gpus, **rest)
 
     def command(self, *arguments: object) -> list[str]:
         return [str(part) for part in (self.script, self.scenario, self.log, *arguments)]

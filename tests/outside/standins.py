@@ -6,6 +6,22 @@ from pathlib import Path
 
 from rpc_cases import Json
 
+GB200 = {
+    "name": "NVIDIA GB200",
+    "architecture": 10,
+    "compute_capability": [10, 0],
+    "link_version": 7,
+    "link_megabytes": 53125,
+    "grace": True,
+}
+
+
+def write_scenario(path: Path, gpus: list[Json], **rest: object) -> None:
+    """Replaces the file in one step, because a stand-in may be reading it."""
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps({"gpus": gpus, **rest}))
+    draft.replace(path)
+
 
 class NvidiaNode:
     def __init__(self, binaries: Path, directory: Path, gpus: list[Json], **rest: object) -> None:
@@ -22,6 +38,4 @@ class NvidiaNode:
         self.environment = os.environ | own
 
     def play(self, gpus: list[Json], **rest: object) -> None:
-        draft = self.scenario.with_suffix(".draft")
-        draft.write_text(json.dumps({"gpus": gpus, **rest}))
-        draft.replace(self.scenario)
+        write_scenario(self.scenario, gpus, **rest)

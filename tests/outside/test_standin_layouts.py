@@ -8,18 +8,9 @@ import subprocess
 import sys
 
 import pytest
-from standins import NvidiaNode
+from standins import GB200, NvidiaNode
 
-GB200 = {
-    "name": "NVIDIA GB200",
-    "architecture": 10,
-    "compute_capability": [10, 0],
-    "link_version": 7,
-    "link_megabytes": 53125,
-    "hides_far_ends": True,
-    "grace": True,
-    "fabric": [3, 0, 0x5C, 32766, 0x4A9, 2],
-}
+IN_A_RACK = GB200 | {"hides_far_ends": True, "fabric": [3, 0, 0x5C, 32766, 0x4A9, 2]}
 BRIDGED = {"architecture": 7, "compute_capability": [8, 0], "link_version": 5, "links": 12}
 # Between them these fill every struct that the agent reads, in each of its versions. With each
 # comes something that must be among the comparisons.
@@ -35,7 +26,7 @@ MACHINES = {
         },
         "GPU 1 partitions[1].gpuInstanceId: ours 11, theirs 11",
     ),
-    "rack": ({"gpus": [GB200, GB200]}, "GPU 0 rackPosition.slot: ours 19, theirs 19"),
+    "rack": ({"gpus": [IN_A_RACK, IN_A_RACK]}, "GPU 0 rackPosition.slot: ours 19, theirs 19"),
     "bridged pair": (
         {"gpus": [BRIDGED | {"peer": 1}, BRIDGED | {"peer": 0}], "fabric_version": 1},
         "GPU 0 links[11].farPciAddress: ours 0000:2a:00.0, theirs 0000:2a:00.0",

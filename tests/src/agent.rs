@@ -18,6 +18,12 @@ pub fn h100s(count: usize) -> Value {
     json!({ "gpus": vec![json!({}); count] })
 }
 
+/// A scenario of four H100s, each linked directly to the other three.
+pub fn mesh_of_four() -> Value {
+    let gpu = |slot| json!({ "peers": (0..4).filter(|peer| *peer != slot).collect::<Vec<_>>() });
+    json!({ "gpus": (0..4).map(gpu).collect::<Vec<_>>() })
+}
+
 /// A directory that holds `sys`, `dev`, `lib`, and the stand-ins' scenario.
 pub struct Machine(TempDir);
 

@@ -192,7 +192,7 @@ fn mig_slices_sit_under_their_gpu_and_pack_onto_few() {
         .map(|slice| (slice.profile.as_str(), slice.gpu_instance_id(), slice.compute_units()))
         .collect();
     assert_eq!(slices, [("1g.10gb", 7, 16), ("1g.10gb", 9, 16), ("1g.10gb", 12, 16)]);
-    assert_eq!((&gpu.cuda, &gpu.gpc, gpu.links.len()), (&None, &None, 0));
+    assert_eq!((&gpu.cuda, &gpu.gpc, gpu.links.len(), gpu.problems.len()), (&None, &None, 0, 3));
     assert!(gpu.problems.iter().all(|problem| problem.cause() != Cause::Failed), "{gpu:?}");
 
     let placed = |arguments: &str| {

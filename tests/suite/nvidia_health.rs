@@ -1,18 +1,13 @@
 //! What is and is not a fault on NVIDIA's machines, on the stand-in libraries.
 
 use gputopo_proto::v1::DeviceStatus;
-use gputopo_tests::{Agent, Lines, Machine, Process, eventually, h100s};
+use gputopo_tests::{Agent, Lines, Machine, Process, eventually, h100s, mesh_of_four};
 use serde_json::{Value, json};
 
 use crate::Edited;
 
 fn all_of(count: usize, gpu: Value) -> Value {
     json!({ "gpus": vec![gpu; count] })
-}
-
-fn mesh_of_four() -> Value {
-    let gpu = |slot| json!({ "peers": (0..4).filter(|peer| *peer != slot).collect::<Vec<_>>() });
-    json!({ "gpus": (0..4).map(gpu).collect::<Vec<_>>() })
 }
 
 fn pci_directory(slot: u32) -> String {

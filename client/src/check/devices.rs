@@ -1,5 +1,6 @@
 //! Whether GPUs and NICs are there, answer, and run without errors.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use gputopo_proto::v1::{Severity::*, *};
@@ -162,7 +163,8 @@ fn inspect_count(inspection: &mut Inspection) {
     let is_switched = (0..count).any(|gpu| inspection.graph.to_switch(gpu).links > 0);
     let is_meshed = (0..count)
         .any(|a| (0..count).filter(|b| inspection.graph.direct(a, *b).links > 0).count() >= 3);
-    let (devices, board) = (&inspection.node.devices, count.next_power_of_two());
+    let devices = &inspection.node.devices;
+    let board = count.next_power_of_two();
     // Cards can be bridged in fours, beside any number of others.
     let are_cards = devices.iter().any(|gpu| matches!(wiring(gpu), Wiring::Bridged { .. }));
     if count == 0 {
@@ -182,15 +184,17 @@ fn inspect_count(inspection: &mut Inspection) {
     }
 }
 
-/// A port whose place in the machine is unknown might.
-fn serves_gpus(node: &Node, nic: &Nic, port: &NicPort) -> bool {
+/// A port whose place in the machine is unknown might serve them, and so counts.
+fn serves_gpus(serving: &[Port], nic: &Nic, port: &NicPort) -> bool {
     let is_placed = nic.gpu_distances().any(|distance| distance != PathClass::Unspecified);
     let is_this = |other: &Port| other.port.is_some_and(|other| std::ptr::eq(other, port));
-    !is_placed || Network::intended(node).serving().iter().any(is_this)
+    !is_placed || serving.iter().any(is_this)
 }
 
 fn inspect_nics(inspection: &mut Inspection) {
     let node = inspection.node;
+    // Most nodes have no dead port, and never need it.
+    let serving = LazyCell::new(|| Network::intended(node).serving());
     let mut active_less_idle = std::collections::HashMap::<&str, i64>::new();
     let ports = || node.nics.iter().flat_map(|nic| nic.ports.iter().map(move |port| (nic, port)));
     for (_, port) in ports() {
@@ -203,7 +207,7 @@ fn inspect_nics(inspection: &mut Inspection) {
         // Dual-port cards often have one cable, so a port never seen up must stand out to count.
         let stands_out = active_less_idle[port.link_layer.as_str()] > 0 || ports().nth(1).is_none();
         let (severity, history) = match port.state() {
-            _ if port.was_active && serves_gpus(node, nic, port) => (Fail, "it was active"),
+            _ if port.was_active && serves_gpus(&serving, nic, port) => (Fail, "it was active"),
             _ if port.was_active => (Warn, "it was active, but the GPUs use other ports"),
             PortState::Initializing => (Warn, "no subnet manager has activated it"),
             _ if stands_out => (Warn, "the agent has never seen it active, so it may be a spare"),

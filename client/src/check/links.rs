@@ -33,13 +33,11 @@ pub(super) fn inspect(inspection: &mut Inspection) {
 }
 
 fn inspect_link_rate(inspection: &mut Inspection, gpu: &Device) {
-    let devices = &inspection.node.devices;
-    let Some(slowest) = wiring::slow_link_rate(devices, gpu) else { return };
-    let usual = wiring::usual_link_rate(devices, &gpu.model).unwrap_or_default();
+    let Some(slow) = wiring::slow_link(&inspection.node.devices, gpu) else { return };
     let message = format!(
         "a link runs at {}; most of the node's run at {}",
-        text::rate(slowest),
-        text::rate(usual)
+        text::rate(slow.bytes_per_second),
+        text::rate(slow.usual_bytes_per_second)
     );
     inspection.find(Warn, Code::LinkSlow, Some(gpu), message);
 }
@@ -93,7 +91,8 @@ fn inspect_down_links(inspection: &mut Inspection, gpu: &Device) {
         down_links(devices, gpu).filter(|link| !leads_to_lost_gpu(link)).collect();
     let Some(first) = down.first().filter(|_| !awaits_training(inspection, gpu)) else { return };
 
-    let (up, fitted) = (links_up(gpu), links_fitted(gpu));
+    let up = links_up(gpu);
+    let fitted = links_fitted(gpu);
     let sisters = || {
         inspection
             .described_gpus()
@@ -139,11 +138,10 @@ fn inspect_symmetry(inspection: &mut Inspection, gpu: &Device) {
             || gpu.problems.iter().all(|problem| problem.aspect() != Aspect::Links)
     };
     for peer in inspection.described_gpus() {
-        let (own, other) = (gpu.index as usize, peer.index as usize);
-        let (reported, answered) = (
-            inspection.graph.one_way(own, other).links,
-            inspection.graph.one_way(other, own).links,
-        );
+        let own = gpu.index as usize;
+        let other = peer.index as usize;
+        let reported = inspection.graph.one_way(own, other).links;
+        let answered = inspection.graph.one_way(other, own).links;
         if reported < answered && all_known_up(gpu) && is_read(gpu) && !has_mig_on(gpu) {
             let message = format!(
                 "it reports {} to gpu{other}, which reports {answered}",

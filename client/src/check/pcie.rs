@@ -85,7 +85,8 @@ fn inspect_acs(inspection: &mut Inspection, gpu: &Device) {
     let Some(path) = gpu.pcie.as_ref().filter(|path| !path.root_complex.is_empty()) else {
         return inspection.skip("ACS", "the PCIe tree is not visible");
     };
-    let (node, index) = (inspection.node, gpu.index as usize);
+    let node = inspection.node;
+    let index = gpu.index as usize;
     let uses_pcie = |peer: &&Device| {
         let other = peer.index as usize;
         other != index
@@ -118,7 +119,8 @@ fn inspect_acs(inspection: &mut Inspection, gpu: &Device) {
 }
 
 fn inspect_flatness(inspection: &mut Inspection) {
-    let (node, gpus) = (inspection.node, &inspection.node.devices);
+    let node = inspection.node;
+    let gpus = &node.devices;
     let [first, _, ..] = &gpus[..] else { return };
     let class = distance_at(&first.pcie_distances, 1);
     let is_alike = |gpu: &Device| {

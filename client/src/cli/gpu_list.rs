@@ -6,10 +6,9 @@ use std::path::Path;
 use gputopo_proto::v1::NodeGpus;
 use gputopo_shared::MAX_GPUS_PER_NODE;
 
-use crate::cluster::bits;
 use crate::hosts::{MAX_NODES, expand};
 use crate::input::{MIB, content_lines, excerpt, invalid, read_text};
-use crate::{Cluster, GpuSelector, InputError};
+use crate::{Cluster, GpuSelector, GpuSet, InputError};
 
 /// The most work that a list may ask for, once its ranges are expanded. Each node of an entry
 /// counts once for all its indexes, and once more for each other name.
@@ -167,7 +166,7 @@ impl GpuList<'_> {
             if named.indexes != 0 || !named.names.is_empty() {
                 messages.push(NodeGpus {
                     node: node.into(),
-                    indexes: bits(named.indexes).map(|index| index as u32).collect(),
+                    indexes: GpuSet::from_bits(named.indexes).iter().collect(),
                     names: named.names.into_iter().collect(),
                 });
             }

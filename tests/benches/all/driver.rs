@@ -4,7 +4,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
-use gputopo_tests::{Agent, Lines, Machine, Process, binary, h100s, topoctl_command};
+use gputopo_tests::{Agent, Lines, Machine, Process, binary, h100s, mesh_of_four, topoctl_command};
 use serde_json::{Value, json};
 
 use crate::measure::*;
@@ -23,13 +23,10 @@ pub fn run() {
         scope.spawn(|| count_locks("at 10 Hz", Some("100ms"), 100.0));
         scope.spawn(watch_for_staleness);
     });
-    let gpu = |slot| json!({ "peers": (0..4).filter(|peer| *peer != slot).collect::<Vec<_>>() });
-    let mesh = json!({ "gpus": (0..4).map(gpu).collect::<Vec<_>>() });
     std::thread::scope(|scope| {
         for interval in [None, Some("100ms")] {
-            let mesh = &mesh;
             scope.spawn(move || time_dead_links("switched", &h100s(8), interval));
-            scope.spawn(move || time_dead_links("direct", mesh, interval));
+            scope.spawn(move || time_dead_links("direct", &mesh_of_four(), interval));
         }
     });
     time_matrix();

@@ -95,8 +95,7 @@ impl LinkCounters {
     pub fn counting_links(&mut self) -> BTreeSet<u32> {
         let sample =
             self.traffic.as_ref().filter(|batch| batch.read_at.elapsed() < SAMPLE_LIFETIME);
-        let sampled = sample.map(Batch::links);
-        if let Some(links) = sampled.clone().filter(|links| !links.is_empty()) {
+        if let Some(links) = sample.map(Batch::links).filter(|links| !links.is_empty()) {
             return links;
         }
         // A failure shows in the next sample, and here only makes the links' states be read.

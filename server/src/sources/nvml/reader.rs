@@ -8,6 +8,7 @@ use gputopo_proto::v1::{Aspect, Cause, Device, DeviceStatus, Problem, Vendor};
 use nvml_wrapper::{Nvml, error::NvmlError};
 
 use super::links::Links;
+use super::pcie_traffic::PcieTraffic;
 use super::raw::Gpu;
 use super::schedule::Schedule;
 use super::{c2c, cause, events, fabric, health, inventory, peers, telemetry};
@@ -45,7 +46,7 @@ struct Known {
     inventory: Device,
     inventory_schedule: Schedule,
     sleep: Sleep,
-    sampler: telemetry::Sampler,
+    pcie_traffic: PcieTraffic,
     /// These cost the driver much, and are `None` until a poll needs them.
     links: Option<Links>,
     peers: Option<Vec<PeerDistance>>,
@@ -116,7 +117,7 @@ impl GpuReader {
             sleep: Sleep::of(self.driver.pci_devices.join(&inventory.pci_address)),
             inventory,
             inventory_schedule,
-            sampler: telemetry::Sampler::default(),
+            pcie_traffic: PcieTraffic::default(),
             links: None,
             peers: None,
         })
@@ -175,7 +176,7 @@ impl GpuReader {
         let mut links = known.links.take().unwrap_or_else(|| self.find_links(known));
         let mut report = Report::default();
         if poll.telemetry {
-            let readings = known.sampler.sample(gpu, &mut links);
+            let readings = telemetry::sample(gpu, &mut links, &mut known.pcie_traffic);
             known.sleep.note_readings(&readings, poll);
             report.set_telemetry(readings);
         }
