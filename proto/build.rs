@@ -17,7 +17,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let encoded_descriptors = descriptors.encode_to_vec();
     fs::write(out_dir.join("descriptors.bin"), &encoded_descriptors)?;
 
-    tonic_prost_build::configure().build_transport(false).compile_fds(descriptors.clone())?;
+    tonic_prost_build::configure()
+        .build_transport(false)
+        .compile_fds(descriptors.clone())?;
     pbjson_build::Builder::new()
         .register_descriptors(&encoded_descriptors)?
         .emit_fields()

@@ -55,7 +55,11 @@ pub(crate) fn unusable_gpus(findings: &[&Finding], counts: impl Fn(&Finding) -> 
         .iter()
         .filter(|finding| finding.severity() >= Severity::Unknown && counts(finding));
     ruling_out.fold(0, |set, finding| {
-        set | if finding.gpus.is_empty() { u64::MAX } else { bit_set(finding.gpus.iter().copied()) }
+        set | if finding.gpus.is_empty() {
+            u64::MAX
+        } else {
+            bit_set(finding.gpus.iter().copied())
+        }
     })
 }
 
@@ -93,7 +97,10 @@ struct Inspection<'a> {
 
 impl<'a> Inspection<'a> {
     fn is_imported(&self) -> bool {
-        self.node.agent.as_ref().is_some_and(|agent| agent.origin() == Origin::Imported)
+        self.node
+            .agent
+            .as_ref()
+            .is_some_and(|agent| agent.origin() == Origin::Imported)
     }
 
     /// The GPUs whose fields describe them, if perhaps some time ago.
@@ -128,7 +135,11 @@ impl<'a> Inspection<'a> {
     }
 
     fn skip(&mut self, check: &'static str, reason: &'static str) {
-        let reason = if self.is_imported() { "not in this input" } else { reason };
+        let reason = if self.is_imported() {
+            "not in this input"
+        } else {
+            reason
+        };
         if !self.verdict.not_checked.contains(&(check, reason)) {
             self.verdict.not_checked.push((check, reason));
         }
@@ -166,12 +177,20 @@ pub fn run(cluster: &Cluster, options: &Options) -> Report {
     let mut skipped = BTreeMap::<(&str, &str), Vec<&str>>::new();
     for (position, entry) in cluster.distinct() {
         if let Some(trouble) = entry.trouble() {
-            let code =
-                if entry.state() == NodeState::Failed { Code::Unreachable } else { Code::Stale };
+            let code = if entry.state() == NodeState::Failed {
+                Code::Unreachable
+            } else {
+                Code::Stale
+            };
             findings.push((position, code.finding(Severity::Unknown, trouble)));
         }
         let Some(data) = &entry.data else { continue };
-        findings.extend(data.verdict.findings.iter().map(|finding| (position, finding.clone())));
+        findings.extend(
+            data.verdict
+                .findings
+                .iter()
+                .map(|finding| (position, finding.clone())),
+        );
         for check in &data.verdict.not_checked {
             skipped.entry(*check).or_default().push(entry.name());
         }

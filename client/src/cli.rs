@@ -75,7 +75,10 @@ async fn run(args: Topoctl) -> Result<u8> {
         Command::Serve(args) => serve::run(context, args).await,
         Command::Ping => ping::run(context).await,
         Command::Certs(args) => certs::run(context, args),
-        Command::Describe(what) => what.run::<Topoctl>().map(|()| exit::FINE).map_err(Into::into),
+        Command::Describe(what) => what
+            .run::<Topoctl>()
+            .map(|()| exit::FINE)
+            .map_err(Into::into),
     }?;
     context.out.flush()?;
     Ok(status)

@@ -34,7 +34,11 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(2), tls: None, insecure: false }
+        Self {
+            timeout: Duration::from_secs(2),
+            tls: None,
+            insecure: false,
+        }
     }
 }
 
@@ -53,7 +57,10 @@ impl Default for Client {
 
 impl Client {
     pub fn new(options: Options) -> Self {
-        Self { options, busy: Arc::new(Semaphore::new(MAX_BUSY)) }
+        Self {
+            options,
+            busy: Arc::new(Semaphore::new(MAX_BUSY)),
+        }
     }
 
     pub fn options(&self) -> &Options {
@@ -62,7 +69,9 @@ impl Client {
 
     /// Refuses at once what connecting would refuse later: plaintext to another machine's address.
     pub fn check_exposure(&self, address: &Address) -> Result<(), Failure> {
-        let is_remote = address.ip().is_some_and(|ip| !ip.to_canonical().is_loopback());
+        let is_remote = address
+            .ip()
+            .is_some_and(|ip| !ip.to_canonical().is_loopback());
         if is_remote && self.options.tls.is_none() && !self.options.insecure {
             Err(Failure::insecure(address))
         } else {
@@ -81,7 +90,9 @@ impl Client {
         // Boxed only now, so that the nodes still waiting for their turn stay small.
         let mut attempt = Box::pin(async {
             let connection = Connection::open(address, &self.options).await?;
-            call(connection.clone()).await.map_err(|status| connection.explain(&status))
+            call(connection.clone())
+                .await
+                .map_err(|status| connection.explain(&status))
         });
         let busy_time = timeout / BUSY_SHARE_OF_TIMEOUT;
         if let Ok(outcome) = tokio::time::timeout(busy_time, &mut attempt).await {
@@ -105,8 +116,10 @@ impl Client {
     {
         // A socket closes a moment after its call has ended.
         let available = descriptors::available_for_connections();
-        let under_way =
-            available.saturating_sub(MAX_BUSY).max(available / 2).clamp(1, MAX_UNDER_WAY);
+        let under_way = available
+            .saturating_sub(MAX_BUSY)
+            .max(available / 2)
+            .clamp(1, MAX_UNDER_WAY);
         let client = self.clone();
         let tasks = stream::iter(items)
             .map(move |item| AbortOnDropHandle::new(tokio::spawn(ask(client.clone(), item))));
@@ -123,10 +136,12 @@ impl Client {
     /// `on_node` is called as each node answers or fails.
     pub async fn fetch_with_progress(&self, targets: Vec<Target>, on_node: impl Fn()) -> Cluster {
         let numbered = targets.into_iter().enumerate().collect();
-        let answers =
-            self.sweep(numbered, |client, (position, target): (usize, Target)| async move {
+        let answers = self.sweep(
+            numbered,
+            |client, (position, target): (usize, Target)| async move {
                 (position, client.fetch_one(&target).await)
-            });
+            },
+        );
         let mut entries: Vec<(usize, Entry)> = answers.inspect(|_| on_node()).collect().await;
         entries.sort_unstable_by_key(|(position, _)| *position);
         Cluster::new(entries.into_iter().map(|(_, entry)| entry))

@@ -28,10 +28,15 @@ pub(crate) struct Repeat {
 impl Cluster {
     /// Keeps the order. Where names collide, the first fresh entry keeps its own, and others get a number.
     pub fn new(entries: impl IntoIterator<Item = Entry>) -> Self {
-        let mut cluster = Self { entries: entries.into_iter().collect(), ..Self::default() };
+        let mut cluster = Self {
+            entries: entries.into_iter().collect(),
+            ..Self::default()
+        };
         let count = cluster.entries.len();
-        let (mut agents, mut gpu_owners) =
-            (HashMap::with_capacity(count), HashMap::with_capacity(8 * count));
+        let (mut agents, mut gpu_owners) = (
+            HashMap::with_capacity(count),
+            HashMap::with_capacity(8 * count),
+        );
         // Fresh entries claim names and GPUs first: after an agent has moved, its old address's last
         // word must not count.
         let mut order: Vec<usize> = (0..count).collect();
@@ -47,7 +52,11 @@ impl Cluster {
             if data.agent.epoch != 0 && first != position {
                 cluster.repeats.insert(
                     position,
-                    Repeat { of_position: first, is_same_agent: true, gpus: data.all_gpus() },
+                    Repeat {
+                        of_position: first,
+                        is_same_agent: true,
+                        gpus: data.all_gpus(),
+                    },
                 );
                 continue;
             }
@@ -65,7 +74,11 @@ impl Cluster {
                     cluster
                         .repeats
                         .entry(position)
-                        .or_insert(Repeat { of_position: owner, is_same_agent: false, gpus: 0 })
+                        .or_insert(Repeat {
+                            of_position: owner,
+                            is_same_agent: false,
+                            gpus: 0,
+                        })
                         .gpus |= 1 << index;
                 }
             }
@@ -87,13 +100,20 @@ impl Cluster {
 
     /// Whether two views differ at most in their entries' ages, so that an index of one suits the other.
     pub fn has_same_nodes(&self, other: &Self) -> bool {
-        let same_entries = || self.entries.iter().zip(&other.entries).all(|(a, b)| a.is_same_as(b));
+        let same_entries = || {
+            self.entries
+                .iter()
+                .zip(&other.entries)
+                .all(|(a, b)| a.is_same_as(b))
+        };
         std::ptr::eq(self, other) || (self.entries.len() == other.entries.len() && same_entries())
     }
 
     /// The entries that are stale or failed.
     pub fn troubled(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| entry.state() != NodeState::Fresh)
+        self.entries
+            .iter()
+            .filter(|entry| entry.state() != NodeState::Fresh)
     }
 
     pub(crate) fn repeat(&self, position: usize) -> Option<Repeat> {
@@ -103,22 +123,31 @@ impl Cluster {
     /// The entries with their positions, less those that are another's agent under a second name.
     pub(crate) fn distinct(&self) -> impl Iterator<Item = (usize, &Entry)> {
         self.entries.iter().enumerate().filter(|(position, _)| {
-            !self.repeat(*position).is_some_and(|repeat| repeat.is_same_agent)
+            !self
+                .repeat(*position)
+                .is_some_and(|repeat| repeat.is_same_agent)
         })
     }
 
     /// As bits, the GPUs of an entry that no other entry is counted for.
     pub(crate) fn counted_gpus(&self, position: usize) -> u64 {
-        self.entries[position].data.as_ref().map_or(0, |data| data.all_gpus())
+        self.entries[position]
+            .data
+            .as_ref()
+            .map_or(0, |data| data.all_gpus())
             & !self.repeat(position).map_or(0, |repeat| repeat.gpus)
     }
 }
 
 /// The positions of the set bits, lowest first.
 pub(crate) fn bits(set: u64) -> impl Iterator<Item = usize> + Clone {
-    crate::GpuSet::from_bits(set).iter().map(|position| position as usize)
+    crate::GpuSet::from_bits(set)
+        .iter()
+        .map(|position| position as usize)
 }
 
 pub(crate) fn bit_set(indexes: impl IntoIterator<Item = u32>) -> u64 {
-    indexes.into_iter().fold(0, |set, index| set | 1u64.checked_shl(index).unwrap_or(0))
+    indexes
+        .into_iter()
+        .fold(0, |set, index| set | 1u64.checked_shl(index).unwrap_or(0))
 }

@@ -53,7 +53,12 @@ pub enum FailureKind {
 impl Failure {
     pub(crate) fn new(kind: FailureKind, detail: impl Into<String>) -> Self {
         let mut detail: String = detail.into();
-        detail.truncate(detail.char_indices().nth(400).map_or(detail.len(), |(end, _)| end));
+        detail.truncate(
+            detail
+                .char_indices()
+                .nth(400)
+                .map_or(detail.len(), |(end, _)| end),
+        );
         Self { kind, detail }
     }
 
@@ -81,7 +86,10 @@ impl Failure {
     fn from_tls_text(text: &str) -> Option<Self> {
         const CAUSES: [(&str, &str); 10] = [
             ("InvalidContentType", "the agent does not speak TLS"),
-            ("alert: CertificateExpired", "the agent refused our certificate: it has expired"),
+            (
+                "alert: CertificateExpired",
+                "the agent refused our certificate: it has expired",
+            ),
             (
                 "alert: UnknownCA",
                 "the agent refused our certificate: it is from an authority that the agent does not trust",
@@ -90,9 +98,18 @@ impl Failure {
                 "alert: UnsupportedCertificate",
                 "the agent refused our certificate: it lacks the clientAuth usage",
             ),
-            ("alert: CertificateRequired", "the agent requires a client certificate"),
-            ("UnknownIssuer", "the agent's certificate is from an authority that we do not trust"),
-            ("BadSignature", "the agent's certificate is from an authority that we do not trust"),
+            (
+                "alert: CertificateRequired",
+                "the agent requires a client certificate",
+            ),
+            (
+                "UnknownIssuer",
+                "the agent's certificate is from an authority that we do not trust",
+            ),
+            (
+                "BadSignature",
+                "the agent's certificate is from an authority that we do not trust",
+            ),
             ("certificate expired", "the agent's certificate has expired"),
             ("invalid peer certificate", ""),
             ("fatal alert", ""),
@@ -117,7 +134,10 @@ pub struct Connection {
 impl Connection {
     pub(crate) async fn open(address: &Address, options: &Options) -> Result<Self, Failure> {
         let unreachable = |error: io::Error| {
-            Failure::new(FailureKind::Unreachable, format!("cannot connect to {address}: {error}"))
+            Failure::new(
+                FailureKind::Unreachable,
+                format!("cannot connect to {address}: {error}"),
+            )
         };
         let (host, port) = match address {
             Address::Tcp { host, port } => (host.as_str(), *port),
@@ -129,14 +149,19 @@ impl Connection {
                 .await;
             }
         };
-        let mut resolved: Vec<_> = lookup_host((host, port)).await.map_err(unreachable)?.collect();
+        let mut resolved: Vec<_> = lookup_host((host, port))
+            .await
+            .map_err(unreachable)?
+            .collect();
         if options.tls.is_none() && !options.insecure {
             resolved.retain(|address| address.ip().to_canonical().is_loopback());
             if resolved.is_empty() {
                 return Err(Failure::insecure(address));
             }
         }
-        let tcp = TcpStream::connect(&resolved[..]).await.map_err(unreachable)?;
+        let tcp = TcpStream::connect(&resolved[..])
+            .await
+            .map_err(unreachable)?;
         tcp.set_nodelay(true).map_err(unreachable)?;
         let Some(tls) = &options.tls else {
             return Self::start(tcp, &format!("http://{address}")).await;
@@ -154,7 +179,9 @@ impl Connection {
             .map_err(|error| tls_failure(error.to_string()))?;
         // Boxed, so that a plaintext connection does not carry the size of a handshake.
         Box::pin(async {
-            let stream = tokio_rustls::TlsConnector::from(tls.current()).connect(name, tcp).await;
+            let stream = tokio_rustls::TlsConnector::from(tls.current())
+                .connect(name, tcp)
+                .await;
             Self::start(
                 stream.map_err(|error| tls_failure(error.to_string()))?,
                 &format!("https://{address}"),
@@ -180,10 +207,16 @@ impl Connection {
         };
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.initial_stream_window_size(STREAM_WINDOW_BYTES);
-        let (sender, driver) =
-            builder.handshake(TokioIo::new(stream)).await.map_err(|error| broken(&error))?;
+        let (sender, driver) = builder
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(|error| broken(&error))?;
         tokio::spawn(driver);
-        Ok(Self { sender, origin: origin.parse().map_err(|error| broken(&error))?, first_byte })
+        Ok(Self {
+            sender,
+            origin: origin.parse().map_err(|error| broken(&error))?,
+            first_byte,
+        })
     }
 
     /// What a call's failure says of the node.
@@ -212,7 +245,10 @@ impl Connection {
                 FailureKind::Unreachable,
                 "the connection was closed without an answer",
             ),
-            0 => Failure::new(FailureKind::Unreachable, format!("the connection broke: {text}")),
+            0 => Failure::new(
+                FailureKind::Unreachable,
+                format!("the connection broke: {text}"),
+            ),
             _ => Failure::garbled("it does not speak gRPC"),
         })
     }

@@ -50,7 +50,11 @@ fn amount<'a>(prefix: &'static str, value: Option<impl Into<u64>>) -> Fact<'a> {
 }
 
 fn text(value: &str) -> Fact<'_> {
-    if value.is_empty() { Fact::Unknown } else { Fact::Text(value.into(), true) }
+    if value.is_empty() {
+        Fact::Unknown
+    } else {
+        Fact::Text(value.into(), true)
+    }
 }
 
 /// A GPU or a NIC.
@@ -65,18 +69,31 @@ fn path_facts<'a>(path: Option<&PciePath>, width: Option<u32>) -> [(&'static str
         path.and_then(|path| path.link).unwrap_or_default(),
         path.map_or(&[][..], |path| &path.switches),
     );
-    let redirects = switches.iter().filter_map(|switch| switch.acs_redirect).reduce(|a, b| a || b);
+    let redirects = switches
+        .iter()
+        .filter_map(|switch| switch.acs_redirect)
+        .reduce(|a, b| a || b);
     [
         ("pcie", amount("x", width)),
-        ("pcie limit", amount("Gen", link.generation_under_load.or(link.max_generation))),
+        (
+            "pcie limit",
+            amount("Gen", link.generation_under_load.or(link.max_generation)),
+        ),
         (
             "pcie switch uplink",
-            amount("x", switches.iter().filter_map(|switch| switch.uplink?.width).min()),
+            amount(
+                "x",
+                switches
+                    .iter()
+                    .filter_map(|switch| switch.uplink?.width)
+                    .min(),
+            ),
         ),
         (
             "ACS redirection",
-            redirects
-                .map_or(Fact::Unknown, |on| Fact::Text(if on { "on" } else { "off" }.into(), !on)),
+            redirects.map_or(Fact::Unknown, |on| {
+                Fact::Text(if on { "on" } else { "off" }.into(), !on)
+            }),
         ),
     ]
 }
@@ -89,25 +106,40 @@ fn gpu_part<'a>(node: &Node, gpu: &'a Device) -> Part<'a> {
         status => Fact::Text(word(status).into(), false),
     };
     // MIG takes a GPU's links away, and its peers' direct links to it.
-    let is_switched = gpu.links.iter().any(|link| link.far_end() == FarEnd::Switch);
+    let is_switched = gpu
+        .links
+        .iter()
+        .any(|link| link.far_end() == FarEnd::Switch);
     let may_miss_links_to_mig = !is_switched
         && node.devices.iter().any(has_mig_on)
         && gpu.links.iter().all(|link| link.state() != LinkState::Down);
     let links_are_known = gputopo_shared::graph::links_are_known(gpu)
         && !may_miss_links_to_mig
-        && gpu.links.iter().all(|link| link.state() != LinkState::Unspecified);
+        && gpu
+            .links
+            .iter()
+            .all(|link| link.state() != LinkState::Unspecified);
     let fabric = gpu.fabric.as_ref();
-    let partitions = gpu.partitions.iter().fold(gpu.partition_mode.clone(), |text, partition| {
-        format!("{text} {}", partition.profile)
-    });
+    let partitions = gpu
+        .partitions
+        .iter()
+        .fold(gpu.partition_mode.clone(), |text, partition| {
+            format!("{text} {}", partition.profile)
+        });
     let mut facts = vec![
         ("status", status),
         ("replaced: UUID", text(&gpu.uuid)),
         ("model", text(&gpu.model)),
-        ("memory in GiB", amount("", gpu.memory_total_bytes.map(|bytes| bytes >> 30))),
+        (
+            "memory in GiB",
+            amount("", gpu.memory_total_bytes.map(|bytes| bytes >> 30)),
+        ),
         ("driver", text(&gpu.driver_version)),
         ("NUMA", text(&gpu.numa_affinity)),
-        ("links up", amount("", links_are_known.then(|| links_up(gpu) as u64))),
+        (
+            "links up",
+            amount("", links_are_known.then(|| links_up(gpu) as u64)),
+        ),
         (
             "link rate in MB/s",
             amount(
@@ -119,8 +151,14 @@ fn gpu_part<'a>(node: &Node, gpu: &'a Device) -> Part<'a> {
                     .map(|rate| rate / 1_000_000),
             ),
         ),
-        ("C2C links up", amount("", gpu.c2c.and_then(|c2c| c2c.links_up))),
-        ("SMs", amount("", gpu.gpc.as_ref().and_then(|layout| layout.sm_count))),
+        (
+            "C2C links up",
+            amount("", gpu.c2c.and_then(|c2c| c2c.links_up)),
+        ),
+        (
+            "SMs",
+            amount("", gpu.gpc.as_ref().and_then(|layout| layout.sm_count)),
+        ),
         (
             "fabric",
             fabric.map_or(Fact::Unknown, |fabric| {
@@ -143,19 +181,28 @@ fn gpu_part<'a>(node: &Node, gpu: &'a Device) -> Part<'a> {
             },
         ),
     ];
-    facts.extend(path_facts(gpu.pcie.as_ref(), working_width_among(&node.devices, gpu)));
+    facts.extend(path_facts(
+        gpu.pcie.as_ref(),
+        working_width_among(&node.devices, gpu),
+    ));
     Part { noun: "GPU", facts }
 }
 
 fn nic_part(nic: &Nic) -> Part<'_> {
-    let known = || nic.ports.iter().filter(|port| port.state() != PortState::Unspecified);
+    let known = || {
+        nic.ports
+            .iter()
+            .filter(|port| port.state() != PortState::Unspecified)
+    };
     let mut facts = vec![
         (
             "active ports",
             amount(
                 "",
                 known().next().map(|_| {
-                    known().filter(|port| port.state() == PortState::Active).count() as u64
+                    known()
+                        .filter(|port| port.state() == PortState::Active)
+                        .count() as u64
                 }),
             ),
         ),
@@ -171,8 +218,10 @@ fn nic_part(nic: &Nic) -> Part<'_> {
             ),
         ),
     ];
-    facts
-        .extend(path_facts(nic.pcie.as_ref(), nic.pcie.as_ref().and_then(|path| path.link?.width)));
+    facts.extend(path_facts(
+        nic.pcie.as_ref(),
+        nic.pcie.as_ref().and_then(|path| path.link?.width),
+    ));
     Part { noun: "NIC", facts }
 }
 
@@ -185,9 +234,16 @@ fn parts(node: &Node, by_index: bool) -> BTreeMap<String, (Option<u32>, Part<'_>
             gpu.pci_address.clone()
         }
     };
-    let gpus =
-        node.devices.iter().map(|gpu| (subject(gpu), (Some(gpu.index), gpu_part(node, gpu))));
-    gpus.chain(node.nics.iter().map(|nic| (nic.name.clone(), (None, nic_part(nic))))).collect()
+    let gpus = node
+        .devices
+        .iter()
+        .map(|gpu| (subject(gpu), (Some(gpu.index), gpu_part(node, gpu))));
+    gpus.chain(
+        node.nics
+            .iter()
+            .map(|nic| (nic.name.clone(), (None, nic_part(nic)))),
+    )
+    .collect()
 }
 
 /// A hash of all that is compared, so that an unchanged node need not be decoded.
@@ -200,7 +256,9 @@ impl Profile {
         node.devices
             .iter()
             .for_each(|gpu| (&gpu.pci_address, gpu_part(node, gpu)).hash(&mut hasher));
-        node.nics.iter().for_each(|nic| (&nic.name, nic_part(nic)).hash(&mut hasher));
+        node.nics
+            .iter()
+            .for_each(|nic| (&nic.name, nic_part(nic)).hash(&mut hasher));
         Self(hasher.finish())
     }
 }
@@ -216,9 +274,11 @@ pub fn between(before: &Cluster, after: &Cluster) -> Vec<Change> {
     };
     // Two pasted files are about one node, whatever they are called.
     let is_lone_import = |cluster: &Cluster| matches!(cluster.entries(), [only] if only.agent().is_some_and(|agent| agent.origin() == Origin::Imported));
-    if let ([old], [new], true) =
-        (before.entries(), after.entries(), is_lone_import(before) || is_lone_import(after))
-    {
+    if let ([old], [new], true) = (
+        before.entries(),
+        after.entries(),
+        is_lone_import(before) || is_lone_import(after),
+    ) {
         return compare(old, new);
     }
     let mut changes = Vec::new();
@@ -268,8 +328,11 @@ pub(crate) fn compare(old: &Entry, new: &Entry) -> Vec<Change> {
             add(subject, *gpu, format!("{} added", part.noun), false);
             continue;
         };
-        for ((name, was), (_, is)) in
-            earlier.facts.iter().zip(&part.facts).filter(|(was, is)| was != is)
+        for ((name, was), (_, is)) in earlier
+            .facts
+            .iter()
+            .zip(&part.facts)
+            .filter(|(was, is)| was != is)
         {
             let is_worse = match (was, is) {
                 (Fact::Amount(_, was), Fact::Amount(_, is)) => is < was,
@@ -279,7 +342,10 @@ pub(crate) fn compare(old: &Entry, new: &Entry) -> Vec<Change> {
             add(subject, *gpu, format!("{name} {was} -> {is}"), is_worse);
         }
     }
-    for (subject, (_, part)) in before.iter().filter(|(subject, _)| !after.contains_key(*subject)) {
+    for (subject, (_, part)) in before
+        .iter()
+        .filter(|(subject, _)| !after.contains_key(*subject))
+    {
         add(subject, None, format!("{} gone", part.noun), true);
     }
     changes

@@ -39,12 +39,21 @@ pub(crate) fn list_with(cluster: &Cluster, report: &Report) -> Vec<Domain> {
             }
         };
         let mut nodes_by_code = BTreeMap::<&str, Vec<&str>>::new();
-        for finding in members.iter().flat_map(|(position, _)| &verdicts[*position]) {
-            nodes_by_code.entry(&finding.code).or_default().push(&finding.node);
+        for finding in members
+            .iter()
+            .flat_map(|(position, _)| &verdicts[*position])
+        {
+            nodes_by_code
+                .entry(&finding.code)
+                .or_default()
+                .push(&finding.node);
         }
         Domain {
             id: id.into(),
-            nodes: members.iter().map(|(position, _)| entry(*position).name().into()).collect(),
+            nodes: members
+                .iter()
+                .map(|(position, _)| entry(*position).name().into())
+                .collect(),
             gpus: members.iter().map(|(_, gpus)| gpus.count_ones()).sum(),
             usable_gpus: members.iter().map(usable).sum(),
             notes: nodes_by_code

@@ -45,7 +45,10 @@ impl NodeData {
     ) -> Result<Arc<Self>, Failure> {
         validate(node).map_err(Failure::garbled)?;
         let mut domains: Vec<(String, u64)> = Vec::new();
-        for (id, index) in node.devices.iter().filter_map(|gpu| Some((domain_of(gpu)?, gpu.index)))
+        for (id, index) in node
+            .devices
+            .iter()
+            .filter_map(|gpu| Some((domain_of(gpu)?, gpu.index)))
         {
             match domains.iter_mut().find(|(known, _)| known == id) {
                 Some((_, gpus)) => *gpus |= 1 << index,
@@ -62,7 +65,12 @@ impl NodeData {
             agent: node.agent.clone().unwrap_or_default(),
             offer: OnceLock::new(),
             gpu_count: node.devices.len(),
-            uuid_hashes: node.devices.iter().filter(|gpu| !gpu.uuid.is_empty()).map(hash).collect(),
+            uuid_hashes: node
+                .devices
+                .iter()
+                .filter(|gpu| !gpu.uuid.is_empty())
+                .map(hash)
+                .collect(),
             domains,
             verdict: NodeVerdict::of(node, freshness.map(|freshness| freshness.uptime_ms)),
         }))
@@ -70,12 +78,18 @@ impl NodeData {
 
     pub fn node(&self) -> Node {
         // It has been decoded once already.
-        self.encoded.to_message().ok().and_then(|reply| reply.node).unwrap_or_default()
+        self.encoded
+            .to_message()
+            .ok()
+            .and_then(|reply| reply.node)
+            .unwrap_or_default()
     }
 
     /// Its GPUs as bits.
     pub fn all_gpus(&self) -> u64 {
-        u64::MAX.checked_shr(64 - self.gpu_count as u32).unwrap_or(0)
+        u64::MAX
+            .checked_shr(64 - self.gpu_count as u32)
+            .unwrap_or(0)
     }
 }
 
@@ -111,7 +125,10 @@ impl Entry {
     }
 
     fn encode(node: Node, freshness: Option<Freshness>) -> Result<Arc<NodeData>, Failure> {
-        let reply = GetTopologyResponse { node: Some(node), freshness: None };
+        let reply = GetTopologyResponse {
+            node: Some(node),
+            freshness: None,
+        };
         NodeData::new(
             Encoded::new(&reply),
             reply.node.as_ref().unwrap_or(&Node::default()),
@@ -124,7 +141,11 @@ impl Entry {
         node: Node,
         freshness: Option<Freshness>,
     ) -> Result<Self, Failure> {
-        Ok(Self::answered(target, Self::encode(node, freshness)?, freshness))
+        Ok(Self::answered(
+            target,
+            Self::encode(node, freshness)?,
+            freshness,
+        ))
     }
 
     pub(crate) fn failed(target: &Target, failure: Failure) -> Self {
@@ -133,7 +154,10 @@ impl Entry {
 
     /// An entry for a node that you describe yourself, or that a snapshot holds.
     pub fn from_message(message: ClusterNode) -> Result<Self, Failure> {
-        let data = message.node.map(|node| Self::encode(node, message.freshness)).transpose()?;
+        let data = message
+            .node
+            .map(|node| Self::encode(node, message.freshness))
+            .transpose()?;
         let entry = Self::new(&message.name, &message.address, data, message.freshness);
         Ok(match message.error.as_str() {
             "" if entry.data.is_some() => entry,
@@ -143,7 +167,10 @@ impl Entry {
     }
 
     pub fn to_message(&self) -> ClusterNode {
-        ClusterNode { node: self.node(), ..self.to_message_without_node() }
+        ClusterNode {
+            node: self.node(),
+            ..self.to_message_without_node()
+        }
     }
 
     pub(crate) fn to_message_without_node(&self) -> ClusterNode {
@@ -158,11 +185,19 @@ impl Entry {
     }
 
     pub(crate) fn with_failure(self, failure: Failure) -> Self {
-        Self { failure: Some(failure.into()), ..self }
+        Self {
+            failure: Some(failure.into()),
+            ..self
+        }
     }
 
     pub(crate) fn with_heartbeat(self, freshness: Option<Freshness>) -> Self {
-        Self { freshness, heard_at: Instant::now(), failure: None, ..self }
+        Self {
+            freshness,
+            heard_at: Instant::now(),
+            failure: None,
+            ..self
+        }
     }
 
     /// Whether two entries differ at most in their ages.

@@ -58,7 +58,9 @@ pub struct Export {
 /// Names go into files that have no way to quote them.
 fn plain_name(name: &str) -> Result<&str, ExportError> {
     let is_plain = name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     if is_plain {
         Ok(name)
     } else {
@@ -70,8 +72,12 @@ fn plain_name(name: &str) -> Result<&str, ExportError> {
 }
 
 fn incompleteness(node: &Node, format: Format) -> Option<&'static str> {
-    let fabric_is_down =
-        || node.devices.iter().filter_map(|gpu| gpu.fabric.as_ref()).any(domain::is_down);
+    let fabric_is_down = || {
+        node.devices
+            .iter()
+            .filter_map(|gpu| gpu.fabric.as_ref())
+            .any(domain::is_down)
+    };
     if node
         .devices
         .iter()
@@ -94,7 +100,11 @@ pub fn render(cluster: &Cluster, format: Format, options: &Options) -> Result<Ex
         .iter()
         .filter_map(|(position, entry)| {
             let node = entry.node().filter(|_| entry.trouble().is_none());
-            let has = |code| findings[*position].iter().any(|finding| finding.code == code);
+            let has = |code| {
+                findings[*position]
+                    .iter()
+                    .any(|finding| finding.code == code)
+            };
             let gap = match &node {
                 None => Some("no current answer"),
                 _ if has("gpu-missing") || has("duplicate-gpu") => {
@@ -102,7 +112,9 @@ pub fn render(cluster: &Cluster, format: Format, options: &Options) -> Result<Ex
                 }
                 Some(node) => incompleteness(node, format),
             };
-            gaps.entry(gap.unwrap_or_default()).or_default().push(entry.name());
+            gaps.entry(gap.unwrap_or_default())
+                .or_default()
+                .push(entry.name());
             node.filter(|node| gap.is_none() && !node.devices.is_empty())
                 .map(|node| (entry.name(), node))
         })
@@ -134,5 +146,8 @@ pub fn render(cluster: &Cluster, format: Format, options: &Options) -> Result<Ex
             "no node has a GPU, so there is nothing to export".into(),
         ));
     }
-    Ok(Export { text: text?, left_out })
+    Ok(Export {
+        text: text?,
+        left_out,
+    })
 }

@@ -17,11 +17,19 @@ const RED_EDGE: &str = "color=red, fontcolor=red, penwidth=2";
 /// Lines as one quoted string. No outside text can end it, or bring an escape or an entity.
 fn quoted(lines: &[&str]) -> String {
     let escape = |line: &&str| {
-        printable(line).replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;")
+        printable(line)
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('&', "&amp;")
     };
     format!(
         "\"{}\"",
-        lines.iter().filter(|line| !line.is_empty()).map(escape).collect::<Vec<_>>().join(r"\n")
+        lines
+            .iter()
+            .filter(|line| !line.is_empty())
+            .map(escape)
+            .collect::<Vec<_>>()
+            .join(r"\n")
     )
 }
 
@@ -46,7 +54,11 @@ impl Drawing {
             Some(_) => "fillcolor=gray85, style=\"filled,dashed\"".into(),
             None => format!("fillcolor=\"{fill}\""),
         };
-        self.add(format!("{} [label={}, {colours}]", quoted(&[id]), quoted(lines)));
+        self.add(format!(
+            "{} [label={}, {colours}]",
+            quoted(&[id]),
+            quoted(lines)
+        ));
     }
 
     fn edge(&mut self, from: &str, to: &str, label: &str, style: &str) {
@@ -68,8 +80,10 @@ impl Drawing {
         if c2c {
             return self.edge(&above, id, "C2C", "penwidth=2");
         }
-        let switches =
-            path.iter().flat_map(|path| &path.switches).filter(|switch| !switch.on_package);
+        let switches = path
+            .iter()
+            .flat_map(|path| &path.switches)
+            .filter(|switch| !switch.on_package);
         let hops = switches
             .map(|switch| (switch.pci_address.as_str(), switch.uplink))
             .chain([(id, path.and_then(|path| path.link))]);
@@ -91,15 +105,22 @@ impl Drawing {
     }
 
     fn finish(self, title: &[&str]) -> String {
-        format!("graph gputopo {{\n  label={};\n{STYLE}{}}}\n", quoted(title), self.text)
+        format!(
+            "graph gputopo {{\n  label={};\n{STYLE}{}}}\n",
+            quoted(title),
+            self.text
+        )
     }
 }
 
 /// One node: CPUs, PCIe switches, GPUs, NICs and links. `findings` are the node's own.
 pub fn node(name: &str, node: &Node, findings: &[&Finding]) -> String {
     let mut drawing = Drawing::default();
-    for numa in
-        node.host.iter().flat_map(|host| &host.numa_nodes).filter(|numa| !numa.cpus.is_empty())
+    for numa in node
+        .host
+        .iter()
+        .flat_map(|host| &host.numa_nodes)
+        .filter(|numa| !numa.cpus.is_empty())
     {
         let id = format!("NUMA {}", numa.id);
         drawing.shape(&id, &[&id, &format!("CPUs {}", numa.cpus)], "#dbe7f6", None);
@@ -108,14 +129,26 @@ pub fn node(name: &str, node: &Node, findings: &[&Finding]) -> String {
     for gpu in &node.devices {
         let (id, own) = (
             format!("GPU {}", gpu.index),
-            findings.iter().filter(|finding| finding.gpus.contains(&gpu.index)),
+            findings
+                .iter()
+                .filter(|finding| finding.gpus.contains(&gpu.index)),
         );
         let lines: Vec<&str> = [id.as_str(), &gpu.pci_address]
             .into_iter()
             .chain(own.clone().map(|finding| finding.code.as_str()))
             .collect();
-        drawing.shape(&id, &lines, "#dff0d8", own.map(|finding| finding.severity()).max());
-        drawing.attach(&id, home_numa_node(gpu), gpu.pcie.as_ref(), gpu.c2c.is_some());
+        drawing.shape(
+            &id,
+            &lines,
+            "#dff0d8",
+            own.map(|finding| finding.severity()).max(),
+        );
+        drawing.attach(
+            &id,
+            home_numa_node(gpu),
+            gpu.pcie.as_ref(),
+            gpu.c2c.is_some(),
+        );
     }
     for nic in &node.nics {
         let is_about_it = |finding: &&&Finding| {
@@ -126,7 +159,11 @@ pub fn node(name: &str, node: &Node, findings: &[&Finding]) -> String {
             &id,
             &[&nic.name],
             "#fdf1d6",
-            findings.iter().filter(is_about_it).map(|finding| finding.severity()).max(),
+            findings
+                .iter()
+                .filter(is_about_it)
+                .map(|finding| finding.severity())
+                .max(),
         );
         drawing.attach(&id, nic.numa_node, nic.pcie.as_ref(), false);
     }
@@ -141,7 +178,13 @@ pub fn node(name: &str, node: &Node, findings: &[&Finding]) -> String {
         .iter()
         .filter(|finding| finding.gpus.is_empty())
         .map(|finding| finding.code.as_str());
-    drawing.finish(&[name].into_iter().chain(models).chain(node_wide).collect::<Vec<_>>())
+    drawing.finish(
+        &[name]
+            .into_iter()
+            .chain(models)
+            .chain(node_wide)
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn draw_links(drawing: &mut Drawing, node: &Node) {
@@ -153,8 +196,10 @@ fn draw_links(drawing: &mut Drawing, node: &Node) {
             link.far_end() == FarEnd::Switch || link.far_gpu.is_some_and(|far| far > gpu.index)
         }) {
             let (up, down) = bundles.entry(link.far_gpu).or_default();
-            (*up, *down) =
-                (*up + u32::from(is_up(link)), *down + u32::from(link.state() == LinkState::Down));
+            (*up, *down) = (
+                *up + u32::from(is_up(link)),
+                *down + u32::from(link.state() == LinkState::Down),
+            );
         }
         let id = format!("GPU {index}");
         if gpu.links.is_empty() && graph.to_switch(index).links > 0 {
@@ -165,7 +210,10 @@ fn draw_links(drawing: &mut Drawing, node: &Node) {
             let (label, style) = if down > 0 {
                 (format!("{up} of {}", up + down), RED_EDGE.into())
             } else {
-                (up.to_string(), format!("color=forestgreen, penwidth={}", up.min(3)))
+                (
+                    up.to_string(),
+                    format!("color=forestgreen, penwidth={}", up.min(3)),
+                )
             };
             match far_gpu {
                 // Edges between GPUs of one rank would run over each other, so each bundle is a knot below them.
@@ -198,22 +246,39 @@ pub fn cluster(cluster: &Cluster, report: &Report) -> String {
         let gpus: u32 = members.iter().map(|(_, gpus)| gpus.count_ones()).sum();
         drawing.shape(
             id,
-            &[id, &format!("{}, {}", counted(members.len(), "node"), counted(gpus, "GPU"))],
+            &[
+                id,
+                &format!(
+                    "{}, {}",
+                    counted(members.len(), "node"),
+                    counted(gpus, "GPU")
+                ),
+            ],
             "#e6dcf5",
             None,
         );
-        groups.push((id.into(), members.into_iter().map(|(position, _)| position).collect()));
+        groups.push((
+            id.into(),
+            members.into_iter().map(|(position, _)| position).collect(),
+        ));
     }
-    let outside = cluster
-        .distinct()
-        .filter(|(_, entry)| entry.data.as_ref().is_none_or(|data| data.domains.is_empty()));
-    groups.push(("no fabric domain".into(), outside.map(|(position, _)| position).collect()));
+    let outside = cluster.distinct().filter(|(_, entry)| {
+        entry
+            .data
+            .as_ref()
+            .is_none_or(|data| data.domains.is_empty())
+    });
+    groups.push((
+        "no fabric domain".into(),
+        outside.map(|(position, _)| position).collect(),
+    ));
 
     for (id, positions) in groups.iter().filter(|(_, positions)| !positions.is_empty()) {
         let name = |position: &usize| cluster.entries()[*position].name();
         drawing.edge("network", id, "", "style=dashed");
-        let (healthy, flawed): (Vec<usize>, Vec<usize>) =
-            positions.iter().partition(|position| findings[**position].is_empty());
+        let (healthy, flawed): (Vec<usize>, Vec<usize>) = positions
+            .iter()
+            .partition(|position| findings[**position].is_empty());
         if !healthy.is_empty() {
             let (own_id, list) = (format!("{id} healthy"), compress(healthy.iter().map(name)));
             drawing.shape(
@@ -225,14 +290,22 @@ pub fn cluster(cluster: &Cluster, report: &Report) -> String {
             drawing.edge(id, &own_id, "", "style=solid");
         }
         for position in flawed {
-            let codes: BTreeSet<&str> =
-                findings[position].iter().map(|finding| finding.code.as_str()).collect();
+            let codes: BTreeSet<&str> = findings[position]
+                .iter()
+                .map(|finding| finding.code.as_str())
+                .collect();
             let own_id = format!("node {}", name(&position));
             drawing.shape(
                 &own_id,
-                &[name(&position)].into_iter().chain(codes).collect::<Vec<_>>(),
+                &[name(&position)]
+                    .into_iter()
+                    .chain(codes)
+                    .collect::<Vec<_>>(),
                 "#dff0d8",
-                findings[position].iter().map(|finding| finding.severity()).max(),
+                findings[position]
+                    .iter()
+                    .map(|finding| finding.severity())
+                    .max(),
             );
             drawing.edge(id, &own_id, "", "style=solid");
         }
@@ -244,6 +317,9 @@ pub fn cluster(cluster: &Cluster, report: &Report) -> String {
 mod tests {
     #[test]
     fn outside_text_cannot_leave_its_quotes() {
-        assert_eq!(super::quoted(&["a\"];x[\\N\n&lt;", "b"]), r#""a\"];x[\\N\\n&amp;lt;\nb""#);
+        assert_eq!(
+            super::quoted(&["a\"];x[\\N\n&lt;", "b"]),
+            r#""a\"];x[\\N\\n&amp;lt;\nb""#
+        );
     }
 }

@@ -79,8 +79,10 @@ impl Groups {
         leaves_first.sort_by_key(|group| group.level);
         let mut names = HashSet::new();
         for group in leaves_first {
-            let has_occupied_child =
-                group.children.iter().any(|child| names.contains(child.as_str()));
+            let has_occupied_child = group
+                .children
+                .iter()
+                .any(|child| names.contains(child.as_str()));
             if !group.nodes.is_empty() || has_occupied_child {
                 names.insert(group.name.as_str());
             }
@@ -131,17 +133,27 @@ impl Reader {
             };
             outcome.map_err(|error| error.at_line(number))?;
         }
-        if statement.is_empty() { Ok(()) } else { invalid!("it ends in the middle of a line") }
+        if statement.is_empty() {
+            Ok(())
+        } else {
+            invalid!("it ends in the middle of a line")
+        }
     }
 
     fn add_statement(&mut self, statement: &str) -> Result<(), InputError> {
-        let Some(group) = parse_statement(statement)? else { return Ok(()) };
+        let Some(group) = parse_statement(statement)? else {
+            return Ok(());
+        };
         let position = self.groups.all.len();
         self.names_listed += group.nodes.len() + group.children.len();
         if self.names_listed > 16 * MAX_NODES {
             return invalid!("more than the limit of {} names", 16 * MAX_NODES);
         }
-        if self.positions.insert(group.name.clone(), position).is_some() {
+        if self
+            .positions
+            .insert(group.name.clone(), position)
+            .is_some()
+        {
             return invalid!("{} is defined twice", excerpt(&group.name));
         }
         for node in &group.nodes {
@@ -162,8 +174,12 @@ impl Reader {
 
 fn parse_statement(statement: &str) -> Result<Option<Group>, InputError> {
     let (mut group, mut is_from_scontrol) = (Group::default(), false);
-    let statement =
-        statement.split('=').map(str::trim).collect::<Vec<_>>().join("=").replace(", ", ",");
+    let statement = statement
+        .split('=')
+        .map(str::trim)
+        .collect::<Vec<_>>()
+        .join("=")
+        .replace(", ", ",");
     for setting in statement.split_whitespace() {
         let (key, value) = setting.split_once('=').unwrap_or(("", setting));
         match key.to_lowercase().as_str() {
@@ -217,12 +233,20 @@ mod tests {
             "blocks",
             "BlockName=b1 BlockIndex=0 Nodes=n[1-2] BlockSize=2\nAggregatedBlock=b1,b2 BlockIndex=2 Nodes=n[1-4] BlockSize=4",
         );
-        write("main", "Include blocks\nSwitchName=spare\nSwitchName=new Level=0 Nodes=(null)");
+        write(
+            "main",
+            "Include blocks\nSwitchName=spare\nSwitchName=new Level=0 Nodes=(null)",
+        );
         let groups = Groups::read(&directory.path().join("main")).unwrap();
         assert_eq!((groups.all.len(), groups.of_node.len()), (3, 2));
 
         write("blocks", "include main");
-        assert!(Groups::read(&directory.path().join("main")).unwrap_err().0.contains("loop"));
+        assert!(
+            Groups::read(&directory.path().join("main"))
+                .unwrap_err()
+                .0
+                .contains("loop")
+        );
     }
 
     #[test]
@@ -233,7 +257,10 @@ mod tests {
             ("SwitchName=a Nodes=x\nSwitchName=a Nodes=y", "line 2"),
             ("SwitchName=a Node=x", "`Node=x`"),
         ] {
-            assert!(Groups::parse(text).unwrap_err().0.contains(expected), "{text}");
+            assert!(
+                Groups::parse(text).unwrap_err().0.contains(expected),
+                "{text}"
+            );
         }
     }
 }

@@ -41,26 +41,39 @@ impl Target {
         let socket = Some(PathBuf::from(LOCAL_SOCKET)).filter(|socket| socket.exists());
         Self {
             name: None,
-            address: socket
-                .map_or(SocketAddr::from(([127, 0, 0, 1], DEFAULT_PORT)).into(), Address::Unix),
+            address: socket.map_or(
+                SocketAddr::from(([127, 0, 0, 1], DEFAULT_PORT)).into(),
+                Address::Unix,
+            ),
         }
     }
 
     /// Its name once an agent has answered.
     pub fn name_given(&self, agent: Option<&gputopo_proto::v1::Agent>) -> String {
-        let own = agent.map(|agent| &agent.hostname).filter(|name| !name.is_empty());
-        self.name.as_ref().or(own).cloned().unwrap_or_else(|| self.label())
+        let own = agent
+            .map(|agent| &agent.hostname)
+            .filter(|name| !name.is_empty());
+        self.name
+            .as_ref()
+            .or(own)
+            .cloned()
+            .unwrap_or_else(|| self.label())
     }
 
     /// Its name until the agent has answered.
     pub fn label(&self) -> String {
-        self.name.clone().unwrap_or_else(|| self.address.to_string())
+        self.name
+            .clone()
+            .unwrap_or_else(|| self.address.to_string())
     }
 }
 
 impl From<SocketAddr> for Address {
     fn from(address: SocketAddr) -> Self {
-        Self::Tcp { host: address.ip().to_string(), port: address.port() }
+        Self::Tcp {
+            host: address.ip().to_string(),
+            port: address.port(),
+        }
     }
 }
 
@@ -71,19 +84,33 @@ impl FromStr for Address {
         if let Some(path) = text.strip_prefix("unix://").or(text.strip_prefix("unix:")) {
             return Ok(Self::Unix(path.into()));
         }
-        if let Ok(ip) = text.trim_start_matches('[').trim_end_matches(']').parse::<Ipv6Addr>() {
+        if let Ok(ip) = text
+            .trim_start_matches('[')
+            .trim_end_matches(']')
+            .parse::<Ipv6Addr>()
+        {
             return Ok(SocketAddr::from((ip, DEFAULT_PORT)).into());
         }
         let (host, port) = text
             .rsplit_once(':')
-            .map_or((text, Ok(DEFAULT_PORT)), |(host, port)| (host, port.parse()));
+            .map_or((text, Ok(DEFAULT_PORT)), |(host, port)| {
+                (host, port.parse())
+            });
         let is_name = (1..=253).contains(&host.len())
-            && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+            && host
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
         match (text.parse::<SocketAddr>(), port) {
             (Ok(address), Ok(1..)) => Ok(address.into()),
-            (_, Ok(port @ 1..)) if is_name => Ok(Self::Tcp { host: host.into(), port }),
+            (_, Ok(port @ 1..)) if is_name => Ok(Self::Tcp {
+                host: host.into(),
+                port,
+            }),
             _ if is_name => invalid!("{} has no valid port", excerpt(text)),
-            _ => invalid!("{} is not HOST, HOST:PORT, NAME=HOST:PORT or unix:PATH", excerpt(text)),
+            _ => invalid!(
+                "{} is not HOST, HOST:PORT, NAME=HOST:PORT or unix:PATH",
+                excerpt(text)
+            ),
         }
     }
 }
@@ -123,7 +150,10 @@ impl TargetList {
         if self.targets.len() >= MAX_NODES || self.entries_seen > 16 * MAX_NODES {
             return invalid!("more than the limit of {MAX_NODES} nodes");
         }
-        match self.addresses_by_name.insert(target.label(), target.address.clone()) {
+        match self
+            .addresses_by_name
+            .insert(target.label(), target.address.clone())
+        {
             None => self.targets.push(target),
             Some(earlier) if earlier == target.address => {}
             Some(earlier) => {
@@ -147,7 +177,9 @@ impl TargetList {
                 None => (None, expand(item)?),
             };
             if addresses.is_empty()
-                || names.as_ref().is_some_and(|names| names.len() != addresses.len())
+                || names
+                    .as_ref()
+                    .is_some_and(|names| names.len() != addresses.len())
             {
                 return invalid!("{} needs one name for each address", excerpt(item));
             }
@@ -156,7 +188,13 @@ impl TargetList {
                 let name = match (&names, &address) {
                     (Some(names), _) => Some(names[position].clone()),
                     (None, Address::Unix(_)) => None,
-                    (None, Address::Tcp { host, port: DEFAULT_PORT }) => Some(host.clone()),
+                    (
+                        None,
+                        Address::Tcp {
+                            host,
+                            port: DEFAULT_PORT,
+                        },
+                    ) => Some(host.clone()),
                     (None, address) => Some(address.to_string()),
                 };
                 self.add(Target { name, address })?;
@@ -166,7 +204,11 @@ impl TargetList {
     }
 
     fn finish(self) -> Result<Vec<Target>, InputError> {
-        if self.targets.is_empty() { invalid!("it names no node") } else { Ok(self.targets) }
+        if self.targets.is_empty() {
+            invalid!("it names no node")
+        } else {
+            Ok(self.targets)
+        }
     }
 }
 
@@ -181,7 +223,9 @@ pub fn parse(list: &str) -> Result<Vec<Target>, InputError> {
 pub fn parse_file(text: &str) -> Result<Vec<Target>, InputError> {
     let mut targets = TargetList::default();
     for (number, line) in content_lines(text) {
-        targets.add_list(line).map_err(|error| error.at_line(number))?;
+        targets
+            .add_list(line)
+            .map_err(|error| error.at_line(number))?;
     }
     targets.finish()
 }
@@ -219,7 +263,10 @@ mod tests {
 
     #[test]
     fn names_and_addresses_expand_together() {
-        assert_eq!(shown(parse("g[1-2]=10.0.0.[8-9]")), ["g1 10.0.0.8:9470", "g2 10.0.0.9:9470"]);
+        assert_eq!(
+            shown(parse("g[1-2]=10.0.0.[8-9]")),
+            ["g1 10.0.0.8:9470", "g2 10.0.0.9:9470"]
+        );
     }
 
     #[test]

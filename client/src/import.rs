@@ -23,8 +23,13 @@ pub fn read(path: &Path) -> Result<Vec<Entry>, InputError> {
         .file_stem()
         .filter(|stem| *stem != "-")
         .map_or("stdin".into(), |stem| stem.to_string_lossy());
-    let limit_for =
-        |start: &[u8]| if is_json(&decode(start)) { MAX_SNAPSHOT_BYTES } else { MAX_PASTE_BYTES };
+    let limit_for = |start: &[u8]| {
+        if is_json(&decode(start)) {
+            MAX_SNAPSHOT_BYTES
+        } else {
+            MAX_PASTE_BYTES
+        }
+    };
     read_text(path, limit_for)
         .and_then(|text| parse(&stem, &text))
         .map_err(|error| error.at(path.display()))
@@ -47,16 +52,31 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<Entry>, InputError> {
     };
     let is_alone = nodes.len() == 1;
     let entry = |(mut node, number): (Node, u32)| {
-        node.agent = Some(Agent { origin: Origin::Imported.into(), ..Agent::default() });
+        node.agent = Some(Agent {
+            origin: Origin::Imported.into(),
+            ..Agent::default()
+        });
         gputopo_shared::node::validate_sizes(&node).map_err(InputError)?;
         gputopo_shared::node::complete(&mut node);
-        let name = if is_alone { name.into() } else { format!("{name}-{number}") };
-        Entry::from_message(ClusterNode { name, node: Some(node), ..ClusterNode::default() })
-            .map_err(|failure| InputError(failure.detail))
+        let name = if is_alone {
+            name.into()
+        } else {
+            format!("{name}-{number}")
+        };
+        Entry::from_message(ClusterNode {
+            name,
+            node: Some(node),
+            ..ClusterNode::default()
+        })
+        .map_err(|failure| InputError(failure.detail))
     };
     nodes.into_iter().zip(1..).map(entry).collect()
 }
 
 fn source(format: &str, detail: String) -> Vec<Source> {
-    vec![Source { name: format.into(), state: SourceState::Active.into(), detail }]
+    vec![Source {
+        name: format.into(),
+        state: SourceState::Active.into(),
+        detail,
+    }]
 }

@@ -30,7 +30,10 @@ pub(crate) const MIB: u64 = 1 << 20;
 /// The start of `text`, to quote in a message.
 pub(crate) fn excerpt(text: &str) -> String {
     let start: String = text.chars().take(60).collect();
-    format!("`{start}{}`", if start.len() < text.len() { "…" } else { "" })
+    format!(
+        "`{start}{}`",
+        if start.len() < text.len() { "…" } else { "" }
+    )
 }
 
 /// A file's text; `-` is standard input. `limit_for` gives the size limit from the first bytes.
@@ -57,7 +60,9 @@ pub(crate) fn read_text(
         }
         Ok(bytes)
     };
-    read().map(|bytes| decode(&bytes).into_owned()).map_err(|error| InputError(error.to_string()))
+    read()
+        .map(|bytes| decode(&bytes).into_owned())
+        .map_err(|error| InputError(error.to_string()))
 }
 
 /// UTF-8, unless a byte-order mark selects UTF-16, as PowerShell writes.
@@ -67,7 +72,10 @@ pub(crate) fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
 
 /// Lines and their numbers, whichever system ended them.
 pub(crate) fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r')))
+    (1..).zip(
+        text.lines()
+            .flat_map(|line| line.trim_end_matches('\r').split('\r')),
+    )
 }
 
 /// The lines of a typed file that say something, without their `#` comments.

@@ -57,7 +57,11 @@ impl LiveCluster {
 
     /// The first view in which every member has answered or failed.
     pub async fn settled(&mut self) -> Arc<Cluster> {
-        drop(self.published.wait_for(|published| published.is_settled).await);
+        drop(
+            self.published
+                .wait_for(|published| published.is_settled)
+                .await,
+        );
         self.view()
     }
 
@@ -71,7 +75,10 @@ impl LiveCluster {
 
     /// Events from now on, with their node's name. A reader that lags is told how many it lost.
     pub fn events(&self) -> broadcast::Receiver<(String, EventBatch)> {
-        self.events.upgrade().unwrap_or_else(|| broadcast::Sender::new(1)).subscribe()
+        self.events
+            .upgrade()
+            .unwrap_or_else(|| broadcast::Sender::new(1))
+            .subscribe()
     }
 }
 
@@ -94,7 +101,11 @@ pub(crate) fn apply(
                 *place = gpu;
                 Ok(node)
             }),
-        None if entry.data.as_ref().is_none_or(|data| data.verdict.depends_on_time) => {
+        None if entry
+            .data
+            .as_ref()
+            .is_none_or(|data| data.verdict.depends_on_time) =>
+        {
             Ok(entry.node().unwrap_or_default())
         }
         None => {
@@ -120,7 +131,12 @@ async fn keep_current(
     let mut entries = HashMap::<Arc<Target>, (Entry, bool)>::new();
     let (mut published_at, mut has_changed, mut has_answers) = (Instant::now(), true, false);
     loop {
-        let due = published_at + if has_changed { PUBLISH_INTERVAL } else { REFRESH_INTERVAL };
+        let due = published_at
+            + if has_changed {
+                PUBLISH_INTERVAL
+            } else {
+                REFRESH_INTERVAL
+            };
         let next = tokio::select! {
             biased;
             () = sleep_until(due) => None,
@@ -133,8 +149,10 @@ async fn keep_current(
             });
             let is_settled =
                 (has_answers || entries.is_empty()) && entries.values().all(|(_, is_new)| !is_new);
-            publisher
-                .send_replace(Published { cluster: Arc::new(Cluster::new(sorted)), is_settled });
+            publisher.send_replace(Published {
+                cluster: Arc::new(Cluster::new(sorted)),
+                is_settled,
+            });
             (published_at, has_changed) = (Instant::now(), false);
             continue;
         };
@@ -142,7 +160,10 @@ async fn keep_current(
         let is_new = matches!(update, Update::Joined);
         let (entry, changed) = match (update, before) {
             (Update::Joined, _) => (
-                Some(Entry::failed(&target, Failure::new(FailureKind::Silent, "no answer yet"))),
+                Some(Entry::failed(
+                    &target,
+                    Failure::new(FailureKind::Silent, "no answer yet"),
+                )),
                 true,
             ),
             (Update::Failed(failure), Some(entry)) => (Some(entry.with_failure(failure)), true),

@@ -55,8 +55,9 @@ impl Members {
             Self::File(path) => hosts::read_file(path),
             Self::Dns { name, port } => {
                 let found = std::net::ToSocketAddrs::to_socket_addrs(&(name.as_str(), *port));
-                let mut addresses: Vec<_> =
-                    found.map_err(|error| InputError(format!("{name}: {error}")))?.collect();
+                let mut addresses: Vec<_> = found
+                    .map_err(|error| InputError(format!("{name}: {error}")))?
+                    .collect();
                 // A dual-stack Service lists each agent twice.
                 if addresses.iter().any(|address| address.is_ipv4()) {
                     addresses.retain(|address| address.is_ipv4());
@@ -65,13 +66,19 @@ impl Members {
                 addresses.dedup();
                 Ok(addresses
                     .into_iter()
-                    .map(|address| Target { name: None, address: address.into() })
+                    .map(|address| Target {
+                        name: None,
+                        address: address.into(),
+                    })
                     .collect())
             }
             Self::Union(all) => {
                 let mut list = TargetList::default();
                 for members in all {
-                    members.resolve()?.into_iter().try_for_each(|target| list.add(target))?;
+                    members
+                        .resolve()?
+                        .into_iter()
+                        .try_for_each(|target| list.add(target))?;
                 }
                 Ok(list.targets)
             }
@@ -91,9 +98,11 @@ impl Members {
     /// These members with what cannot be read twice read now.
     pub fn pinned(self) -> Result<Self, InputError> {
         match self {
-            Self::Union(all) => {
-                all.into_iter().map(Self::pinned).collect::<Result<_, _>>().map(Self::Union)
-            }
+            Self::Union(all) => all
+                .into_iter()
+                .map(Self::pinned)
+                .collect::<Result<_, _>>()
+                .map(Self::Union),
             members if members.can_change() => Ok(members),
             members => members.resolve().map(Self::List),
         }
@@ -108,7 +117,11 @@ impl Membership {
     pub fn new(members: Members) -> Result<Self, InputError> {
         let targets = match &members {
             Members::Union(all) => {
-                let parts = all.iter().cloned().map(Self::new).collect::<Result<Vec<_>, _>>()?;
+                let parts = all
+                    .iter()
+                    .cloned()
+                    .map(Self::new)
+                    .collect::<Result<Vec<_>, _>>()?;
                 return Ok(Self(parts.into_iter().flat_map(|part| part.0).collect()));
             }
             // A headless Service has no address until its first agent is ready.
@@ -119,13 +132,19 @@ impl Membership {
             _ => members.resolve()?,
         };
         Ok(Self(vec![(
-            if members.can_change() { members } else { Members::List(Vec::new()) },
+            if members.can_change() {
+                members
+            } else {
+                Members::List(Vec::new())
+            },
             targets,
         )]))
     }
 
     pub fn can_change(&self) -> bool {
-        self.0.iter().any(|(members, _)| !matches!(members, Members::List(_)))
+        self.0
+            .iter()
+            .any(|(members, _)| !matches!(members, Members::List(_)))
     }
 
     /// Each once.
@@ -140,8 +159,10 @@ impl Membership {
     }
 
     pub fn refreshed(mut self) -> Self {
-        for (members, targets) in
-            self.0.iter_mut().filter(|(members, _)| !matches!(members, Members::List(_)))
+        for (members, targets) in self
+            .0
+            .iter_mut()
+            .filter(|(members, _)| !matches!(members, Members::List(_)))
         {
             match members.resolve() {
                 Ok(current) => *targets = current,

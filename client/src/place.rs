@@ -77,7 +77,9 @@ struct Selection {
 impl Placer {
     /// The best GPUs for a job, among those that `request.busy` does not list.
     pub fn place(&self, request: &PlaceRequest) -> Result<Placement, PlaceError> {
-        Ok(self.choose_around(request, &self.held(&request.busy)?)?.describe())
+        Ok(self
+            .choose_around(request, &self.held(&request.busy)?)?
+            .describe())
     }
 
     /// The same in less time, for a scheduler that keeps a [`Busy`] between calls. It avoids the GPUs
@@ -94,23 +96,30 @@ impl Placer {
         let job = Job::new(self, request, busy)?;
         let selection =
             attempt(&job).ok_or_else(|| PlaceError::Refused(refusal::explain(job).into()))?;
-        Ok(Choice { placer: self, selection })
+        Ok(Choice {
+            placer: self,
+            selection,
+        })
     }
 
     /// Rates a set that someone else chose, whatever its health.
     pub fn explain(&self, gpus: &[NodeGpus]) -> Result<Placement, InputError> {
         let named = self.held(gpus)?;
-        if let Some(unknown) = gpus
-            .iter()
-            .find(|gpus| self.cluster.get(&gpus.node).is_some_and(|entry| entry.agent().is_none()))
-        {
+        if let Some(unknown) = gpus.iter().find(|gpus| {
+            self.cluster
+                .get(&gpus.node)
+                .is_some_and(|entry| entry.agent().is_none())
+        }) {
             return Err(InputError(format!("{} has not answered", unknown.node)));
         }
         let nodes = (0..self.nodes.len())
             .map(|node| (node, named.touched(node)))
             .filter(|(_, gpus)| *gpus != 0)
             .collect();
-        Ok(self.describe(&Selection { nodes, ..Selection::default() }))
+        Ok(self.describe(&Selection {
+            nodes,
+            ..Selection::default()
+        }))
     }
 
     fn describe(&self, choice: &Selection) -> Placement {
@@ -152,7 +161,10 @@ fn attempt(job: &Job) -> Option<Selection> {
         return partitions::best(job, count);
     }
     let classes = job.candidates();
-    let on_one_node = job.size.on_one_node().and_then(|count| one_node::best(job, &classes, count));
+    let on_one_node = job
+        .size
+        .on_one_node()
+        .and_then(|count| one_node::best(job, &classes, count));
     if on_one_node.is_some()
         || guarantees.one_node
         || matches!(job.size, Size::PerNode { nodes: 1, .. } | Size::Total(1))

@@ -14,8 +14,14 @@ use crate::{Cluster, Entry, InputError};
 pub const FORMAT_VERSION: u32 = 1;
 
 pub fn write(cluster: &Cluster, out: &mut impl Write) -> io::Result<()> {
-    let time_unix_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-    write!(out, r#"{{"formatVersion":{FORMAT_VERSION},"timeUnixMs":"{time_unix_ms}","nodes":["#)?;
+    let time_unix_ms = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis();
+    write!(
+        out,
+        r#"{{"formatVersion":{FORMAT_VERSION},"timeUnixMs":"{time_unix_ms}","nodes":["#
+    )?;
     for (position, entry) in cluster.entries().iter().enumerate() {
         out.write_all(if position == 0 { b"\n" } else { b",\n" })?;
         serde_json::to_writer(&mut *out, &entry.to_message())?;

@@ -85,7 +85,10 @@ impl Subscription for StreamTelemetryRequest {
         mut agent: GpuTopologyClient<Connection>,
         resume: Option<EventCursor>,
     ) -> Result<Streaming<Encoded<Self::Message>>, Status> {
-        Ok(agent.stream_telemetry(Self { resume, ..self }).await?.into_inner())
+        Ok(agent
+            .stream_telemetry(Self { resume, ..self })
+            .await?
+            .into_inner())
     }
 
     fn period(&self) -> Duration {
@@ -106,7 +109,10 @@ impl Subscription for WatchTopologyRequest {
         mut agent: GpuTopologyClient<Connection>,
         resume: Option<EventCursor>,
     ) -> Result<Streaming<Encoded<Self::Message>>, Status> {
-        Ok(agent.watch_topology(Self { resume, ..self }).await?.into_inner())
+        Ok(agent
+            .watch_topology(Self { resume, ..self })
+            .await?
+            .into_inner())
     }
 
     fn period(&self) -> Duration {
@@ -152,7 +158,10 @@ impl Client {
     pub fn watch(&self, members: Members) -> Result<NodeStream<WatchTopologyResponse>, InputError> {
         self.merge(
             members,
-            WatchTopologyRequest { resume: None, heartbeat_ms: HEARTBEAT.as_millis() as u32 },
+            WatchTopologyRequest {
+                resume: None,
+                heartbeat_ms: HEARTBEAT.as_millis() as u32,
+            },
         )
     }
 
@@ -164,9 +173,16 @@ impl Client {
         let membership = Membership::new(members)?;
         // No queue: what waited in one would be old by the time it was read.
         let (sender, updates) = mpsc::channel(1);
-        let membership =
-            tokio::spawn(keep_membership(self.clone(), membership, subscription, sender));
-        Ok(NodeStream { updates, _membership: AbortOnDropHandle::new(membership) })
+        let membership = tokio::spawn(keep_membership(
+            self.clone(),
+            membership,
+            subscription,
+            sender,
+        ));
+        Ok(NodeStream {
+            updates,
+            _membership: AbortOnDropHandle::new(membership),
+        })
     }
 }
 
@@ -191,8 +207,9 @@ async fn keep_membership<S: Subscription>(
             .map(Arc::new)
             .collect();
         // All joins come first, so that a reader knows whom it is waiting for.
-        for update in
-            gone.into_iter().chain(new.iter().map(|target| (target.clone(), Update::Joined)))
+        for update in gone
+            .into_iter()
+            .chain(new.iter().map(|target| (target.clone(), Update::Joined)))
         {
             let _ = updates.send(update).await;
         }
@@ -245,10 +262,17 @@ impl<S: Subscription> Follower<S> {
             if self.delivered_at.is_some_and(|at| at > connected_at) {
                 reported = None;
                 // An agent that answers once and hangs up must not be called in a tight loop.
-                failures = if connected_at.elapsed() > LONGEST_RETRY { 0 } else { failures };
+                failures = if connected_at.elapsed() > LONGEST_RETRY {
+                    0
+                } else {
+                    failures
+                };
             }
             if reported.replace(failure.kind) != Some(failure.kind) {
-                let _ = self.updates.send((self.target.clone(), Update::Failed(failure))).await;
+                let _ = self
+                    .updates
+                    .send((self.target.clone(), Update::Failed(failure)))
+                    .await;
             }
             sleep(retry_delay(failures)).await;
             failures += 1;
@@ -285,7 +309,13 @@ impl<S: Subscription> Follower<S> {
             S::validate(&message, &mut gpus).map_err(Failure::garbled)?;
             (self.cursor, self.delivered_at) =
                 (S::cursor(&message).or(self.cursor), Some(Instant::now()));
-            place.send((self.target.clone(), Update::Message { message, gap: gap.take() }));
+            place.send((
+                self.target.clone(),
+                Update::Message {
+                    message,
+                    gap: gap.take(),
+                },
+            ));
             next = timeout(silence, stream.message())
                 .await
                 .map_err(|_| Failure::silent(silence))?
@@ -301,9 +331,12 @@ mod tests {
     #[test]
     fn retries_spread_out_grow_and_are_capped() {
         fastrand::seed(1);
-        for (failures, step) in
-            [(0, FIRST_RETRY), (2, FIRST_RETRY * 4), (9, LONGEST_RETRY), (u32::MAX, LONGEST_RETRY)]
-        {
+        for (failures, step) in [
+            (0, FIRST_RETRY),
+            (2, FIRST_RETRY * 4),
+            (9, LONGEST_RETRY),
+            (u32::MAX, LONGEST_RETRY),
+        ] {
             let delays: HashSet<Duration> = (0..50).map(|_| retry_delay(failures)).collect();
             assert!(
                 delays.len() > 40 && delays.iter().all(|delay| (step / 2..=step).contains(delay)),

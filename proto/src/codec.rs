@@ -48,7 +48,9 @@ impl<Sent: Message, Received> Encoder for LeanCodec<Sent, Received> {
         if length > FIRST_BUFFER_BYTES / 2 {
             buffer.reserve(length.next_multiple_of(ROOM_TO_GROW_BYTES));
         }
-        message.encode(buffer).map_err(|error| Status::internal(error.to_string()))
+        message
+            .encode(buffer)
+            .map_err(|error| Status::internal(error.to_string()))
     }
 
     fn buffer_settings(&self) -> BufferSettings {

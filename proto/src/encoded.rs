@@ -14,7 +14,10 @@ pub struct Encoded<M> {
 
 impl<M: Message + Default> Encoded<M> {
     pub fn new(message: &M) -> Self {
-        Self { shared: message.encode_to_vec().into(), ..Self::default() }
+        Self {
+            shared: message.encode_to_vec().into(),
+            ..Self::default()
+        }
     }
 
     /// This message with `extra` merged in. Protobuf merges by concatenation, so the large part
@@ -34,13 +37,21 @@ impl<M: Message + Default> Encoded<M> {
 
 impl<M> Clone for Encoded<M> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), own: self.own.clone(), message: PhantomData }
+        Self {
+            shared: self.shared.clone(),
+            own: self.own.clone(),
+            message: PhantomData,
+        }
     }
 }
 
 impl<M> Default for Encoded<M> {
     fn default() -> Self {
-        Self { shared: Bytes::new(), own: Vec::new(), message: PhantomData }
+        Self {
+            shared: Bytes::new(),
+            own: Vec::new(),
+            message: PhantomData,
+        }
     }
 }
 
@@ -87,12 +98,26 @@ mod tests {
 
     #[test]
     fn parts_read_as_one_message_on_the_other_side() {
-        let node =
-            Some(Node { switch_pci_addresses: vec!["0000:05:00.0".into()], ..Node::default() });
-        let freshness = Some(Freshness { uptime_ms: 7, ..Freshness::default() });
-        let sent = Encoded::new(&GetTopologyResponse { node: node.clone(), freshness: None })
-            .with(&GetTopologyResponse { node: None, freshness });
+        let node = Some(Node {
+            switch_pci_addresses: vec!["0000:05:00.0".into()],
+            ..Node::default()
+        });
+        let freshness = Some(Freshness {
+            uptime_ms: 7,
+            ..Freshness::default()
+        });
+        let sent = Encoded::new(&GetTopologyResponse {
+            node: node.clone(),
+            freshness: None,
+        })
+        .with(&GetTopologyResponse {
+            node: None,
+            freshness,
+        });
         let received = Encoded::<GetTopologyResponse>::decode(&sent.encode_to_vec()[..]).unwrap();
-        assert_eq!(received.to_message().unwrap(), GetTopologyResponse { node, freshness });
+        assert_eq!(
+            received.to_message().unwrap(),
+            GetTopologyResponse { node, freshness }
+        );
     }
 }

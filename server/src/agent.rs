@@ -26,15 +26,26 @@ pub async fn run(args: AgentArgs, security: Security) -> Result<()> {
     let mut take_back = signal(SignalKind::user_defined2())?;
 
     let listeners = Listeners::new(security, MAX_CONNECTIONS);
-    let sockets =
-        args.listen.iter().map(|address| listeners.bind(address)).collect::<Result<Vec<_>, _>>()?;
-    let metrics_socket =
-        args.metrics_listen.as_ref().map(|address| listeners.bind(address)).transpose()?;
+    let sockets = args
+        .listen
+        .iter()
+        .map(|address| listeners.bind(address))
+        .collect::<Result<Vec<_>, _>>()?;
+    let metrics_socket = args
+        .metrics_listen
+        .as_ref()
+        .map(|address| listeners.bind(address))
+        .transpose()?;
     let sysfs_root = &args.roots.sysfs_root;
     std::fs::read_dir(sysfs_root)
         .with_context(|| format!("--sysfs-root {}", sysfs_root.display()))?;
 
-    let hostname = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let hostname = || {
+        rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned()
+    };
     let hub = Hub::new(
         args.node_name.clone().unwrap_or_else(hostname),
         Origin::Hardware,

@@ -40,7 +40,12 @@ struct Topod {
 #[derive(Args)]
 pub struct AgentArgs {
     /// Where to serve gRPC: HOST:PORT or unix:PATH; may be repeated
-    #[arg(long, value_name = "ADDR", value_delimiter = ',', default_value = "127.0.0.1:9470")]
+    #[arg(
+        long,
+        value_name = "ADDR",
+        value_delimiter = ',',
+        default_value = "127.0.0.1:9470"
+    )]
     pub listen: Vec<ListenAddress>,
     /// Where to serve Prometheus metrics, at /metrics
     #[arg(long, value_name = "ADDR")]
@@ -49,7 +54,12 @@ pub struct AgentArgs {
     #[arg(long, value_name = "NAMES", default_value = "gputopo")]
     pub metrics_names: MetricNames,
     /// The vendors to look for
-    #[arg(long, value_name = "VENDOR", value_delimiter = ',', default_value = "nvidia,amd")]
+    #[arg(
+        long,
+        value_name = "VENDOR",
+        value_delimiter = ',',
+        default_value = "nvidia,amd"
+    )]
     pub backend: Vec<Backend>,
     /// The name to report in place of the host name
     #[arg(long, value_name = "NAME")]
@@ -101,10 +111,20 @@ fn run(args: Topod) -> Result<()> {
     };
     args.log.install();
     descriptors::raise_limit();
-    let tls = args.security.tls_files().map(ServerTls::server).transpose()?.map(Arc::new);
-    let security = Security { tls, insecure: args.security.insecure };
+    let tls = args
+        .security
+        .tls_files()
+        .map(ServerTls::server)
+        .transpose()?
+        .map(Arc::new);
+    let security = Security {
+        tls,
+        insecure: args.security.insecure,
+    };
     // One thread serves a call for half the CPU that two do.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let outcome = match simulation {
         Some(simulation) => runtime.block_on(simulate::run(simulation, security)),
         None => runtime.block_on(agent::run(args.agent, security)),

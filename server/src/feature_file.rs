@@ -54,6 +54,8 @@ fn write(path: &Path, labels: &Labels) -> io::Result<()> {
             "# +expiry-time={}",
             humantime::format_rfc3339_seconds(SystemTime::now() + LIFETIME)
         )?;
-        labels.iter().try_for_each(|(key, value)| writeln!(file, "{key}={value}"))
+        labels
+            .iter()
+            .try_for_each(|(key, value)| writeln!(file, "{key}={value}"))
     })
 }

@@ -28,7 +28,10 @@ pub struct Clock {
 
 impl Clock {
     pub fn starting_at(uptime_ms: u64) -> Self {
-        Self { started: Instant::now(), uptime_at_start_ms: uptime_ms }
+        Self {
+            started: Instant::now(),
+            uptime_at_start_ms: uptime_ms,
+        }
     }
 
     pub fn uptime_ms(&self) -> u64 {
@@ -41,7 +44,9 @@ impl Clock {
 }
 
 fn unix_time_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_millis() as u64)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -92,7 +97,11 @@ impl Hub {
         let uptime_ms = self.clock.uptime_ms();
         let age_ms =
             lock(&self.oldest_reading_ms).map_or(0, |at_ms| uptime_ms.saturating_sub(at_ms));
-        Some(Freshness { uptime_ms, age_ms, stale: self.topology.borrow().is_stale })
+        Some(Freshness {
+            uptime_ms,
+            age_ms,
+            stale: self.topology.borrow().is_stale,
+        })
     }
 
     pub fn set_oldest_reading(&self, at_ms: Option<u64>) {
@@ -103,22 +112,29 @@ impl Hub {
     pub fn publish_node(&self, mut node: Node, announce: bool) {
         node.agent = Some(self.agent.clone());
         let before = self.topology();
-        let Some(topology) = before.succeeded_by(&node) else { return };
-        let events =
-            if announce { changes::events_between(&before.node(), &node) } else { Vec::new() };
+        let Some(topology) = before.succeeded_by(&node) else {
+            return;
+        };
+        let events = if announce {
+            changes::events_between(&before.node(), &node)
+        } else {
+            Vec::new()
+        };
         self.topology.send_replace(Arc::new(topology));
         self.publish_events(events);
     }
 
     pub fn publish_events(&self, events: Vec<Event>) {
         if !events.is_empty() {
-            self.events.send_modify(|log| log.append(events, unix_time_ms()));
+            self.events
+                .send_modify(|log| log.append(events, unix_time_ms()));
         }
     }
 
     /// `at_ms` is the moment that the sample was due.
     pub fn publish_sample(&self, at_ms: u64, devices: Vec<DeviceTelemetry>) {
-        self.sample.send_replace(Arc::new(Sample::new(at_ms, unix_time_ms(), devices)));
+        self.sample
+            .send_replace(Arc::new(Sample::new(at_ms, unix_time_ms(), devices)));
     }
 
     pub fn publish_fabric_counters(&self, counters: Vec<Vec<FabricCounterSet>>) {

@@ -29,8 +29,9 @@ pub fn service(hub: Arc<Hub>, names: MetricNames, streams: StreamLimit) -> impl 
             "/metrics" => (StatusCode::OK, render(&hub, names, &streams)),
             _ => (StatusCode::NOT_FOUND, "Metrics are at /metrics.\n".into()),
         };
-        let mut response =
-            Response::new(Body::new(http_body_util::Full::new(bytes::Bytes::from(text))));
+        let mut response = Response::new(Body::new(http_body_util::Full::new(bytes::Bytes::from(
+            text,
+        ))));
         *response.status_mut() = status;
         response.headers_mut().insert(
             header::CONTENT_TYPE,

@@ -42,9 +42,13 @@ impl Services {
     }
 
     pub fn for_node(&self, hub: Arc<Hub>) -> impl HttpService + use<> {
-        let service =
-            NodeService { hub, streams: self.streams.clone(), shutdown: self.shutdown.clone() };
-        self.grpc.wrap(GpuTopologyServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES))
+        let service = NodeService {
+            hub,
+            streams: self.streams.clone(),
+            shutdown: self.shutdown.clone(),
+        };
+        self.grpc
+            .wrap(GpuTopologyServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES))
     }
 }
 
@@ -62,9 +66,14 @@ fn select<N: Borrow<Node>>(names: &[String], node: impl FnOnce() -> N) -> Result
     }
     let node = node();
     names.iter().try_fold(0, |selected, name| {
-        let selector: GpuSelector =
-            name.parse().map_err(|error| Status::invalid_argument(format!("{error}")))?;
-        let gpu = node.borrow().devices.iter().find(|gpu| selector.matches(gpu));
+        let selector: GpuSelector = name
+            .parse()
+            .map_err(|error| Status::invalid_argument(format!("{error}")))?;
+        let gpu = node
+            .borrow()
+            .devices
+            .iter()
+            .find(|gpu| selector.matches(gpu));
         Ok(selected
             | 1 << gpu
                 .ok_or_else(|| Status::not_found(format!("this node has no GPU {selector}")))?
@@ -90,7 +99,9 @@ impl NodeService {
         }
         let node = topology.node();
         let selected = select(names, || &node)?;
-        Ok(Response::new(Encoded::new(&build(node, selected)).with(&freshness)))
+        Ok(Response::new(
+            Encoded::new(&build(node, selected)).with(&freshness),
+        ))
     }
 
     fn stream<M: 'static>(
@@ -98,7 +109,9 @@ impl NodeService {
         request: &Request<impl Sized>,
         replies: impl Stream<Item = Encoded<M>> + Send + 'static,
     ) -> Result<Response<Replies<M>>, Status> {
-        self.streams.admit(request, replies.map(Ok), &self.shutdown).map(Response::new)
+        self.streams
+            .admit(request, replies.map(Ok), &self.shutdown)
+            .map(Response::new)
     }
 }
 
@@ -108,7 +121,10 @@ impl GpuTopology for NodeService {
         &self,
         request: Request<ListDevicesRequest>,
     ) -> Reply<ListDevicesResponse> {
-        let freshness = |freshness| ListDevicesResponse { freshness, ..Default::default() };
+        let freshness = |freshness| ListDevicesResponse {
+            freshness,
+            ..Default::default()
+        };
         self.reply(
             &request.get_ref().devices,
             |topology| &topology.devices,
@@ -118,7 +134,10 @@ impl GpuTopology for NodeService {
     }
 
     async fn get_nvlinks(&self, request: Request<GetNvlinksRequest>) -> Reply<GetNvlinksResponse> {
-        let freshness = |freshness| GetNvlinksResponse { freshness, ..Default::default() };
+        let freshness = |freshness| GetNvlinksResponse {
+            freshness,
+            ..Default::default()
+        };
         self.reply(
             &request.get_ref().devices,
             |topology| &topology.links,
@@ -131,34 +150,46 @@ impl GpuTopology for NodeService {
         &self,
         request: Request<GetGpcMasksRequest>,
     ) -> Reply<GetGpcMasksResponse> {
-        let freshness = |freshness| GetGpcMasksResponse { freshness, ..Default::default() };
-        self.reply(&request.get_ref().devices, |topology| &topology.gpcs, replies::gpcs, freshness)
+        let freshness = |freshness| GetGpcMasksResponse {
+            freshness,
+            ..Default::default()
+        };
+        self.reply(
+            &request.get_ref().devices,
+            |topology| &topology.gpcs,
+            replies::gpcs,
+            freshness,
+        )
     }
 
     async fn get_fabric(&self, request: Request<GetFabricRequest>) -> Reply<GetFabricResponse> {
-        let (names, topology, counters) =
-            (&request.get_ref().devices, self.hub.topology(), self.hub.fabric_counters());
+        let (names, topology, counters) = (
+            &request.get_ref().devices,
+            self.hub.topology(),
+            self.hub.fabric_counters(),
+        );
         let reply = if names.is_empty() {
-            topology
-                .fabric_reply(&counters, || replies::fabric(topology.node(), u64::MAX, &counters))
+            topology.fabric_reply(&counters, || {
+                replies::fabric(topology.node(), u64::MAX, &counters)
+            })
         } else {
             let node = topology.node();
             let selected = select(names, || &node)?;
             Encoded::new(&replies::fabric(node, selected, &counters))
         };
-        Ok(Response::new(
-            reply
-                .with(&GetFabricResponse { freshness: self.hub.freshness(), ..Default::default() }),
-        ))
+        Ok(Response::new(reply.with(&GetFabricResponse {
+            freshness: self.hub.freshness(),
+            ..Default::default()
+        })))
     }
 
     async fn get_topology(&self, _: Request<GetTopologyRequest>) -> Reply<GetTopologyResponse> {
-        Ok(Response::new(
-            self.hub
-                .topology()
-                .whole
-                .with(&GetTopologyResponse { freshness: self.hub.freshness(), node: None }),
-        ))
+        Ok(Response::new(self.hub.topology().whole.with(
+            &GetTopologyResponse {
+                freshness: self.hub.freshness(),
+                node: None,
+            },
+        )))
     }
 
     type StreamTelemetryStream = Replies<StreamTelemetryResponse>;
@@ -168,7 +199,10 @@ impl GpuTopology for NodeService {
         request: Request<StreamTelemetryRequest>,
     ) -> Result<Response<Self::StreamTelemetryStream>, Status> {
         let gpus = select(&request.get_ref().devices, || self.hub.topology().node())?;
-        self.stream(&request, telemetry::subscribe(self.hub.clone(), gpus, request.get_ref()))
+        self.stream(
+            &request,
+            telemetry::subscribe(self.hub.clone(), gpus, request.get_ref()),
+        )
     }
 
     type WatchTopologyStream = Replies<WatchTopologyResponse>;
@@ -177,6 +211,9 @@ impl GpuTopology for NodeService {
         &self,
         request: Request<WatchTopologyRequest>,
     ) -> Result<Response<Self::WatchTopologyStream>, Status> {
-        self.stream(&request, watch::subscribe(self.hub.clone(), request.get_ref()))
+        self.stream(
+            &request,
+            watch::subscribe(self.hub.clone(), request.get_ref()),
+        )
     }
 }

@@ -51,12 +51,19 @@ fn parse_choice<Choice: ValueEnum>(name: &str, what: &str) -> Result<Choice, Str
 }
 
 fn choice_name(choice: &impl ValueEnum) -> String {
-    choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    choice
+        .to_possible_value()
+        .map(|value| value.get_name().into())
+        .unwrap_or_default()
 }
 
 fn parse_fleet_entry(entry: &str) -> Result<(Preset, u32), String> {
     let (preset, count) = entry.split_once('=').unwrap_or((entry, "1"));
-    let count = count.trim().parse().ok().filter(|count| (1..=MAX_NODES).contains(count));
+    let count = count
+        .trim()
+        .parse()
+        .ok()
+        .filter(|count| (1..=MAX_NODES).contains(count));
     Ok((
         parse_choice(preset, "preset")?,
         count.ok_or(format!("the count must be from 1 to {MAX_NODES}"))?,
@@ -78,7 +85,10 @@ impl Member {
     fn node_after(&self, elapsed: Duration) -> Result<Node> {
         let mut node = self.preset.node(self.rank);
         for fault in self.faults.iter().filter(|fault| fault.delay <= elapsed) {
-            fault.apply(&mut node, UPTIME_AT_START_MS + fault.delay.as_millis() as u64)?;
+            fault.apply(
+                &mut node,
+                UPTIME_AT_START_MS + fault.delay.as_millis() as u64,
+            )?;
         }
         gputopo_shared::node::complete(&mut node);
         Ok(node)
@@ -93,11 +103,18 @@ impl Member {
         hub.publish_node(self.node_after(Duration::ZERO)?, false);
         hub.publish_fabric_counters(self.preset.fabric_counters());
         tokio::spawn(telemetry::run(hub.clone(), self.preset));
-        for delay in self.faults.iter().map(|fault| fault.delay).filter(|delay| !delay.is_zero()) {
+        for delay in self
+            .faults
+            .iter()
+            .map(|fault| fault.delay)
+            .filter(|delay| !delay.is_zero())
+        {
             let (hub, member) = (hub.clone(), self.clone());
             tokio::spawn(async move {
                 tokio::time::sleep(delay).await;
-                member.node_after(delay).map(|node| hub.publish_node(node, true))
+                member
+                    .node_after(delay)
+                    .map(|node| hub.publish_node(node, true))
             });
         }
         Ok(hub)
@@ -106,14 +123,19 @@ impl Member {
 
 fn plan(args: &SimulateArgs) -> Result<Vec<Member>> {
     let total: u64 = args.fleet.iter().map(|(_, count)| u64::from(*count)).sum();
-    ensure!(total <= MAX_NODES.into(), "a fleet of {total} nodes; the limit is {MAX_NODES}");
+    ensure!(
+        total <= MAX_NODES.into(),
+        "a fleet of {total} nodes; the limit is {MAX_NODES}"
+    );
     let mut faults = HashMap::<&str, Vec<Fault>>::new();
     for fault in &args.fault {
         faults.entry(&fault.node).or_default().push(fault.clone());
     }
     let (mut members, mut counts) = (Vec::new(), HashMap::<Preset, u32>::new());
     for &(preset, count) in &args.fleet {
-        let first = counts.insert(preset, counts.get(&preset).unwrap_or(&0) + count).unwrap_or(0);
+        let first = counts
+            .insert(preset, counts.get(&preset).unwrap_or(&0) + count)
+            .unwrap_or(0);
         for rank in first..first + count {
             let name = format!("{}-{}", choice_name(&preset), rank + 1);
             members.push(Member {
@@ -147,12 +169,18 @@ pub async fn run(args: SimulateArgs, security: Security) -> Result<()> {
     let port = socket.address().port().unwrap_or_default();
     let services = Services::new(&listeners, 10 * MAX_NODES as usize).await?;
 
-    let (clock, mut lines, mut nodes) =
-        (Clock::starting_at(UPTIME_AT_START_MS), Vec::new(), HashMap::new());
+    let (clock, mut lines, mut nodes) = (
+        Clock::starting_at(UPTIME_AT_START_MS),
+        Vec::new(),
+        HashMap::new(),
+    );
     for (member, position) in members.into_iter().zip(0..) {
         let address = SocketAddr::from((address_of(position), port));
         writeln!(lines, "{}={address}", member.name)?;
-        let is_silent = member.faults.iter().any(|fault| fault.kind == FaultKind::Silent);
+        let is_silent = member
+            .faults
+            .iter()
+            .any(|fault| fault.kind == FaultKind::Silent);
         nodes.insert(address, (member.start(clock)?, is_silent));
     }
     tracing::info!(

@@ -94,12 +94,21 @@ pub struct Opened {
 
 impl Opened {
     fn new(detail: String, readers: Vec<Reader>) -> Self {
-        Self { detail, readers, withheld_addresses: Vec::new(), is_outdated: Box::new(|| false) }
+        Self {
+            detail,
+            readers,
+            withheld_addresses: Vec::new(),
+            is_outdated: Box::new(|| false),
+        }
     }
 }
 
 pub fn problem(aspect: Aspect, cause: Cause, detail: impl Into<String>) -> Problem {
-    Problem { aspect: aspect.into(), cause: cause.into(), detail: detail.into() }
+    Problem {
+        aspect: aspect.into(),
+        cause: cause.into(),
+        detail: detail.into(),
+    }
 }
 
 pub fn is_worth_retrying(problem: &Problem) -> bool {
@@ -114,7 +123,10 @@ struct Notes {
 
 impl Notes {
     fn new(aspect: Aspect) -> Self {
-        Self { aspect, problems: Vec::new() }
+        Self {
+            aspect,
+            problems: Vec::new(),
+        }
     }
 
     fn about(&mut self, aspect: Aspect) -> &mut Self {

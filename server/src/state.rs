@@ -38,7 +38,10 @@ pub struct NodeState {
 impl NodeState {
     pub fn new(kinds: &[SourceKind], vendors: Vec<Vendor>) -> Self {
         Self {
-            sources: kinds.iter().map(|kind| (*kind, SourceRecord::new(*kind))).collect(),
+            sources: kinds
+                .iter()
+                .map(|kind| (*kind, SourceRecord::new(*kind)))
+                .collect(),
             vendors,
             slots: Slots::default(),
             host: None,
@@ -51,7 +54,9 @@ impl NodeState {
 
     /// True when the news may change the node.
     pub fn absorb(&mut self, kind: SourceKind, news: News, now_ms: u64) -> bool {
-        let Some(source) = self.sources.get_mut(&kind) else { return false };
+        let Some(source) = self.sources.get_mut(&kind) else {
+            return false;
+        };
         match news {
             News::Opened(opened) => {
                 source.opened(opened, now_ms);
@@ -83,7 +88,9 @@ impl NodeState {
                 }
             }
         }
-        report.slots.retain(|slot| self.vendors.contains(&slot.vendor()));
+        report
+            .slots
+            .retain(|slot| self.vendors.contains(&slot.vendor()));
         self.slots.set_bus(report.slots);
         (self.host, self.nics) = (report.host, report.nics);
     }
@@ -98,8 +105,11 @@ impl NodeState {
 
     /// What a source's collector should be doing, given the node as it stands.
     pub fn order_for(&mut self, kind: SourceKind, node: &Node) -> Option<Start> {
-        let finder_is_ready =
-            |finder| self.sources.get(&finder).is_some_and(SourceRecord::has_listed_its_gpus);
+        let finder_is_ready = |finder| {
+            self.sources
+                .get(&finder)
+                .is_some_and(SourceRecord::has_listed_its_gpus)
+        };
         let gpus = |wanted: fn(&Device) -> bool| {
             // Only what a one-shot's answer depends on, because any change runs it again.
             let essentials = |gpu: &Device| Device {
@@ -115,9 +125,15 @@ impl NodeState {
                 .into(),
                 ..Device::default()
             };
-            let gpus: Vec<Device> =
-                node.devices.iter().filter(|gpu| wanted(gpu)).map(essentials).collect();
-            gpus.iter().any(|gpu| gpu.status() == DeviceStatus::Ok).then_some(Start { gpus })
+            let gpus: Vec<Device> = node
+                .devices
+                .iter()
+                .filter(|gpu| wanted(gpu))
+                .map(essentials)
+                .collect();
+            gpus.iter()
+                .any(|gpu| gpu.status() == DeviceStatus::Ok)
+                .then_some(Start { gpus })
         };
         let order = match kind {
             SourceKind::Host => Some(Start::default()),
@@ -131,7 +147,9 @@ impl NodeState {
             }
             _ => None,
         };
-        self.sources.get_mut(&kind)?.set_wanted(order.is_some(), self.released);
+        self.sources
+            .get_mut(&kind)?
+            .set_wanted(order.is_some(), self.released);
         order
     }
 
@@ -141,7 +159,9 @@ impl NodeState {
 
     /// Whether every GPU that is keeping up has answered a poll.
     pub fn has_answered(&self, poll_at_ms: u64, now_ms: u64) -> bool {
-        self.sources.values().all(|source| source.has_answered(poll_at_ms, now_ms))
+        self.sources
+            .values()
+            .all(|source| source.has_answered(poll_at_ms, now_ms))
     }
 
     pub fn oldest_reading_ms(&self) -> Option<u64> {
@@ -157,14 +177,20 @@ impl NodeState {
         for device in devices.iter_mut().filter(|device| {
             device.last_seen_uptime_ms.is_some() || device.status() == DeviceStatus::Ok
         }) {
-            self.sources.values().for_each(|source| source.add_to(device));
+            self.sources
+                .values()
+                .for_each(|source| source.add_to(device));
             drop_layout_that_cuda_contradicts(device);
         }
         let mut node = Node {
             devices,
             nics: self.nics.clone(),
             host: self.host.clone(),
-            sources: self.sources.values().filter_map(SourceRecord::describe).collect(),
+            sources: self
+                .sources
+                .values()
+                .filter_map(SourceRecord::describe)
+                .collect(),
             ..Node::default()
         };
         self.link_limits.apply(&mut node);
@@ -184,15 +210,22 @@ impl NodeState {
                 .and_then(|source| source.addition_for(gpu))
                 .map(|addition| addition.counter_sets.clone())
         };
-        node.devices.iter().map(|gpu| counters(gpu).unwrap_or_default()).collect()
+        node.devices
+            .iter()
+            .map(|gpu| counters(gpu).unwrap_or_default())
+            .collect()
     }
 }
 
 fn drop_layout_that_cuda_contradicts(device: &mut Device) {
     let mapped = device.gpc.as_ref().and_then(|layout| layout.sm_count);
-    let counted = device.cuda.as_ref().and_then(|cuda| cuda.multiprocessor_count);
-    if let Some((mapped, counted)) =
-        mapped.zip(counted).filter(|(mapped, counted)| mapped != counted)
+    let counted = device
+        .cuda
+        .as_ref()
+        .and_then(|cuda| cuda.multiprocessor_count);
+    if let Some((mapped, counted)) = mapped
+        .zip(counted)
+        .filter(|(mapped, counted)| mapped != counted)
     {
         device.gpc = None;
         device.problems.push(problem(

@@ -27,7 +27,10 @@ pub fn write(
         None => fill(&File::options().append(true).open(path)?, contents),
     });
     outcome.map_err(|error| {
-        io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
+        io::Error::new(
+            error.kind(),
+            format!("cannot write {}: {error}", path.display()),
+        )
     })
 }
 
@@ -91,7 +94,10 @@ mod tests {
 
         assert!(link.is_symlink());
         assert_eq!(fs::read_to_string(&target).unwrap(), "second");
-        assert_eq!(target.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+        assert_eq!(
+            target.metadata().unwrap().permissions().mode() & 0o777,
+            0o640
+        );
     }
 
     #[test]
@@ -112,7 +118,10 @@ mod tests {
     fn an_open_file_named_by_its_descriptor_is_added_to() {
         let mut log = tempfile::NamedTempFile::new().unwrap();
         log.write_all(b"earlier, ").unwrap();
-        write_text(Path::new(&format!("/proc/self/fd/{}", log.as_raw_fd())), "later");
+        write_text(
+            Path::new(&format!("/proc/self/fd/{}", log.as_raw_fd())),
+            "later",
+        );
         assert_eq!(fs::read_to_string(&log).unwrap(), "earlier, later");
     }
 

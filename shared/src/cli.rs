@@ -94,7 +94,9 @@ fn with_variables(command: clap::Command, prefix: &str) -> clap::Command {
         }
         None => argument,
     };
-    command.mut_args(name_variable).mut_subcommands(|subcommand| with_variables(subcommand, prefix))
+    command
+        .mut_args(name_variable)
+        .mut_subcommands(|subcommand| with_variables(subcommand, prefix))
 }
 
 pub fn command<Args: clap::Parser>() -> clap::Command {
@@ -111,7 +113,10 @@ pub fn parse<Args: clap::Parser>() -> Args {
 /// The same, with the matches, which say where each value came from.
 pub fn parse_with_matches<Args: clap::Parser>() -> (Args, clap::ArgMatches) {
     let matches = command::<Args>().get_matches();
-    (Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches)
+    (
+        Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()),
+        matches,
+    )
 }
 
 /// Commands that describe the program itself.

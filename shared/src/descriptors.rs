@@ -9,10 +9,18 @@ const RESERVED: usize = 64;
 pub fn raise_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // On failure the old limit holds, and `available_for_connections` says so.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
 }
 
 pub fn available_for_connections() -> usize {
-    let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    let limit = getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| limit as usize);
     limit.saturating_sub(RESERVED).max(limit / 2)
 }

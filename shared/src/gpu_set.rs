@@ -56,6 +56,9 @@ mod tests {
     fn it_holds_the_gpus_of_its_bits_and_no_others() {
         let set = GpuSet::from_bits(0b10_0111 | 1 << 63);
         assert_eq!(set.to_string(), "0-2,5,63");
-        assert_eq!([0, 3, 63, 64].map(|index| set.contains(index)), [true, false, true, false]);
+        assert_eq!(
+            [0, 3, 63, 64].map(|index| set.contains(index)),
+            [true, false, true, false]
+        );
     }
 }

@@ -26,7 +26,9 @@ impl Bundle {
         self.links += 1;
         self.uncounted |= link.uncounted;
         self.rate_unknown |= rate.is_none();
-        self.known_bytes_per_second = self.known_bytes_per_second.saturating_add(rate.unwrap_or(0));
+        self.known_bytes_per_second = self
+            .known_bytes_per_second
+            .saturating_add(rate.unwrap_or(0));
     }
 
     fn weaker(self, other: Self) -> Self {
@@ -34,7 +36,9 @@ impl Bundle {
             links: self.links.min(other.links),
             uncounted: self.uncounted || other.uncounted,
             rate_unknown: self.rate_unknown || other.rate_unknown,
-            known_bytes_per_second: self.known_bytes_per_second.min(other.known_bytes_per_second),
+            known_bytes_per_second: self
+                .known_bytes_per_second
+                .min(other.known_bytes_per_second),
         }
     }
 
@@ -66,7 +70,10 @@ impl<'a> LinkGraph<'a> {
                 }
             }
             // A UALink station shows as a rate, with no links to count.
-            let pod = device.fabric.as_ref().and_then(|fabric| fabric.ualink.as_ref());
+            let pod = device
+                .fabric
+                .as_ref()
+                .and_then(|fabric| fabric.ualink.as_ref());
             if let (Some(pod), Some(_)) = (pod, domain_of(device)) {
                 let nominal_bytes_per_second = pod.bytes_per_second;
                 to_switch[from].add(&Link {
@@ -76,7 +83,11 @@ impl<'a> LinkGraph<'a> {
                 });
             }
         }
-        Self { devices, to_switch, to_gpu }
+        Self {
+            devices,
+            to_switch,
+            to_gpu,
+        }
     }
 
     /// What a GPU has towards the switches.
@@ -104,7 +115,11 @@ impl<'a> LinkGraph<'a> {
 
     pub fn pair(&self, first: usize, second: usize) -> GpuPair {
         let (a, b) = (&self.devices[first], &self.devices[second]);
-        let mut pair = GpuPair { first: first as u32, second: second as u32, ..GpuPair::default() };
+        let mut pair = GpuPair {
+            first: first as u32,
+            second: second as u32,
+            ..GpuPair::default()
+        };
         let (direct, switched) = (self.direct(first, second), self.switched(first, second));
         if first == second {
             pair.set_path_class(PathClass::SameDevice);
@@ -132,8 +147,10 @@ impl<'a> LinkGraph<'a> {
     /// Whether AMD's driver routes a pair's traffic through other GPUs.
     pub fn are_joined_indirectly(&self, first: usize, second: usize) -> bool {
         let (a, b) = (&self.devices[first], &self.devices[second]);
-        let lists_b =
-            a.amd.as_ref().is_some_and(|amd| amd.indirect_xgmi_peers.contains(&b.pci_address));
+        let lists_b = a
+            .amd
+            .as_ref()
+            .is_some_and(|amd| amd.indirect_xgmi_peers.contains(&b.pci_address));
         lists_b && links_are_known(a) && links_are_known(b)
     }
 
@@ -167,7 +184,10 @@ fn is_kept_asleep(device: &Device, link: &Link) -> bool {
     link.state() == LinkState::Sleeping
         && link.far_end() == FarEnd::Switch
         && link.version() >= NvlinkVersion::V50
-        && device.links.iter().any(|other| other.state() == LinkState::Up)
+        && device
+            .links
+            .iter()
+            .any(|other| other.state() == LinkState::Up)
 }
 
 /// Without this, "no link is up" would pass for "PCIe is the best way".
@@ -175,9 +195,16 @@ pub fn links_are_known(device: &Device) -> bool {
     let failed = |problem: &Problem| {
         problem.aspect() == Aspect::Links && problem.cause() != Cause::NotSupported
     };
-    let none_read = device.links.iter().all(|link| link.state() == LinkState::Unspecified);
+    let none_read = device
+        .links
+        .iter()
+        .all(|link| link.state() == LinkState::Unspecified);
     let unread = none_read && (!device.links.is_empty() || device.problems.iter().any(failed));
-    !unread && !matches!(device.status(), DeviceStatus::Lost | DeviceStatus::Unreadable)
+    !unread
+        && !matches!(
+            device.status(),
+            DeviceStatus::Lost | DeviceStatus::Unreadable
+        )
 }
 
 /// The index of the node's GPU that a link leads to.
@@ -199,7 +226,10 @@ pub fn class_label(class: PathClass) -> Option<&'static str> {
 /// A pair's cell in the matrix, such as `NV18` or `SYS`. `None` when unknown.
 pub fn pair_label(pair: &GpuPair) -> Option<String> {
     let class = class_label(pair.path_class())?;
-    Some(pair.links.map_or_else(|| class.into(), |links| format!("{class}{links}")))
+    Some(
+        pair.links
+            .map_or_else(|| class.into(), |links| format!("{class}{links}")),
+    )
 }
 
 #[cfg(test)]
@@ -219,12 +249,19 @@ mod tests {
             ..Link::default()
         };
         let pcie_distances = vec![PathClass::Sys.into(); 3];
-        Device { links: far_ends.iter().map(link).collect(), pcie_distances, ..Device::default() }
+        Device {
+            links: far_ends.iter().map(link).collect(),
+            pcie_distances,
+            ..Device::default()
+        }
     }
 
     fn cell(devices: &[Device], a: usize, b: usize) -> (String, Option<u64>) {
         let pair = LinkGraph::new(devices).pair(a, b);
-        (pair_label(&pair).unwrap_or("?".into()), pair.bytes_per_second)
+        (
+            pair_label(&pair).unwrap_or("?".into()),
+            pair.bytes_per_second,
+        )
     }
 
     #[test]
@@ -238,7 +275,11 @@ mod tests {
 
     #[test]
     fn a_path_takes_the_weaker_direction_and_no_third_gpu() {
-        let devices = [gpu(&[Some(1), Some(1)]), gpu(&[Some(0), Some(2)]), gpu(&[Some(1)])];
+        let devices = [
+            gpu(&[Some(1), Some(1)]),
+            gpu(&[Some(0), Some(2)]),
+            gpu(&[Some(1)]),
+        ];
         assert_eq!(cell(&devices, 0, 1), ("NV1".into(), Some(25)));
         assert_eq!(cell(&devices, 0, 2), ("SYS".into(), None));
     }
@@ -254,15 +295,24 @@ mod tests {
     #[test]
     fn switches_do_not_join_two_cliques() {
         let in_domain = |id: &str| {
-            let fabric = Some(Fabric { domain_id: id.into(), ..Fabric::default() });
-            Device { fabric, ..gpu(&[None]) }
+            let fabric = Some(Fabric {
+                domain_id: id.into(),
+                ..Fabric::default()
+            });
+            Device {
+                fabric,
+                ..gpu(&[None])
+            }
         };
         assert_eq!(cell(&[in_domain("c.1"), in_domain("c.2")], 0, 1).0, "SYS");
     }
 
     #[test]
     fn a_lost_gpu_has_no_known_path() {
-        let lost = Device { status: DeviceStatus::Lost.into(), ..gpu(&[]) };
+        let lost = Device {
+            status: DeviceStatus::Lost.into(),
+            ..gpu(&[])
+        };
         assert_eq!(cell(&[gpu(&[None]), lost], 0, 1), ("?".into(), None));
     }
 }

@@ -35,13 +35,22 @@ impl IdSet {
                 .filter(move |bit| word >> bit & 1 == 1)
                 .map(move |bit| position * bits_per_word + bit)
         };
-        words.into_iter().zip(0..=MAX_ID / bits_per_word).flat_map(bits).collect()
+        words
+            .into_iter()
+            .zip(0..=MAX_ID / bits_per_word)
+            .flat_map(bits)
+            .collect()
     }
 
     /// From comma-separated groups of 32 bits in hexadecimal, highest first.
     pub fn from_hex_mask(mask: &str) -> Option<Self> {
-        let words = mask.rsplit(',').map(|group| u32::from_str_radix(group, 16).map(u64::from));
-        Some(Self::from_words(words.collect::<Result<Vec<_>, _>>().ok()?, 32))
+        let words = mask
+            .rsplit(',')
+            .map(|group| u32::from_str_radix(group, 16).map(u64::from));
+        Some(Self::from_words(
+            words.collect::<Result<Vec<_>, _>>().ok()?,
+            32,
+        ))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
@@ -53,11 +62,15 @@ impl IdSet {
     }
 
     pub fn contains(&self, id: u32) -> bool {
-        self.ranges.iter().any(|&(first, last)| (first..=last).contains(&id))
+        self.ranges
+            .iter()
+            .any(|&(first, last)| (first..=last).contains(&id))
     }
 
     pub fn intersects(&self, other: &Self) -> bool {
-        self.ranges.iter().any(|a| other.ranges.iter().any(|b| a.0 <= b.1 && b.0 <= a.1))
+        self.ranges
+            .iter()
+            .any(|a| other.ranges.iter().any(|b| a.0 <= b.1 && b.0 <= a.1))
     }
 
     pub fn union(&self, other: &Self) -> Self {
@@ -122,7 +135,10 @@ mod tests {
         for size in 0..200 {
             let ids: BTreeSet<u32> = (0..size).map(|_| random.u32(..256)).collect();
             let printed = ids.iter().copied().collect::<IdSet>().to_string();
-            assert!(printed.parse::<IdSet>().unwrap().iter().eq(ids), "{printed}");
+            assert!(
+                printed.parse::<IdSet>().unwrap().iter().eq(ids),
+                "{printed}"
+            );
         }
     }
 }

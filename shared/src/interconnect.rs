@@ -23,17 +23,53 @@ const NVLINK: [(NvlinkVersion, &str, u32, u64, Option<u64>); 8] = [
     (NvlinkVersion::V20, "V100", 6, 25 * GB, Some(25_781 * MB)),
     (NvlinkVersion::V22, "Turing", 2, 25 * GB, None),
     (NvlinkVersion::V30, "A100", 12, 25 * GB, Some(25_000 * MB)),
-    (NvlinkVersion::V31, "RTX 3090, A6000, A40", 4, 14_062 * MB, Some(14_062 * MB)),
-    (NvlinkVersion::V40, "H100, H200", 18, 25 * GB, Some(26_562 * MB)),
-    (NvlinkVersion::V50, "B200, GB200", 18, 50 * GB, Some(53_125 * MB)),
-    (NvlinkVersion::V60, "Rubin; inferred from its total", 36, 50 * GB, None),
+    (
+        NvlinkVersion::V31,
+        "RTX 3090, A6000, A40",
+        4,
+        14_062 * MB,
+        Some(14_062 * MB),
+    ),
+    (
+        NvlinkVersion::V40,
+        "H100, H200",
+        18,
+        25 * GB,
+        Some(26_562 * MB),
+    ),
+    (
+        NvlinkVersion::V50,
+        "B200, GB200",
+        18,
+        50 * GB,
+        Some(53_125 * MB),
+    ),
+    (
+        NvlinkVersion::V60,
+        "Rubin; inferred from its total",
+        36,
+        50 * GB,
+        None,
+    ),
 ];
 
 /// Name, GPUs, their gfx targets, links on a full GPU, and rate.
 const XGMI: [(&str, &str, &[&str], u32, u64); 3] = [
     ("XGMI 25 GT/s", "MI200", &["gfx90a"], 8, 50 * GB),
-    ("XGMI 32 GT/s", "MI300, MI325", &["gfx940", "gfx941", "gfx942"], 7, 64 * GB),
-    ("XGMI 38.4 GT/s", "MI350, MI355", &["gfx950"], 7, 76_800 * MB),
+    (
+        "XGMI 32 GT/s",
+        "MI300, MI325",
+        &["gfx940", "gfx941", "gfx942"],
+        7,
+        64 * GB,
+    ),
+    (
+        "XGMI 38.4 GT/s",
+        "MI350, MI355",
+        &["gfx950"],
+        7,
+        76_800 * MB,
+    ),
 ];
 
 /// Name, and data gigabits a second on a port of four lanes.
@@ -63,13 +99,17 @@ const HBM: [(&str, u64); 6] = [
 /// The payload rate of a PCIe link, before packet headers.
 pub fn pcie_bytes_per_second(generation: u32, lanes: u32) -> Option<u64> {
     let (megatransfers, (payload, total)) = PCIE.get((generation as usize).checked_sub(1)?)?;
-    (1..=32).contains(&lanes).then(|| megatransfers * MB / 8 * payload / total * u64::from(lanes))
+    (1..=32)
+        .contains(&lanes)
+        .then(|| megatransfers * MB / 8 * payload / total * u64::from(lanes))
 }
 
 /// The generation of a speed as sysfs spells it: `16.0 GT/s PCIe`, or `8 GT/s`.
 pub fn pcie_generation(speed: &str) -> Option<u32> {
     let gigatransfers: f64 = speed.split_once("GT/s")?.0.trim().parse().ok()?;
-    let position = PCIE.iter().position(|row| row.0 as f64 == gigatransfers * 1000.0)?;
+    let position = PCIE
+        .iter()
+        .position(|row| row.0 as f64 == gigatransfers * 1000.0)?;
     Some(position as u32 + 1)
 }
 
@@ -90,7 +130,9 @@ pub fn nvlinks_per_gpu(version: NvlinkVersion) -> Option<u32> {
 
 /// The nominal rate of one link of a gfx target. Some drivers report MI200's rate on MI300.
 pub fn xgmi_bytes_per_second(architecture: &str) -> Option<u64> {
-    XGMI.iter().find(|row| row.2.contains(&architecture)).map(|row| row.4)
+    XGMI.iter()
+        .find(|row| row.2.contains(&architecture))
+        .map(|row| row.4)
 }
 
 /// The data rate of a port whose rate sysfs spells `400 Gb/sec (4X NDR)`. Up to FDR, InfiniBand's
@@ -132,28 +174,63 @@ pub fn table(pcie_lanes: u32) -> Vec<Interconnect> {
         units,
         note,
     };
-    let pcie = (1..).zip(PCIE).filter_map(|(generation, (megatransfers, _))| {
-        let rate = pcie_bytes_per_second(generation, 1)?;
-        Some(Interconnect {
-            signalling_bytes_per_second: Some(megatransfers * MB / 8),
-            ..row("PCIe", &format!("PCIe {generation}.0"), "lane", rate, pcie_lanes, "")
-        })
-    });
-    let nvlink = NVLINK.map(|(version, gpus, links, rate, signalling_bytes_per_second)| {
-        let name = format!("NVLink {}", crate::nvlink::version_name(version).unwrap_or_default());
-        Interconnect {
-            signalling_bytes_per_second,
-            ..row("NVLink", &name, "link", rate, links, gpus)
-        }
-    });
-    let c2c = row("C2C", "NVLink-C2C", "link", 45 * GB, 10, "GH200; each GB200 GPU has 5 links");
+    let pcie = (1..)
+        .zip(PCIE)
+        .filter_map(|(generation, (megatransfers, _))| {
+            let rate = pcie_bytes_per_second(generation, 1)?;
+            Some(Interconnect {
+                signalling_bytes_per_second: Some(megatransfers * MB / 8),
+                ..row(
+                    "PCIe",
+                    &format!("PCIe {generation}.0"),
+                    "lane",
+                    rate,
+                    pcie_lanes,
+                    "",
+                )
+            })
+        });
+    let nvlink = NVLINK.map(
+        |(version, gpus, links, rate, signalling_bytes_per_second)| {
+            let name = format!(
+                "NVLink {}",
+                crate::nvlink::version_name(version).unwrap_or_default()
+            );
+            Interconnect {
+                signalling_bytes_per_second,
+                ..row("NVLink", &name, "link", rate, links, gpus)
+            }
+        },
+    );
+    let c2c = row(
+        "C2C",
+        "NVLink-C2C",
+        "link",
+        45 * GB,
+        10,
+        "GH200; each GB200 GPU has 5 links",
+    );
     let xgmi =
         XGMI.map(|(name, gpus, _, links, rate)| row("XGMI", name, "link", rate, links, gpus));
     let infiniband = INFINIBAND.map(|(name, gigabits)| {
-        row("InfiniBand", &format!("InfiniBand {name}"), "port", gigabits * GIGABIT, 1, "4 lanes")
+        row(
+            "InfiniBand",
+            &format!("InfiniBand {name}"),
+            "port",
+            gigabits * GIGABIT,
+            1,
+            "4 lanes",
+        )
     });
     let ethernet = ETHERNET_GIGABITS.map(|gigabits| {
-        row("Ethernet", &format!("{gigabits}GbE"), "port", gigabits * GIGABIT, 1, "")
+        row(
+            "Ethernet",
+            &format!("{gigabits}GbE"),
+            "port",
+            gigabits * GIGABIT,
+            1,
+            "",
+        )
     });
     let hbm =
         HBM.map(|(name, rate)| row("HBM", name, "stack", rate, 1, "reads and writes share it"));
@@ -183,15 +260,30 @@ mod tests {
     #[test]
     fn speeds_read_in_old_and_new_spelling() {
         let speeds = ["2.5 GT/s PCIe", "8 GT/s", "64.0 GT/s PCIe", "Unknown"];
-        assert_eq!(speeds.map(pcie_generation), [Some(1), Some(3), Some(6), None]);
+        assert_eq!(
+            speeds.map(pcie_generation),
+            [Some(1), Some(3), Some(6), None]
+        );
     }
 
     #[test]
     fn network_rates_are_bits_less_the_line_code() {
-        assert_eq!(nic_bytes_per_second("400 Gb/sec (4X NDR)", "InfiniBand"), Some(50 * GB));
-        assert_eq!(nic_bytes_per_second("40 Gb/sec (4X QDR)", "InfiniBand"), Some(4 * GB));
-        assert_eq!(nic_bytes_per_second("40 Gb/sec (4X QDR)", "Ethernet"), Some(5 * GB));
-        assert_eq!(nic_bytes_per_second("2.5 Gb/sec (1X SDR)", "InfiniBand"), Some(250 * MB));
+        assert_eq!(
+            nic_bytes_per_second("400 Gb/sec (4X NDR)", "InfiniBand"),
+            Some(50 * GB)
+        );
+        assert_eq!(
+            nic_bytes_per_second("40 Gb/sec (4X QDR)", "InfiniBand"),
+            Some(4 * GB)
+        );
+        assert_eq!(
+            nic_bytes_per_second("40 Gb/sec (4X QDR)", "Ethernet"),
+            Some(5 * GB)
+        );
+        assert_eq!(
+            nic_bytes_per_second("2.5 Gb/sec (1X SDR)", "InfiniBand"),
+            Some(250 * MB)
+        );
     }
 
     #[test]
@@ -200,6 +292,9 @@ mod tests {
             let row = table(16).into_iter().find(|row| row.name == name).unwrap();
             row.unit_bytes_per_second * u64::from(row.units) / GB
         };
-        assert_eq!(["NVLink 1.0", "NVLink 2.0", "NVLink 5.0"].map(total), [80, 150, 900]);
+        assert_eq!(
+            ["NVLink 1.0", "NVLink 2.0", "NVLink 5.0"].map(total),
+            [80, 150, 900]
+        );
     }
 }

@@ -34,7 +34,12 @@ fn common<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
 
 /// The fabric domain of a whole node: the one that all its answering GPUs are in.
 pub fn node_domain(node: &Node) -> Option<&str> {
-    common(node.devices.iter().filter(|gpu| gpu.status() != DeviceStatus::Lost).map(domain_of))?
+    common(
+        node.devices
+            .iter()
+            .filter(|gpu| gpu.status() != DeviceStatus::Lost)
+            .map(domain_of),
+    )?
 }
 
 /// A fact that the node's GPUs do not share, or that is unknown, gets no label.
@@ -56,19 +61,30 @@ pub fn node_labels(name: &str, node: &Node) -> BTreeMap<&'static str, String> {
         class @ (PathClass::Nvlink | PathClass::Xgmi | PathClass::Ualink) => Some(word(class)),
         _ => Some("pcie".into()),
     });
-    let interconnect =
-        Some(kinds.collect::<BTreeSet<String>>().into_iter().collect::<Vec<_>>().join("-"));
+    let interconnect = Some(
+        kinds
+            .collect::<BTreeSet<String>>()
+            .into_iter()
+            .collect::<Vec<_>>()
+            .join("-"),
+    );
     // A node outside any fabric is a domain of its own, or Kueue would leave it out.
     let domain = node_domain(node).map_or_else(|| format!("node-{name}"), String::from);
     let labels = [
         (PRESENT, Some("true".into())),
         (FABRIC_DOMAIN, Some(domain)),
         ("gputopo.io/count", Some(gpus.len().to_string())),
-        ("gputopo.io/vendor", shared(|gpu| (gpu.vendor != 0).then(|| word(gpu.vendor())))),
+        (
+            "gputopo.io/vendor",
+            shared(|gpu| (gpu.vendor != 0).then(|| word(gpu.vendor()))),
+        ),
         ("gputopo.io/model", shared(|gpu| Some(gpu.model.clone()))),
         (
             "gputopo.io/memory-mib",
-            shared(|gpu| gpu.memory_total_bytes.map(|bytes| (bytes >> 20).to_string())),
+            shared(|gpu| {
+                gpu.memory_total_bytes
+                    .map(|bytes| (bytes >> 20).to_string())
+            }),
         ),
         ("gputopo.io/interconnect", interconnect),
     ];
@@ -85,7 +101,10 @@ mod tests {
 
     #[test]
     fn any_text_becomes_a_valid_value() {
-        assert_eq!(label_value("NVIDIA H100 80GB (HBM3)\nx=y "), "NVIDIA-H100-80GB--HBM3--x-y");
+        assert_eq!(
+            label_value("NVIDIA H100 80GB (HBM3)\nx=y "),
+            "NVIDIA-H100-80GB--HBM3--x-y"
+        );
         let (a, b) = (
             label_value(&format!("{}a", "é".repeat(70))),
             label_value(&format!("{}b", "é".repeat(70))),

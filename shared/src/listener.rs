@@ -51,13 +51,25 @@ impl Listeners {
         let shutdown = CancellationToken::new();
         let tasks = TaskTracker::new();
         if let Some(tls) = security.tls.clone() {
-            tasks.spawn(shutdown.clone().run_until_cancelled_owned(keep_refreshing(tls)));
+            tasks.spawn(
+                shutdown
+                    .clone()
+                    .run_until_cancelled_owned(keep_refreshing(tls)),
+            );
         }
-        Self { security, admission, shutdown, tasks }
+        Self {
+            security,
+            admission,
+            shutdown,
+            tasks,
+        }
     }
 
     pub fn bind(&self, address: &ListenAddress) -> Result<Socket, ListenError> {
-        Socket::bind(address, self.security.tls.is_some() || self.security.insecure)
+        Socket::bind(
+            address,
+            self.security.tls.is_some() || self.security.insecure,
+        )
     }
 
     /// Cancelled when shutdown begins. Streams end on it.
@@ -77,13 +89,22 @@ impl Listeners {
         let (tls, shutdown) = (self.security.tls.clone(), self.shutdown.clone());
         self.tasks.spawn(async move {
             while let Some(accepted) = shutdown.run_until_cancelled(socket.accept()).await {
-                let Ok(Accepted { stream, caller, dialled }) = accepted else {
+                let Ok(Accepted {
+                    stream,
+                    caller,
+                    dialled,
+                }) = accepted
+                else {
                     // Most likely out of descriptors. Trying again at once would spin.
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 };
-                let Some(service) = service_for(dialled) else { continue };
-                let Some(ticket) = admission.admit(caller).await else { continue };
+                let Some(service) = service_for(dialled) else {
+                    continue;
+                };
+                let Some(ticket) = admission.admit(caller).await else {
+                    continue;
+                };
                 let tls = tls.clone().filter(|_| dialled.is_some());
                 tasks.spawn(connection::serve(
                     stream,
@@ -115,8 +136,10 @@ async fn keep_refreshing(tls: Arc<ServerTls>) {
 
 /// Completes on SIGTERM or SIGINT. Both are caught from this call on, awaited or not.
 pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -28,9 +28,17 @@ impl<'a> Port<'a> {
     pub fn all_of(node: &'a Node) -> Vec<Self> {
         let mut all = Vec::new();
         for nic in &node.nics {
-            let ports = nic.ports.iter().map(Some).chain(nic.ports.is_empty().then_some(None));
+            let ports = nic
+                .ports
+                .iter()
+                .map(Some)
+                .chain(nic.ports.is_empty().then_some(None));
             for port in ports {
-                all.push(Self { id: all.len(), nic, port });
+                all.push(Self {
+                    id: all.len(),
+                    nic,
+                    port,
+                });
             }
         }
         all
@@ -39,12 +47,16 @@ impl<'a> Port<'a> {
     /// Such as `mlx5_4:1`. `None` where a file shows a NIC, but not what its device is called.
     pub fn name(&self) -> Option<String> {
         let name = &self.nic.name;
-        let is_column_heading =
-            name.strip_prefix("NIC").is_some_and(|rest| rest.parse::<u32>().is_ok());
+        let is_column_heading = name
+            .strip_prefix("NIC")
+            .is_some_and(|rest| rest.parse::<u32>().is_ok());
         if name.is_empty() || is_column_heading || name.parse::<PciAddress>().is_ok() {
             return None;
         }
-        Some(self.port.map_or_else(|| name.clone(), |port| format!("{name}:{}", port.number)))
+        Some(
+            self.port
+                .map_or_else(|| name.clone(), |port| format!("{name}:{}", port.number)),
+        )
     }
 
     /// Empty when unknown.
@@ -56,7 +68,9 @@ impl<'a> Port<'a> {
     /// through libfabric instead.
     pub fn is_for_verbs(&self) -> bool {
         // Files give no link layer, and then only its name shows an EFA device.
-        let is_named_as_efa = ["rdmap", "efa"].iter().any(|start| self.nic.name.starts_with(start));
+        let is_named_as_efa = ["rdmap", "efa"]
+            .iter()
+            .any(|start| self.nic.name.starts_with(start));
         match self.link_layer() {
             "" => !is_named_as_efa,
             layer => layer == INFINIBAND || layer == ETHERNET,
@@ -112,7 +126,9 @@ impl<'a> Network<'a> {
 
     /// The network as it should be, with the ports that have gone down.
     pub fn intended(node: &'a Node) -> Self {
-        Self::widest(node, |port| port.may_work() || port.port.is_some_and(|port| port.was_active))
+        Self::widest(node, |port| {
+            port.may_work() || port.port.is_some_and(|port| port.was_active)
+        })
     }
 
     /// The link layer that brings the GPUs the most bandwidth. InfiniBand wins a tie.
@@ -126,10 +142,16 @@ impl<'a> Network<'a> {
         let widest = match networks.len() {
             0 | 1 => networks.next(),
             _ => networks.max_by_key(|network| {
-                (network.bytes_per_second(), network.link_layer() == INFINIBAND)
+                (
+                    network.bytes_per_second(),
+                    network.link_layer() == INFINIBAND,
+                )
             }),
         };
-        widest.unwrap_or(Self { gpus, ports: Vec::new() })
+        widest.unwrap_or(Self {
+            gpus,
+            ports: Vec::new(),
+        })
     }
 
     /// Empty when unknown, or when there is no port.
@@ -138,17 +160,31 @@ impl<'a> Network<'a> {
     }
 
     fn bytes_per_second(&self) -> u64 {
-        self.serving().iter().map(|port| self.rate_of(port)).fold(0, u64::saturating_add)
+        self.serving()
+            .iter()
+            .map(|port| self.rate_of(port))
+            .fold(0, u64::saturating_add)
     }
 
     /// A port that shows no rate is taken to be like the best of its network.
     fn rate_of(&self, port: &Port) -> u64 {
-        let fastest = || self.ports.iter().filter_map(Port::usual_bytes_per_second).max();
-        port.usual_bytes_per_second().or_else(fastest).unwrap_or(ASSUMED_BYTES_PER_SECOND)
+        let fastest = || {
+            self.ports
+                .iter()
+                .filter_map(Port::usual_bytes_per_second)
+                .max()
+        };
+        port.usual_bytes_per_second()
+            .or_else(fastest)
+            .unwrap_or(ASSUMED_BYTES_PER_SECOND)
     }
 
     fn nearest_to(&self, gpu: &Device) -> Vec<Port<'a>> {
-        let least = self.ports.iter().filter_map(|port| port.remoteness(gpu)).min();
+        let least = self
+            .ports
+            .iter()
+            .filter_map(|port| port.remoteness(gpu))
+            .min();
         let is_nearest = |port: &&Port| least.is_some() && port.remoteness(gpu) == least;
         self.ports.iter().filter(is_nearest).copied().collect()
     }
@@ -156,8 +192,17 @@ impl<'a> Network<'a> {
     /// The ports that are nearest to some GPU, or best for one.
     pub fn serving(&self) -> Vec<Port<'a>> {
         let of_gpu = |gpu| [self.nearest_to(gpu), self.best_for(gpu)].concat();
-        let ids: BTreeSet<usize> = self.gpus.iter().flat_map(of_gpu).map(|port| port.id).collect();
-        self.ports.iter().filter(|port| ids.contains(&port.id)).copied().collect()
+        let ids: BTreeSet<usize> = self
+            .gpus
+            .iter()
+            .flat_map(of_gpu)
+            .map(|port| port.id)
+            .collect();
+        self.ports
+            .iter()
+            .filter(|port| ids.contains(&port.id))
+            .copied()
+            .collect()
     }
 
     /// All ports that tie for nearest, and then for fastest. A storage NIC on a GPU's own switch
@@ -177,11 +222,17 @@ impl<'a> Network<'a> {
     }
 
     fn fastest_of(&self, ports: &[Port]) -> u64 {
-        ports.iter().map(|port| self.rate_of(port)).max().unwrap_or(0)
+        ports
+            .iter()
+            .map(|port| self.rate_of(port))
+            .max()
+            .unwrap_or(0)
     }
 
     fn is_on_the_switch_of_a_gpu(&self, port: &Port) -> bool {
-        self.gpus.iter().any(|gpu| port.distance_to(gpu) == PathClass::Pix)
+        self.gpus
+            .iter()
+            .any(|gpu| port.distance_to(gpu) == PathClass::Pix)
     }
 }
 
@@ -194,19 +245,38 @@ mod tests {
     fn nic(name: &str, link_layer: &str, gigabits: u64, distances: [PathClass; 2]) -> Nic {
         let port = NicPort {
             number: 1,
-            state: if gigabits > 0 { PortState::Active } else { PortState::Down }.into(),
+            state: if gigabits > 0 {
+                PortState::Active
+            } else {
+                PortState::Down
+            }
+            .into(),
             link_layer: link_layer.into(),
             bytes_per_second: (gigabits > 0).then_some(gigabits),
             was_active: true,
             last_bytes_per_second: None,
         };
         let gpu_distances = distances.map(i32::from).into();
-        Nic { name: name.into(), ports: vec![port], gpu_distances, ..Nic::default() }
+        Nic {
+            name: name.into(),
+            ports: vec![port],
+            gpu_distances,
+            ..Nic::default()
+        }
     }
 
     fn node(nics: Vec<Nic>) -> Node {
-        let devices = [0, 1].map(|index| Device { index, ..Device::default() }).into();
-        Node { devices, nics, ..Node::default() }
+        let devices = [0, 1]
+            .map(|index| Device {
+                index,
+                ..Device::default()
+            })
+            .into();
+        Node {
+            devices,
+            nics,
+            ..Node::default()
+        }
     }
 
     fn names(ports: Vec<Port>) -> Vec<String> {
@@ -221,7 +291,10 @@ mod tests {
             nic("management", ETHERNET, 25, [Near, Far]),
             nic("c", ETHERNET, 200, [Far, Near]),
         ]);
-        assert_eq!(names(Network::working(&node).best_for(&node.devices[0])), ["a:1", "b:1"]);
+        assert_eq!(
+            names(Network::working(&node).best_for(&node.devices[0])),
+            ["a:1", "b:1"]
+        );
     }
 
     #[test]
@@ -231,8 +304,14 @@ mod tests {
             nic("management", ETHERNET, 25, [Near, Far]),
             nic("other", INFINIBAND, 400, [Far, Near]),
         ]);
-        assert_eq!(names(Network::working(&node).best_for(&node.devices[0])), ["other:1"]);
-        assert_eq!(names(Network::intended(&node).serving()), ["dead:1", "other:1"]);
+        assert_eq!(
+            names(Network::working(&node).best_for(&node.devices[0])),
+            ["other:1"]
+        );
+        assert_eq!(
+            names(Network::intended(&node).serving()),
+            ["dead:1", "other:1"]
+        );
     }
 
     #[test]
@@ -258,13 +337,20 @@ mod tests {
                 nic("storage", INFINIBAND, 100, [Near, Far]),
                 nic("rail", INFINIBAND, 400, [PathClass::Pxb, to_other_gpu]),
             ]);
-            assert_eq!(names(Network::working(&node).best_for(&node.devices[0])), [expected]);
+            assert_eq!(
+                names(Network::working(&node).best_for(&node.devices[0])),
+                [expected]
+            );
         }
     }
 
     #[test]
     fn efa_is_known_by_its_name_where_a_file_gives_no_link_layer() {
-        let node = node(["rdmap16s27", "mlx5_0"].map(|name| nic(name, "", 100, [Near; 2])).into());
+        let node = node(
+            ["rdmap16s27", "mlx5_0"]
+                .map(|name| nic(name, "", 100, [Near; 2]))
+                .into(),
+        );
         assert_eq!(
             Vec::from_iter(Port::all_of(&node).iter().map(Port::is_for_verbs)),
             [false, true]
@@ -273,8 +359,10 @@ mod tests {
 
     #[test]
     fn a_network_that_is_all_down_is_still_the_intended_one() {
-        let node =
-            node(vec![nic("dead", INFINIBAND, 0, [Near; 2]), nic("slow", ETHERNET, 25, [Near; 2])]);
+        let node = node(vec![
+            nic("dead", INFINIBAND, 0, [Near; 2]),
+            nic("slow", ETHERNET, 25, [Near; 2]),
+        ]);
         assert_eq!(names(Network::intended(&node).serving()), ["dead:1"]);
     }
 }

@@ -14,8 +14,11 @@ pub const MAX_NICS_PER_NODE: usize = 1024;
 /// Fills in what follows from the rest. The devices must be in their final order, and a link to a
 /// visible switch must hold its address in `far_pci_address`.
 pub fn complete(node: &mut Node) {
-    let gpu_addresses: Vec<String> =
-        node.devices.iter().map(|gpu| gpu.pci_address.clone()).collect();
+    let gpu_addresses: Vec<String> = node
+        .devices
+        .iter()
+        .map(|gpu| gpu.pci_address.clone())
+        .collect();
     let links = node.devices.iter().flat_map(|gpu| &gpu.links);
     let visible =
         links.filter(|link| link.far_end() == FarEnd::Switch && !link.far_pci_address.is_empty());
@@ -24,7 +27,11 @@ pub fn complete(node: &mut Node) {
 
     for (device, index) in node.devices.iter_mut().zip(0..) {
         device.index = index;
-        for link in device.links.iter_mut().filter(|link| !link.far_pci_address.is_empty()) {
+        for link in device
+            .links
+            .iter_mut()
+            .filter(|link| !link.far_pci_address.is_empty())
+        {
             let position_in = |addresses: &[String]| {
                 addresses
                     .iter()
@@ -50,25 +57,43 @@ pub fn complete(node: &mut Node) {
 
 /// Takes from a GPU that cannot be asked what is true only while it can.
 pub fn forget_live_state(gpu: &mut Device) {
-    gpu.links.iter_mut().for_each(|link| link.set_state(LinkState::Unspecified));
+    gpu.links
+        .iter_mut()
+        .for_each(|link| link.set_state(LinkState::Unspecified));
     (gpu.fabric, gpu.c2c) = (None, None);
     gpu.pcie.iter_mut().for_each(|path| path.link = None);
 }
 
 fn at_most(count: usize, limit: usize, what: &str) -> Result<(), String> {
-    if count > limit { Err(format!("{count} {what}; the limit is {limit}")) } else { Ok(()) }
+    if count > limit {
+        Err(format!("{count} {what}; the limit is {limit}"))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn validate_gpu(gpu: &Device) -> Result<(), String> {
     at_most(gpu.links.len(), MAX_LINKS_PER_GPU, "links on one GPU")?;
-    at_most(gpu.partitions.len(), MAX_PARTITIONS_PER_GPU, "partitions on one GPU")?;
+    at_most(
+        gpu.partitions.len(),
+        MAX_PARTITIONS_PER_GPU,
+        "partitions on one GPU",
+    )?;
     at_most(
         gpu.pcie.as_ref().map_or(0, |path| path.switches.len()),
         MAX_PCIE_SWITCHES,
         "PCIe switches above one GPU",
     )?;
-    let in_order = gpu.partitions.iter().zip(0..).all(|(partition, rank)| partition.index == rank);
-    if in_order { Ok(()) } else { Err("a GPU's partitions are not numbered from 0".into()) }
+    let in_order = gpu
+        .partitions
+        .iter()
+        .zip(0..)
+        .all(|(partition, rank)| partition.index == rank);
+    if in_order {
+        Ok(())
+    } else {
+        Err("a GPU's partitions are not numbered from 0".into())
+    }
 }
 
 pub fn validate_sizes(node: &Node) -> Result<(), String> {
@@ -80,7 +105,12 @@ pub fn validate_sizes(node: &Node) -> Result<(), String> {
 /// Checks a node that a peer or a file supplied. Code that reads a node relies on this.
 pub fn validate(node: &Node) -> Result<(), String> {
     validate_sizes(node)?;
-    match node.devices.iter().zip(0..).find(|(gpu, position)| gpu.index != *position) {
+    match node
+        .devices
+        .iter()
+        .zip(0..)
+        .find(|(gpu, position)| gpu.index != *position)
+    {
         Some((gpu, position)) => Err(format!("GPU {position} has index {}", gpu.index)),
         None if node.agent.is_none() => Err("it does not say where it comes from".into()),
         None => Ok(()),

@@ -84,16 +84,24 @@ mod tests {
             (5, (8, 6), V31),
             (2, (0, 0), V20),
         ] {
-            assert_eq!(decode_version(raw, version_of_chip(chip)), expected, "{raw} on {chip:?}");
+            assert_eq!(
+                decode_version(raw, version_of_chip(chip)),
+                expected,
+                "{raw} on {chip:?}"
+            );
         }
         assert_eq!(decode_version(8, version_of_architecture("rubin")), V60);
     }
 
     #[test]
     fn doubt_gives_no_version() {
-        for (raw, expected) in
-            [(0, V40), (0xff, V40), (42, Unspecified), (4, V40), (7, Unspecified)]
-        {
+        for (raw, expected) in [
+            (0, V40),
+            (0xff, V40),
+            (42, Unspecified),
+            (4, V40),
+            (7, Unspecified),
+        ] {
             assert_eq!(decode_version(raw, expected), Unspecified, "{raw}");
         }
     }

@@ -20,11 +20,19 @@ impl PciAddress {
     /// peer.
     pub fn new(domain: u32, bus: u32, device: u32) -> Option<Self> {
         let device = u8::try_from(device).ok().filter(|device| *device < 32)?;
-        Some(Self { domain, bus: bus.try_into().ok()?, device, function: 0 })
+        Some(Self {
+            domain,
+            bus: bus.try_into().ok()?,
+            device,
+            function: 0,
+        })
     }
 
     pub fn same_device(self, other: Self) -> bool {
-        Self { function: other.function, ..self } == other
+        Self {
+            function: other.function,
+            ..self
+        } == other
     }
 }
 
@@ -39,7 +47,10 @@ impl FromStr for PciAddress {
             let (device, bus) = (hex(parts.next()?)?, hex(parts.next()?)?);
             let domain = parts.next().map_or(Some(0), hex)?;
             let function = function.parse().ok().filter(|function| *function < 8)?;
-            Some(Self { function, ..Self::new(domain, bus, device)? })
+            Some(Self {
+                function,
+                ..Self::new(domain, bus, device)?
+            })
         };
         parse().ok_or(InvalidPciAddress)
     }
@@ -47,7 +58,12 @@ impl FromStr for PciAddress {
 
 impl fmt::Display for PciAddress {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { domain, bus, device, function } = self;
+        let Self {
+            domain,
+            bus,
+            device,
+            function,
+        } = self;
         write!(out, "{domain:04x}:{bus:02x}:{device:02x}.{function}")
     }
 }

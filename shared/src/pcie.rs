@@ -12,7 +12,12 @@ pub fn home_numa_node(device: &Device) -> Option<u32> {
 /// Makes the link of a GPU's package its own. The links inside a package are always at their best,
 /// and say nothing of the slot.
 pub fn skip_package(path: &mut PciePath) {
-    for switch in path.switches.iter_mut().rev().take_while(|switch| switch.on_package) {
+    for switch in path
+        .switches
+        .iter_mut()
+        .rev()
+        .take_while(|switch| switch.on_package)
+    {
         path.link = switch.uplink.take();
     }
 }
@@ -24,7 +29,11 @@ pub fn is_on_package_switch(vendor_id: u32, device_id: u32) -> bool {
 }
 
 fn shared_switches(a: &PciePath, b: &PciePath) -> usize {
-    a.switches.iter().zip(&b.switches).take_while(|(a, b)| a.pci_address == b.pci_address).count()
+    a.switches
+        .iter()
+        .zip(&b.switches)
+        .take_while(|(a, b)| a.pci_address == b.pci_address)
+        .count()
 }
 
 /// The switches that traffic between two devices crosses, or `None` if it reaches a host bridge.
@@ -45,7 +54,11 @@ fn distance((a, a_numa): Place, (b, b_numa): Place) -> PathClass {
     let paths = paths.filter(|(a, b)| a.root_complex == b.root_complex);
     if let Some(switches) = paths.and_then(|(a, b)| switches_between(a, b)) {
         let ports = switches.filter(|switch| !switch.on_package).count();
-        return if ports <= 2 { PathClass::Pix } else { PathClass::Pxb };
+        return if ports <= 2 {
+            PathClass::Pix
+        } else {
+            PathClass::Pxb
+        };
     }
     match a_numa.zip(b_numa) {
         // Guests can have one host bridge for devices on several sockets.
@@ -59,11 +72,16 @@ fn distance((a, a_numa): Place, (b, b_numa): Place) -> PathClass {
 
 /// Works out every GPU-to-GPU and GPU-to-NIC distance that the node does not hold yet.
 pub fn fill_distances(node: &mut Node) {
-    let mut with_cpus =
-        node.host.iter().flat_map(|host| &host.numa_nodes).filter(|numa| !numa.cpus.is_empty());
+    let mut with_cpus = node
+        .host
+        .iter()
+        .flat_map(|host| &host.numa_nodes)
+        .filter(|numa| !numa.cpus.is_empty());
     // Single-socket machines give -1 for every device's NUMA node.
-    let only_numa_node =
-        with_cpus.next().filter(|_| with_cpus.next().is_none()).map(|numa| numa.id);
+    let only_numa_node = with_cpus
+        .next()
+        .filter(|_| with_cpus.next().is_none())
+        .map(|numa| numa.id);
     let gpus: Vec<(Option<PciePath>, Option<u32>)> = node
         .devices
         .iter()
@@ -87,13 +105,19 @@ pub fn fill_distances(node: &mut Node) {
         gpu.pcie_distances[index] = PathClass::SameDevice.into();
     }
     for nic in &mut node.nics {
-        fill(&mut nic.gpu_distances, (nic.pcie.as_ref(), nic.numa_node.or(only_numa_node)));
+        fill(
+            &mut nic.gpu_distances,
+            (nic.pcie.as_ref(), nic.numa_node.or(only_numa_node)),
+        );
     }
 }
 
 /// Entry `index` of a list of distances.
 pub fn distance_at(distances: &[i32], index: usize) -> PathClass {
-    distances.get(index).and_then(|class| PathClass::try_from(*class).ok()).unwrap_or_default()
+    distances
+        .get(index)
+        .and_then(|class| PathClass::try_from(*class).ok())
+        .unwrap_or_default()
 }
 
 /// The lanes that a link has when it is needed. `None` while it may only be saving power: some idle
@@ -102,7 +126,8 @@ pub fn working_width(link: &PcieLink) -> Option<u32> {
     let is_lowered =
         matches!(link.generation, Some(1 | 2)) && link.generation < link.max_generation;
     let may_be_saving_power = is_lowered && link.width < link.max_width;
-    link.width_under_load.or(link.width.filter(|_| !may_be_saving_power))
+    link.width_under_load
+        .or(link.width.filter(|_| !may_be_saving_power))
 }
 
 /// The same for a GPU. A sister that idles with more lanes shows that their model gives none up.
@@ -119,23 +144,33 @@ pub fn working_width_among(devices: &[Device], gpu: &Device) -> Option<u32> {
 
 /// The generation that a link has when it is needed. An idle link lowers it.
 pub fn working_generation(link: &PcieLink) -> Option<u32> {
-    link.generation_under_load.or(link.max_generation).or(link.generation)
+    link.generation_under_load
+        .or(link.max_generation)
+        .or(link.generation)
 }
 
 /// The rate under load. Lanes that may only be resting are not counted.
 pub fn link_bytes_per_second(link: &PcieLink) -> Option<u64> {
-    pcie_bytes_per_second(working_generation(link)?, link.width_under_load.or(link.width)?)
+    pcie_bytes_per_second(
+        working_generation(link)?,
+        link.width_under_load.or(link.width)?,
+    )
 }
 
 /// Whether PCIe carries a GPU's traffic to its CPU. Beside C2C or XGMI it is only a side channel.
 pub fn is_way_to_host(device: &Device) -> bool {
-    device.c2c.is_none() && device.amd.as_ref().is_none_or(|amd| amd.host_xgmi.is_none())
+    device.c2c.is_none()
+        && device
+            .amd
+            .as_ref()
+            .is_none_or(|amd| amd.host_xgmi.is_none())
 }
 
 /// The slowest link from a device up to, and not including, its first `skipped_switches`.
 fn uplink_bytes_per_second(path: &PciePath, skipped_switches: usize) -> Option<u64> {
-    let uplinks =
-        path.switches[skipped_switches..].iter().filter_map(|switch| switch.uplink.as_ref());
+    let uplinks = path.switches[skipped_switches..]
+        .iter()
+        .filter_map(|switch| switch.uplink.as_ref());
     Some(
         uplinks
             .filter_map(link_bytes_per_second)
@@ -145,7 +180,10 @@ fn uplink_bytes_per_second(path: &PciePath, skipped_switches: usize) -> Option<u
 
 /// The rate between a GPU and its CPU, over C2C or XGMI where it has those.
 pub fn host_bytes_per_second(device: &Device) -> Option<u64> {
-    match (&device.c2c, device.amd.as_ref().and_then(|amd| amd.host_xgmi)) {
+    match (
+        &device.c2c,
+        device.amd.as_ref().and_then(|amd| amd.host_xgmi),
+    ) {
         (Some(c2c), _) => c2c.link_bytes_per_second?.checked_mul(c2c.links_up?.into()),
         (_, Some(xgmi)) => xgmi.bytes_per_second,
         _ => uplink_bytes_per_second(device.pcie.as_ref()?, 0),
@@ -162,7 +200,10 @@ pub fn peer_bytes_per_second(a: &Device, b: &Device) -> Option<u64> {
     let (a, b) = match paths.filter(turns_in_a_switch) {
         Some((a, b)) => {
             let shared = shared_switches(a, b);
-            (uplink_bytes_per_second(a, shared), uplink_bytes_per_second(b, shared))
+            (
+                uplink_bytes_per_second(a, shared),
+                uplink_bytes_per_second(b, shared),
+            )
         }
         None => (host_bytes_per_second(a), host_bytes_per_second(b)),
     };
@@ -194,8 +235,16 @@ mod tests {
             acs_redirect: None,
         };
         let switches = switches.chars().map(switch).collect();
-        let pcie = Some(PciePath { root_complex: root.into(), switches, link: link(16) });
-        Device { numa_affinity: numa.into(), pcie, ..Device::default() }
+        let pcie = Some(PciePath {
+            root_complex: root.into(),
+            switches,
+            link: link(16),
+        });
+        Device {
+            numa_affinity: numa.into(),
+            pcie,
+            ..Device::default()
+        }
     }
 
     #[test]
@@ -209,10 +258,21 @@ mod tests {
             gpu("1", "t", ""),
             gpu("", "u", ""),
         ];
-        let mut node = Node { devices, ..Node::default() };
+        let mut node = Node {
+            devices,
+            ..Node::default()
+        };
         fill_distances(&mut node);
         use PathClass as P;
-        let expected = [P::SameDevice, P::Pix, P::Pxb, P::Phb, P::Node, P::Sys, P::Unspecified];
+        let expected = [
+            P::SameDevice,
+            P::Pix,
+            P::Pxb,
+            P::Phb,
+            P::Node,
+            P::Sys,
+            P::Unspecified,
+        ];
         assert_eq!(node.devices[0].pcie_distances, expected.map(i32::from));
     }
 
@@ -220,14 +280,27 @@ mod tests {
     fn only_links_on_the_way_limit_a_pair() {
         let (a, mut b) = (gpu("0", "r", "n"), gpu("0", "r", "n"));
         assert_eq!(peer_bytes_per_second(&a, &b), pcie_bytes_per_second(4, 16));
-        assert_eq!(peer_bytes_per_second(&a, &gpu("1", "s", "")), pcie_bytes_per_second(4, 4));
+        assert_eq!(
+            peer_bytes_per_second(&a, &gpu("1", "s", "")),
+            pcie_bytes_per_second(4, 4)
+        );
         b.pcie.as_mut().unwrap().switches[0].acs_redirect = Some(true);
         assert_eq!(peer_bytes_per_second(&a, &b), pcie_bytes_per_second(4, 4));
     }
 
     #[test]
     fn grace_reaches_its_host_over_c2c() {
-        let c2c = Some(C2c { links: Some(5), links_up: Some(5), link_bytes_per_second: Some(40) });
-        assert_eq!(host_bytes_per_second(&Device { c2c, ..gpu("0", "r", "n") }), Some(200));
+        let c2c = Some(C2c {
+            links: Some(5),
+            links_up: Some(5),
+            link_bytes_per_second: Some(40),
+        });
+        assert_eq!(
+            host_bytes_per_second(&Device {
+                c2c,
+                ..gpu("0", "r", "n")
+            }),
+            Some(200)
+        );
     }
 }

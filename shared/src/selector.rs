@@ -21,7 +21,9 @@ pub struct InvalidSelector(String);
 fn bare_uuid(uuid: &str) -> &str {
     match uuid.split_at_checked(4) {
         Some((prefix, rest))
-            if ["GPU-", "MIG-"].iter().any(|known| known.eq_ignore_ascii_case(prefix)) =>
+            if ["GPU-", "MIG-"]
+                .iter()
+                .any(|known| known.eq_ignore_ascii_case(prefix)) =>
         {
             rest
         }
@@ -44,7 +46,11 @@ impl GpuSelector {
                 None => selectors.push(name.parse()?),
             }
         }
-        if selectors.is_empty() { Err(InvalidSelector(list.into())) } else { Ok(selectors) }
+        if selectors.is_empty() {
+            Err(InvalidSelector(list.into()))
+        } else {
+            Ok(selectors)
+        }
     }
 
     pub fn matches_ids(&self, index: u32, uuid: &str, pci_address: &str) -> bool {
@@ -70,14 +76,21 @@ impl FromStr for GpuSelector {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let name = text.trim();
         let uuid = bare_uuid(name);
-        let is_hex = uuid.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+        let is_hex = uuid
+            .bytes()
+            .all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
         if let Ok(address) = name.parse() {
             Ok(Self::PciAddress(address))
         } else if (is_hex && uuid.len() >= 16) || (uuid != name && !uuid.is_empty()) {
             Ok(Self::Uuid(uuid.to_ascii_lowercase()))
         } else {
-            let index = name.trim_start_matches("gpu").trim_start_matches("GPU").parse();
-            index.map(Self::Index).map_err(|_| InvalidSelector(text.into()))
+            let index = name
+                .trim_start_matches("gpu")
+                .trim_start_matches("GPU")
+                .parse();
+            index
+                .map(Self::Index)
+                .map_err(|_| InvalidSelector(text.into()))
         }
     }
 }
@@ -105,9 +118,14 @@ mod tests {
             ..Device::default()
         };
         let finds = |name: &str| name.parse::<GpuSelector>().unwrap().matches(&device);
-        for name in
-            ["3", "gpu3", "GPU-93BB3629C01AEA1C", "93bb3629c01aea1c", "00000000:3B:00.0", "3b:00.0"]
-        {
+        for name in [
+            "3",
+            "gpu3",
+            "GPU-93BB3629C01AEA1C",
+            "93bb3629c01aea1c",
+            "00000000:3B:00.0",
+            "3b:00.0",
+        ] {
             assert!(finds(name), "{name}");
         }
         for name in ["4", "GPU-93bb", "0001:3b:00.0"] {

@@ -36,7 +36,10 @@ pub struct TlsError {
 }
 
 fn error(path: &Path, cause: impl ToString) -> TlsError {
-    TlsError { path: path.into(), cause: cause.to_string() }
+    TlsError {
+        path: path.into(),
+        cause: cause.to_string(),
+    }
 }
 
 #[derive(PartialEq)]
@@ -65,14 +68,24 @@ impl Material {
 
     fn expiry_warnings(&self, files: &TlsFiles) -> Vec<String> {
         // A chain ends with its first link to expire. Of several authorities, any one will do.
-        let chain = self.chain.iter().filter_map(Validity::of).min_by_key(|validity| validity.end);
-        let authority =
-            self.authorities.iter().filter_map(Validity::of).max_by_key(|validity| validity.end);
+        let chain = self
+            .chain
+            .iter()
+            .filter_map(Validity::of)
+            .min_by_key(|validity| validity.end);
+        let authority = self
+            .authorities
+            .iter()
+            .filter_map(Validity::of)
+            .max_by_key(|validity| validity.end);
         let mut warnings = Vec::new();
         for (path, validity) in [(&files.certificate, chain), (&files.authority, authority)] {
             if let Some(warning) = validity.and_then(|validity| validity.warning(SystemTime::now()))
             {
-                warnings.push(format!("the TLS certificate in {} {warning}", path.display()));
+                warnings.push(format!(
+                    "the TLS certificate in {} {warning}",
+                    path.display()
+                ));
             }
         }
         warnings
@@ -107,14 +120,23 @@ impl<Config> Loaded<Config> {
     fn new(files: &TlsFiles, material: Material, build: &Build<Config>) -> Result<Self, TlsError> {
         let mut roots = RootCertStore::empty();
         for authority in &material.authorities {
-            roots.add(authority.clone()).map_err(|cause| error(&files.authority, cause))?;
+            roots
+                .add(authority.clone())
+                .map_err(|cause| error(&files.authority, cause))?;
         }
         let issued_by_own_authority = verify::own_chain(&material.chain, &roots)
             .map_err(|cause| error(&files.certificate, cause))?;
         let config = build(&material, roots.into()).map_err(|cause| {
-            error(&files.key, format!("does not fit {}: {cause}", files.certificate.display()))
+            error(
+                &files.key,
+                format!("does not fit {}: {cause}", files.certificate.display()),
+            )
         })?;
-        Ok(Self { material, issued_by_own_authority, config: config.into() })
+        Ok(Self {
+            material,
+            issued_by_own_authority,
+            config: config.into(),
+        })
     }
 }
 
@@ -127,7 +149,11 @@ impl<Config: 'static> Rotating<Config> {
             expiry_warnings: Vec::new(),
             warned_at: Instant::now(),
         };
-        Ok(Self { files, build, state: Mutex::new(state) })
+        Ok(Self {
+            files,
+            build,
+            state: Mutex::new(state),
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State<Config>> {
@@ -153,7 +179,9 @@ impl<Config: 'static> Rotating<Config> {
         if warnings != state.expiry_warnings
             || state.warned_at.elapsed() >= EXPIRY_REMINDER_INTERVAL
         {
-            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            warnings
+                .iter()
+                .for_each(|warning| tracing::warn!("{warning}"));
             state.expiry_warnings = warnings;
             state.warned_at = Instant::now();
         }
@@ -164,7 +192,10 @@ impl<Config: 'static> Rotating<Config> {
         if material != loaded.material {
             let new = Loaded::new(&self.files, material, &self.build)?;
             if loaded.issued_by_own_authority && !new.issued_by_own_authority {
-                return Err(error(&self.files.certificate, "was not issued by the authority"));
+                return Err(error(
+                    &self.files.certificate,
+                    "was not issued by the authority",
+                ));
             }
             *loaded = new;
             tracing::info!("loaded a new TLS certificate");
@@ -177,7 +208,10 @@ fn provider() -> Arc<CryptoProvider> {
     use aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
     // The cheapest first, because a sweep of a cluster is mostly handshakes.
     let kx_groups = vec![X25519, X25519MLKEM768, SECP256R1, SECP384R1];
-    Arc::new(CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() })
+    Arc::new(CryptoProvider {
+        kx_groups,
+        ..aws_lc_rs::default_provider()
+    })
 }
 
 pub type ServerTls = Rotating<ServerConfig>;

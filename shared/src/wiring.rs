@@ -15,7 +15,11 @@ pub fn links_up(device: &Device) -> usize {
 
 /// Links that should work: all but those that are not fitted.
 pub fn links_fitted(device: &Device) -> usize {
-    device.links.iter().filter(|link| link.state() != LinkState::NotFitted).count()
+    device
+        .links
+        .iter()
+        .filter(|link| link.state() != LinkState::NotFitted)
+        .count()
 }
 
 /// Under MIG the driver withdraws a GPU's NVLinks, and their far ends go quiet too.
@@ -45,11 +49,20 @@ pub enum Wiring {
 pub fn wiring(device: &Device) -> Wiring {
     let words: Vec<&str> = device.model.split([' ', '-']).collect();
     let named = |names: &[&str]| {
-        words.iter().any(|word| names.iter().any(|name| word.eq_ignore_ascii_case(name)))
+        words
+            .iter()
+            .any(|word| names.iter().any(|name| word.eq_ignore_ascii_case(name)))
     };
-    let switched = device.links.iter().any(|link| link.far_end() == FarEnd::Switch);
-    let card_names = ["PCIe", "NVL", "RTX", "GeForce", "Quadro", "TITAN", "A30", "A40", "Active"];
-    let module_names = ["H100", "H200", "H800", "H20", "B200", "B300", "GB200", "GB300"];
+    let switched = device
+        .links
+        .iter()
+        .any(|link| link.far_end() == FarEnd::Switch);
+    let card_names = [
+        "PCIe", "NVL", "RTX", "GeForce", "Quadro", "TITAN", "A30", "A40", "Active",
+    ];
+    let module_names = [
+        "H100", "H200", "H800", "H20", "B200", "B300", "GB200", "GB300",
+    ];
     if named(&card_names) && !switched {
         let links_per_bridge = match device.architecture.as_str() {
             "pascal" | "volta" => 2,
@@ -61,7 +74,9 @@ pub fn wiring(device: &Device) -> Wiring {
         };
         Wiring::Bridged { links_per_bridge }
     } else if switched || device.model.contains("SXM") || named(&module_names) {
-        Wiring::Baseboard { usable: named(&["H800", "A800"]).then_some(8) }
+        Wiring::Baseboard {
+            usable: named(&["H800", "A800"]).then_some(8),
+        }
     } else {
         Wiring::Unknown
     }
@@ -103,10 +118,16 @@ fn is_rest_unused(devices: &[Device], gpu: &Device) -> bool {
 
 /// Whether so many links could be the direct ones to GPUs under MIG.
 fn may_lead_to_mig(devices: &[Device], gpu: &Device, links: usize) -> bool {
-    let links_to =
-        |peer: &Device| gpu.links.iter().filter(|link| link.far_gpu == Some(peer.index)).count();
-    let unseen_mig_peers =
-        devices.iter().filter(|peer| has_mig_on(peer) && links_to(peer) == 0).count();
+    let links_to = |peer: &Device| {
+        gpu.links
+            .iter()
+            .filter(|link| link.far_gpu == Some(peer.index))
+            .count()
+    };
+    let unseen_mig_peers = devices
+        .iter()
+        .filter(|peer| has_mig_on(peer) && links_to(peer) == 0)
+        .count();
     let mut all_links = devices.iter().flat_map(|device| &device.links);
     if unseen_mig_peers == 0 || all_links.any(|link| link.far_end() == FarEnd::Switch) {
         return false;
@@ -128,8 +149,13 @@ pub fn mark_unfitted_links(devices: &mut [Device]) {
 
 /// The signalling rate of most of the links on a model's GPUs.
 fn usual_link_rate(devices: &[Device], model: &str) -> Option<u64> {
-    let links = devices.iter().filter(|gpu| gpu.model == model).flat_map(|gpu| &gpu.links);
-    let mut rates: Vec<u64> = links.filter_map(|link| link.signalling_bytes_per_second).collect();
+    let links = devices
+        .iter()
+        .filter(|gpu| gpu.model == model)
+        .flat_map(|gpu| &gpu.links);
+    let mut rates: Vec<u64> = links
+        .filter_map(|link| link.signalling_bytes_per_second)
+        .collect();
     let middle = rates.len() / 2;
     (!rates.is_empty()).then(|| *rates.select_nth_unstable(middle).1)
 }
@@ -143,14 +169,21 @@ pub struct SlowLink {
 /// A GPU's slowest link, if its rate is well below what its sisters' links have.
 pub fn slow_link(devices: &[Device], gpu: &Device) -> Option<SlowLink> {
     let working = gpu.links.iter().filter(|link| is_up(link));
-    let slowest = working.filter_map(|link| link.signalling_bytes_per_second).min()?;
+    let slowest = working
+        .filter_map(|link| link.signalling_bytes_per_second)
+        .min()?;
     // Drivers round the same rate in different ways.
     let is_much_faster = |rate: &u64| slowest < rate / 10 * 9;
     // On most nodes no link is, and the median is then not worth finding.
     let links = devices.iter().flat_map(|device| &device.links);
-    links.filter_map(|link| link.signalling_bytes_per_second).find(is_much_faster)?;
+    links
+        .filter_map(|link| link.signalling_bytes_per_second)
+        .find(is_much_faster)?;
     let usual = usual_link_rate(devices, &gpu.model).filter(is_much_faster)?;
-    Some(SlowLink { bytes_per_second: slowest, usual_bytes_per_second: usual })
+    Some(SlowLink {
+        bytes_per_second: slowest,
+        usual_bytes_per_second: usual,
+    })
 }
 
 /// A link that has trained narrow or slow carries no more than it signals.
@@ -160,7 +193,9 @@ pub fn limit_slow_links(devices: &mut [Device]) {
             continue;
         }
         for link in &mut devices[index].links {
-            let rates = link.nominal_bytes_per_second.zip(link.signalling_bytes_per_second);
+            let rates = link
+                .nominal_bytes_per_second
+                .zip(link.signalling_bytes_per_second);
             if let Some((nominal, signalling)) = rates {
                 link.nominal_bytes_per_second = Some(nominal.min(signalling));
             }
@@ -176,16 +211,33 @@ mod tests {
         let link = |index| Link {
             index,
             kind: LinkKind::Nvlink.into(),
-            state: if index < up { LinkState::Up } else { LinkState::Down }.into(),
-            far_end: if index < up { far_end } else { FarEnd::Unspecified }.into(),
+            state: if index < up {
+                LinkState::Up
+            } else {
+                LinkState::Down
+            }
+            .into(),
+            far_end: if index < up {
+                far_end
+            } else {
+                FarEnd::Unspecified
+            }
+            .into(),
             ..Link::default()
         };
-        Device { model: model.into(), links: (0..total).map(link).collect(), ..Device::default() }
+        Device {
+            model: model.into(),
+            links: (0..total).map(link).collect(),
+            ..Device::default()
+        }
     }
 
     /// The first GPU's links that count as down.
     fn down_among(devices: &mut [Device]) -> usize {
-        devices.iter_mut().zip(0..).for_each(|(gpu, index)| gpu.index = index);
+        devices
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(gpu, index)| gpu.index = index);
         mark_unfitted_links(devices);
         links_fitted(&devices[0]) - links_up(&devices[0])
     }
@@ -196,22 +248,40 @@ mod tests {
 
     #[test]
     fn a_lone_module_needs_no_links_unless_some_are_up() {
-        assert_eq!(down_among(&mut [gpu("NVIDIA H100 80GB HBM3", 0, 18, FarEnd::Switch)]), 0);
-        assert_eq!(down_among(&mut [gpu("NVIDIA GH200 480GB", 0, 18, FarEnd::Switch)]), 0);
-        assert_eq!(down_among(&mut [gpu("NVIDIA H100 80GB HBM3", 17, 18, FarEnd::Switch)]), 1);
+        assert_eq!(
+            down_among(&mut [gpu("NVIDIA H100 80GB HBM3", 0, 18, FarEnd::Switch)]),
+            0
+        );
+        assert_eq!(
+            down_among(&mut [gpu("NVIDIA GH200 480GB", 0, 18, FarEnd::Switch)]),
+            0
+        );
+        assert_eq!(
+            down_among(&mut [gpu("NVIDIA H100 80GB HBM3", 17, 18, FarEnd::Switch)]),
+            1
+        );
     }
 
     #[test]
     fn mig_on_one_gpu_does_not_excuse_a_board_with_no_links() {
         let mut board = vec![gpu("NVIDIA H100 80GB HBM3", 0, 18, FarEnd::Switch); 7];
-        board.push(Device { partition_mode: "MIG".into(), ..Device::default() });
+        board.push(Device {
+            partition_mode: "MIG".into(),
+            ..Device::default()
+        });
         assert_eq!(down_among(&mut board), 18);
     }
 
     #[test]
     fn half_a_turing_bridge_is_down() {
         let card = gpu("NVIDIA TITAN RTX", 1, 2, FarEnd::Gpu);
-        assert_eq!(down(Device { architecture: "turing".into(), ..card }), 1);
+        assert_eq!(
+            down(Device {
+                architecture: "turing".into(),
+                ..card
+            }),
+            1
+        );
     }
 
     #[test]
@@ -221,7 +291,10 @@ mod tests {
             meshed.links[..up as usize]
                 .iter_mut()
                 .for_each(|link| link.far_gpu = Some(1 + link.index / 6));
-            let sliced = Device { partition_mode: "MIG".into(), ..Device::default() };
+            let sliced = Device {
+                partition_mode: "MIG".into(),
+                ..Device::default()
+            };
             assert_eq!(
                 down_among(&mut [meshed, Device::default(), Device::default(), sliced]),
                 expected
@@ -238,7 +311,10 @@ mod tests {
 
     #[test]
     fn missing_links_are_down() {
-        assert_eq!(down(gpu("NVIDIA H100 80GB HBM3", 17, 18, FarEnd::Switch)), 1);
+        assert_eq!(
+            down(gpu("NVIDIA H100 80GB HBM3", 17, 18, FarEnd::Switch)),
+            1
+        );
         assert_eq!(down(gpu("NVIDIA B200", 0, 18, FarEnd::Switch)), 18);
         assert_eq!(down(gpu("NVIDIA RTX A6000", 3, 4, FarEnd::Gpu)), 1);
     }
@@ -246,7 +322,9 @@ mod tests {
     #[test]
     fn a_bridge_that_was_up_is_down_and_not_unfitted() {
         let mut card = gpu("NVIDIA H100 PCIe", 12, 18, FarEnd::Gpu);
-        card.links[..4].iter_mut().for_each(|link| link.set_state(LinkState::Down));
+        card.links[..4]
+            .iter_mut()
+            .for_each(|link| link.set_state(LinkState::Down));
         assert_eq!(down(card), 4);
     }
 }

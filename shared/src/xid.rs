@@ -11,7 +11,10 @@ pub fn describe(code: u32) -> Xid {
         32 => ("corrupt push buffer", Hardware),
         38 => ("driver firmware error", Driver),
         43 => ("GPU stopped processing a faulty job", Application),
-        45 => ("job torn down after an earlier error or a kill", Application),
+        45 => (
+            "job torn down after an earlier error or a kill",
+            Application,
+        ),
         48 => ("double-bit ECC error", Hardware),
         61 => ("internal microcontroller warning", Driver),
         62 => ("internal microcontroller halted", Hardware),
@@ -33,7 +36,11 @@ pub fn describe(code: u32) -> Xid {
         154 => ("recovery action changed", Driver),
         _ => ("", Unspecified),
     };
-    Xid { code, meaning: meaning.into(), usual_cause: cause.into() }
+    Xid {
+        code,
+        meaning: meaning.into(),
+        usual_cause: cause.into(),
+    }
 }
 
 /// Whether the GPU is unfit for jobs until it is reset. Other hardware Xids report errors that

@@ -27,10 +27,17 @@ impl Dgx1 {
     fn new() -> Self {
         let file = read_json(capture("allocator/gpuallocator-dgx1-v100.json"));
         let set = |list: &Value| {
-            list.as_array().unwrap().iter().map(|gpu| 1u64 << gpu.as_u64().unwrap()).sum::<u64>()
+            list.as_array()
+                .unwrap()
+                .iter()
+                .map(|gpu| 1u64 << gpu.as_u64().unwrap())
+                .sum::<u64>()
         };
         let case = |case: &Value| {
-            ((set(&case["busy"]), case["size"].as_u64().unwrap() as u32), set(&case["chosen"]))
+            (
+                (set(&case["busy"]), case["size"].as_u64().unwrap() as u32),
+                set(&case["chosen"]),
+            )
         };
         let entries =
             import::parse("", &Fleet::start("dgx1-v100=1").ctl("snapshot").stdout).unwrap();
@@ -46,18 +53,42 @@ impl Dgx1 {
         if busy_gpus != 0 {
             let node = self.placer.cluster().entries()[0].name().into();
             let indexes = GpuSet::from_bits(busy_gpus).iter().collect();
-            busy.set(&self.placer, NodeGpus { node, indexes, names: Vec::new() }).unwrap();
+            busy.set(
+                &self.placer,
+                NodeGpus {
+                    node,
+                    indexes,
+                    names: Vec::new(),
+                },
+            )
+            .unwrap();
         }
-        let request = PlaceRequest { gpus, ..Default::default() };
-        self.placer.choose(&request, &busy).unwrap().nodes().next().unwrap().1.bits()
+        let request = PlaceRequest {
+            gpus,
+            ..Default::default()
+        };
+        self.placer
+            .choose(&request, &busy)
+            .unwrap()
+            .nodes()
+            .next()
+            .unwrap()
+            .1
+            .bits()
     }
 
     /// In links, by trying every side.
     fn min_cut(&self, set: u64) -> u64 {
         let cut = |side: u64| {
-            members(side).flat_map(|a| members(set & !side).map(move |b| self.links[a][b])).sum()
+            members(side)
+                .flat_map(|a| members(set & !side).map(move |b| self.links[a][b]))
+                .sum()
         };
-        (1..set).filter(|side| side & !set == 0).map(cut).min().unwrap_or(0)
+        (1..set)
+            .filter(|side| side & !set == 0)
+            .map(cut)
+            .min()
+            .unwrap_or(0)
     }
 
     fn gigabytes_per_second(&self, set: u64) -> f64 {
@@ -66,7 +97,13 @@ impl Dgx1 {
             indexes: members(set).map(|gpu| gpu as u32).collect(),
             names: Vec::new(),
         };
-        self.placer.explain(&[gpus]).unwrap().bottleneck.unwrap().bytes_per_second() as f64 / 1e9
+        self.placer
+            .explain(&[gpus])
+            .unwrap()
+            .bottleneck
+            .unwrap()
+            .bytes_per_second() as f64
+            / 1e9
     }
 }
 
@@ -91,8 +128,11 @@ fn a_trace_of_jobs_gets_more_bandwidth_than_from_first_fit() {
     let dgx1 = Dgx1::new();
     let mean_bandwidth = |choose: &dyn Fn(u64, u32) -> u64| {
         // Admission depends only on counts, so every policy runs the same jobs.
-        let (mut random, mut running, mut rates) =
-            (fastrand::Rng::with_seed(21), Vec::<(u32, u64)>::new(), Vec::new());
+        let (mut random, mut running, mut rates) = (
+            fastrand::Rng::with_seed(21),
+            Vec::<(u32, u64)>::new(),
+            Vec::new(),
+        );
         for now in 0..100_000 {
             let (size, lifetime) = (random.u32(1..=5), random.u32(1..=8));
             running.retain(|(end, _)| *end > now);

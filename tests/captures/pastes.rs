@@ -11,17 +11,23 @@ use serde_json::{Value, json};
 use crate::{capture, read_json};
 
 fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
-    let all = std::fs::read_dir(capture(folder)).unwrap().map(|entry| entry.unwrap().path());
-    let files: Vec<_> =
-        all.filter(|path| path.extension().is_some_and(|own| own == extension)).collect();
+    let all = std::fs::read_dir(capture(folder))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files: Vec<_> = all
+        .filter(|path| path.extension().is_some_and(|own| own == extension))
+        .collect();
     assert!(!files.is_empty());
     files
 }
 
 /// The published files, and those from bug reports that are not to be refused.
 fn readable_files(folder: &str, extension: &str) -> Vec<PathBuf> {
-    let mut all =
-        [files(folder, extension), files(&format!("reports/{folder}"), extension)].concat();
+    let mut all = [
+        files(folder, extension),
+        files(&format!("reports/{folder}"), extension),
+    ]
+    .concat();
     all.retain(|file| !is_to_be_refused(file));
     all
 }
@@ -31,15 +37,21 @@ fn expectations(file: &Path) -> Value {
 }
 
 fn is_to_be_refused(file: &Path) -> bool {
-    expectations(file)["verdict"].as_str().is_some_and(|verdict| verdict.starts_with("refuse"))
+    expectations(file)["verdict"]
+        .as_str()
+        .is_some_and(|verdict| verdict.starts_with("refuse"))
 }
 
 /// The devices that `bind` names, without their ports.
 fn bound_nics(arguments: &str, file: &Path) -> Vec<String> {
     let bound = ctl(&format!("bind {arguments}"), file).stdout;
-    let list = bound.lines().find_map(|line| line.strip_prefix("NCCL_IB_HCA=="));
+    let list = bound
+        .lines()
+        .find_map(|line| line.strip_prefix("NCCL_IB_HCA=="));
     let names = list.into_iter().flat_map(|list| list.split(','));
-    names.map(|name| name.split(':').next().unwrap().to_owned()).collect()
+    names
+        .map(|name| name.split(':').next().unwrap().to_owned())
+        .collect()
 }
 
 fn ctl(command: &str, file: &Path) -> Output {
@@ -65,7 +77,12 @@ fn every_matrix_gives_its_expected_values() {
             ("nics", "nic_names"),
         ];
         for (our_key, their_key) in keys.into_iter().filter(|(_, key)| !expected[key].is_null()) {
-            assert_eq!(ours[our_key], expected[their_key], "{our_key} of {}", file.display());
+            assert_eq!(
+                ours[our_key],
+                expected[their_key],
+                "{our_key} of {}",
+                file.display()
+            );
         }
         assert_eq!(ours["nics"].as_array().unwrap().len(), expected["nics"]);
     }
@@ -97,20 +114,31 @@ fn bind_names_every_nearest_rdma_device_and_nothing_else() {
         let expected = expectations(&file);
         let listed = expected["net_names"].to_string();
         for name in bound_nics("", &file) {
-            let is_rdma =
-                ["mlx5_", "ibp", "roce", "bnxt_re"].iter().any(|start| name.starts_with(start));
-            assert!(is_rdma && (listed == "null" || listed.contains(&name)), "{name} in {file:?}");
+            let is_rdma = ["mlx5_", "ibp", "roce", "bnxt_re"]
+                .iter()
+                .any(|start| name.starts_with(start));
+            assert!(
+                is_rdma && (listed == "null" || listed.contains(&name)),
+                "{name} in {file:?}"
+            );
         }
         for (key, arguments) in [("rdma_devices", ""), ("nics_nearest_gpu0", "--gpu 0")] {
             if !expected[key].is_null() {
-                assert_eq!(json!(bound_nics(arguments, &file)), expected[key], "{file:?}");
+                assert_eq!(
+                    json!(bound_nics(arguments, &file)),
+                    expected[key],
+                    "{file:?}"
+                );
             }
         }
     }
     let unnamed = capture("reports/topo-m/h100nvl-pair-bridge-not-up.txt");
     assert_eq!(bound_nics("", &unnamed), [""; 0]);
     let two_each = capture("reports/topo-m/gcp-h200-8nic.txt");
-    assert_eq!(bound_nics("--gpu 0", &two_each), ["rocep145s0", "rocep146s0"]);
+    assert_eq!(
+        bound_nics("--gpu 0", &two_each),
+        ["rocep145s0", "rocep146s0"]
+    );
     assert_eq!(bound_nics("", &two_each).len(), 8);
 }
 
@@ -119,12 +147,19 @@ fn a_file_that_shows_no_gpu_is_refused() {
     let mut refused = files("reports/nccl-xml", "xml");
     refused.retain(|file| is_to_be_refused(file));
     assert_eq!(refused.len(), 2);
-    refused.iter().for_each(|file| drop(ctl("matrix", file).expect(2, "GPU")));
+    refused
+        .iter()
+        .for_each(|file| drop(ctl("matrix", file).expect(2, "GPU")));
 }
 
 #[test]
 fn no_machine_from_a_bug_report_is_falsely_failed() {
-    for file in [files("reports/topo-m", "txt"), files("reports/nccl-xml", "xml")].concat() {
+    for file in [
+        files("reports/topo-m", "txt"),
+        files("reports/nccl-xml", "xml"),
+    ]
+    .concat()
+    {
         let output = ctl("check -o json", &file);
         if output.code != 2 {
             assert_eq!(output.findings(), [""; 0], "{file:?}");
@@ -137,8 +172,11 @@ fn every_xml_file_gives_its_expected_values() {
     for file in readable_files("nccl-xml", "xml") {
         let mut expected = expectations(&file);
         correct_what_the_file_misstates(&mut expected);
-        let nodes: Vec<Node> =
-            import::read(&file).unwrap().iter().map(|entry| entry.node().unwrap()).collect();
+        let nodes: Vec<Node> = import::read(&file)
+            .unwrap()
+            .iter()
+            .map(|entry| entry.node().unwrap())
+            .collect();
         // The expected lists are in the file's order, and ours are in PCI order within each host.
         let mut unmatched: Vec<(usize, &Device)> = nodes
             .iter()
@@ -146,16 +184,28 @@ fn every_xml_file_gives_its_expected_values() {
             .flat_map(|(host, node)| node.devices.iter().map(move |gpu| (host, gpu)))
             .collect();
         let take = |address: &Value| {
-            unmatched
-                .remove(unmatched.iter().position(|(_, gpu)| *address == gpu.pci_address).unwrap())
+            unmatched.remove(
+                unmatched
+                    .iter()
+                    .position(|(_, gpu)| *address == gpu.pci_address)
+                    .unwrap(),
+            )
         };
-        let gpus: Vec<(usize, &Device)> =
-            expected["gpu_bus_ids"].as_array().unwrap().iter().map(take).collect();
-        let graphs: Vec<LinkGraph> =
-            nodes.iter().map(|node| LinkGraph::new(&node.devices)).collect();
+        let gpus: Vec<(usize, &Device)> = expected["gpu_bus_ids"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(take)
+            .collect();
+        let graphs: Vec<LinkGraph> = nodes
+            .iter()
+            .map(|node| LinkGraph::new(&node.devices))
+            .collect();
         let direct = |(host, a): &(usize, &Device), (other, b): &(usize, &Device)| {
             if host == other {
-                graphs[*host].direct(a.index as usize, b.index as usize).links
+                graphs[*host]
+                    .direct(a.index as usize, b.index as usize)
+                    .links
             } else {
                 0
             }
@@ -170,8 +220,11 @@ fn every_xml_file_gives_its_expected_values() {
             "switch_links": gpus.iter().map(|(host, gpu)| graphs[*host].to_switch(gpu.index as usize).links).collect::<Vec<_>>(),
             "pair_links": gpus.iter().map(|a| gpus.iter().map(|b| direct(a, b)).collect::<Vec<_>>()).collect::<Vec<_>>(),
         });
-        for (key, value) in
-            ours.as_object().unwrap().iter().filter(|(key, _)| !expected[key].is_null())
+        for (key, value) in ours
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|(key, _)| !expected[key].is_null())
         {
             assert_eq!(*value, expected[key], "{key} of {}", file.display());
         }

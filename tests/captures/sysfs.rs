@@ -23,7 +23,10 @@ fn unpack(name: &str) -> Machine {
 fn agent(name: &str) -> Agent {
     let agent = Agent::start(unpack(name), "");
     assert!(
-        agent.findings().iter().all(|finding| !finding.contains(" fail ")),
+        agent
+            .findings()
+            .iter()
+            .all(|finding| !finding.contains(" fail ")),
         "{:?}",
         agent.findings()
     );
@@ -37,11 +40,18 @@ fn compute_units(gpu: &Device) -> ShaderCounts {
 #[test]
 fn mi210_has_two_hives() {
     let node = agent("kfd/mi210-8gpu-2hives").node();
-    let buses = node.devices.iter().map(|gpu| &gpu.pci_address[5..7]).collect::<Vec<_>>();
+    let buses = node
+        .devices
+        .iter()
+        .map(|gpu| &gpu.pci_address[5..7])
+        .collect::<Vec<_>>();
     assert_eq!(buses, ["03", "26", "43", "63", "83", "a3", "c3", "e3"]);
     for gpu in &node.devices {
-        let (hive, numa) =
-            if gpu.index < 4 { (12609507387757274807, "0") } else { (18091350218769748594, "1") };
+        let (hive, numa) = if gpu.index < 4 {
+            (12609507387757274807, "0")
+        } else {
+            (18091350218769748594, "1")
+        };
         assert_eq!(
             (
                 gpu.amd.as_ref().unwrap().hive_id(),
@@ -56,8 +66,11 @@ fn mi210_has_two_hives() {
         );
         assert!(
             gpu.links.len() == 3
-                && gpu.links.iter().all(|link| link.far_gpu() / 4 == gpu.index / 4
-                    && link.signalling_bytes_per_second() == 50_000_000_000)
+                && gpu
+                    .links
+                    .iter()
+                    .all(|link| link.far_gpu() / 4 == gpu.index / 4
+                        && link.signalling_bytes_per_second() == 50_000_000_000)
         );
     }
 }
@@ -65,7 +78,10 @@ fn mi210_has_two_hives() {
 #[test]
 fn mi210_agrees_with_amd_smi() {
     let agent = agent("derived/mi210-mock-sysfs");
-    let (node, matrix) = (agent.node(), agent.ctl("matrix -o json").json()["nodes"][0].take());
+    let (node, matrix) = (
+        agent.node(),
+        agent.ctl("matrix -o json").json()["nodes"][0].take(),
+    );
     let (listed, topology) = (
         read_json(capture("sysfs/derived/amd-smi-list.json")),
         read_json(capture("sysfs/derived/amd-smi-topology.json")),
@@ -84,11 +100,13 @@ fn mi210_agrees_with_amd_smi() {
             json!(["bdf", "hip_uuid", "hip_id", "node_id", "render"].map(|key| &theirs[key]))
         );
         let kinds: Vec<_> = (0..8)
-            .map(|peer| match matrix["matrix"][index][peer].as_str().unwrap() {
-                "X" => "SELF",
-                "XGMI1" => "XGMI",
-                _ => "PCIE",
-            })
+            .map(
+                |peer| match matrix["matrix"][index][peer].as_str().unwrap() {
+                    "X" => "SELF",
+                    "XGMI1" => "XGMI",
+                    _ => "PCIE",
+                },
+            )
             .collect();
         assert_eq!(
             json!(kinds),
@@ -105,7 +123,11 @@ fn mi210_agrees_with_amd_smi() {
     // The library gives 32 members, and no address mode.
     let pod = node.devices[0].fabric.clone().unwrap().ualink.unwrap();
     assert_eq!(
-        (pod.vpod_active_accelerators.len(), pod.vpod_id, pod.address_mode()),
+        (
+            pod.vpod_active_accelerators.len(),
+            pod.vpod_id,
+            pod.address_mode()
+        ),
         (72, Some(7), AddressMode::SourceAliasing)
     );
     assert!(node.devices[1].fabric.is_none());
@@ -116,15 +138,34 @@ fn mi308x_is_eight_gpus_of_four_partitions() {
     let agent = agent("kfd/mi308x-8gpu-cpx");
     let node = agent.node();
     // The last bank is 16 MiB short of 48 GiB.
-    let bank_bytes = |part| if part == 3 { 51_522_830_336 } else { 51_539_607_552 };
-    let addresses =
-        ["0000:0a", "0000:80", "0000:a4", "0000:c8", "0001:0b", "0001:81", "0001:a5", "0001:c9"];
-    assert_eq!(node.devices.iter().map(|gpu| &gpu.pci_address[..7]).collect::<Vec<_>>(), addresses);
+    let bank_bytes = |part| {
+        if part == 3 {
+            51_522_830_336
+        } else {
+            51_539_607_552
+        }
+    };
+    let addresses = [
+        "0000:0a", "0000:80", "0000:a4", "0000:c8", "0001:0b", "0001:81", "0001:a5", "0001:c9",
+    ];
+    assert_eq!(
+        node.devices
+            .iter()
+            .map(|gpu| &gpu.pci_address[..7])
+            .collect::<Vec<_>>(),
+        addresses
+    );
     for gpu in &node.devices {
         let partitions: Vec<_> = gpu
             .partitions
             .iter()
-            .map(|part| (part.render_minor(), part.compute_units(), part.memory_bytes()))
+            .map(|part| {
+                (
+                    part.render_minor(),
+                    part.compute_units(),
+                    part.memory_bytes(),
+                )
+            })
             .collect();
         assert_eq!(
             partitions,
@@ -157,7 +198,9 @@ fn mi308x_is_eight_gpus_of_four_partitions() {
 #[test]
 fn vega10_with_a_repeated_node_is_one_gpu() {
     let node = agent("kfd/vega10-old-kernel").node();
-    let [gpu] = &node.devices[..] else { panic!("{node:?}") };
+    let [gpu] = &node.devices[..] else {
+        panic!("{node:?}")
+    };
     assert_eq!(
         (
             gpu.pci_address.as_str(),
@@ -171,9 +214,10 @@ fn vega10_with_a_repeated_node_is_one_gpu() {
 
 #[test]
 fn radeons_are_read_from_drm_alone() {
-    for (name, id, temperatures, watts) in
-        [("rx6900xt", 0x73bf, [56, 59, 54], 36), ("rx7800xt", 0x747e, [24, 31, 48], 32)]
-    {
+    for (name, id, temperatures, watts) in [
+        ("rx6900xt", 0x73bf, [56, 59, 54], 36),
+        ("rx7800xt", 0x747e, [24, 31, 48], 32),
+    ] {
         // Once from hwmon, and once from gpu_metrics.
         for keeps_hwmon in [true, false] {
             let machine = unpack(&format!("drm/{name}"));
@@ -192,7 +236,10 @@ fn radeons_are_read_from_drm_alone() {
                 temperatures.map(f64::from)
             );
             assert_eq!(
-                (readings["power"]["drawWatts"].as_f64(), agent.node().devices[0].pci_device_id),
+                (
+                    readings["power"]["drawWatts"].as_f64(),
+                    agent.node().devices[0].pci_device_id
+                ),
                 (Some(watts.into()), Some(id))
             );
         }
@@ -200,11 +247,18 @@ fn radeons_are_read_from_drm_alone() {
     let agent = agent("drm/rx6900xt");
     let (gpu, readings) = (&agent.node().devices[0], agent.readings()[0].take());
     assert_eq!(
-        (gpu.uuid.as_str(), gpu.pci_address.as_str(), gpu.memory_total_bytes),
+        (
+            gpu.uuid.as_str(),
+            gpu.pci_address.as_str(),
+            gpu.memory_total_bytes
+        ),
         ("GPU-946d7e1ef9b172dd", "0000:0c:00.0", Some(17163091968))
     );
     assert_eq!(
-        (&readings["memory"]["usedBytes"], &readings["utilization"]["gpuPercent"]),
+        (
+            &readings["memory"]["usedBytes"],
+            &readings["utilization"]["gpuPercent"]
+        ),
         (&json!("668274688"), &json!(3))
     );
 }
@@ -212,7 +266,9 @@ fn radeons_are_read_from_drm_alone() {
 #[test]
 fn phoenix_joins_kfd_and_drm_and_invents_nothing() {
     let node = agent("drm/phoenix").node();
-    let [gpu] = &node.devices[..] else { panic!("{node:?}") };
+    let [gpu] = &node.devices[..] else {
+        panic!("{node:?}")
+    };
     assert_eq!(
         (
             gpu.pci_address.as_str(),
@@ -223,7 +279,11 @@ fn phoenix_joins_kfd_and_drm_and_invents_nothing() {
         ("0000:64:00.0", Some(0x15bf), "gfx1103", Some(12))
     );
     assert_eq!(
-        (gpu.uuid.as_str(), gpu.numa_affinity.as_str(), gpu.amd.as_ref().unwrap().hive_id),
+        (
+            gpu.uuid.as_str(),
+            gpu.numa_affinity.as_str(),
+            gpu.amd.as_ref().unwrap().hive_id
+        ),
         ("", "", None)
     );
 }
@@ -273,7 +333,10 @@ fn nics_are_read_with_and_without_their_pci_function() {
         .collect();
     let infiniband =
         [0, 1, 4, 5, 6, 7, 8, 9].map(|number| format!("mlx5_{number} InfiniBand 400 Active"));
-    assert_eq!(seen, [&infiniband[..], &["mlx5_bond_0 Ethernet 200 Active".into()]].concat());
+    assert_eq!(
+        seen,
+        [&infiniband[..], &["mlx5_bond_0 Ethernet 200 Active".into()]].concat()
+    );
 
     let node = agent("pci/hwloc-4numa-infiniband").node();
     let nic = &node.nics[0];
@@ -305,9 +368,16 @@ fn gpus_without_a_driver_are_listed_as_unreadable() {
     );
 
     let node = agent("pci/ghw-nvidia-p100").node();
-    let [gpu] = &node.devices[..] else { panic!("{node:?}") };
+    let [gpu] = &node.devices[..] else {
+        panic!("{node:?}")
+    };
     assert_eq!(
-        (gpu.pci_address.as_str(), gpu.pci_device_id, gpu.numa_affinity.as_str(), gpu.status()),
+        (
+            gpu.pci_address.as_str(),
+            gpu.pci_device_id,
+            gpu.numa_affinity.as_str(),
+            gpu.status()
+        ),
         ("0000:06:00.0", Some(0x15f8), "", DeviceStatus::Unreadable)
     );
 }
@@ -321,7 +391,10 @@ fn a_five_digit_domain_is_an_address() {
     machine.write("sys/devices/pci10000:00/10000:00:04.0/vendor", "0x10de");
     let gpu = &Agent::start(machine, "").node().devices[0];
     assert_eq!(
-        (gpu.pci_address.as_str(), gpu.pcie.as_ref().unwrap().root_complex.as_str()),
+        (
+            gpu.pci_address.as_str(),
+            gpu.pcie.as_ref().unwrap().root_complex.as_str()
+        ),
         ("10000:00:04.0", "10000:00")
     );
 }

@@ -16,7 +16,10 @@ fn main() -> ExitCode {
         Some(_) => return gputopo_client::cli::main(),
         None => {}
     }
-    let (program, directory) = (std::env::current_exe().unwrap(), tempfile::tempdir().unwrap());
+    let (program, directory) = (
+        std::env::current_exe().unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
     let nodes = directory.path().join("nodes.txt");
     let mut simulate = Command::new(&program);
     simulate

@@ -30,7 +30,9 @@ pub struct Machine(TempDir);
 impl Default for Machine {
     fn default() -> Self {
         let machine = Self(tempfile::tempdir().unwrap());
-        ["sys", "dev", "lib"].iter().for_each(|name| fs::create_dir(machine.path(name)).unwrap());
+        ["sys", "dev", "lib"]
+            .iter()
+            .for_each(|name| fs::create_dir(machine.path(name)).unwrap());
         machine.set(&json!({}));
         machine
     }
@@ -78,7 +80,10 @@ impl Machine {
     }
 
     pub fn install(&self, library: &str) {
-        self.link(&format!("lib/{library}"), binary("deps/libgputopo_standins.so"));
+        self.link(
+            &format!("lib/{library}"),
+            binary("deps/libgputopo_standins.so"),
+        );
     }
 
     pub fn set(&self, scenario: &Value) {
@@ -105,8 +110,13 @@ impl Machine {
         command
             .env("LD_LIBRARY_PATH", self.path("lib"))
             .env("LD_PRELOAD", binary("deps/libgputopo_standins.so"));
-        command.env("GPUTOPO_STANDIN", self.path("scenario.json")).env("CUDA_VISIBLE_DEVICES", "");
-        command.env("TOPOD_METRICS_LISTEN", format!("unix:{}", self.path("metrics").display()));
+        command
+            .env("GPUTOPO_STANDIN", self.path("scenario.json"))
+            .env("CUDA_VISIBLE_DEVICES", "");
+        command.env(
+            "TOPOD_METRICS_LISTEN",
+            format!("unix:{}", self.path("metrics").display()),
+        );
         command
     }
 }
@@ -155,7 +165,10 @@ impl Agent {
     }
 
     pub fn ctl(&self, arguments: &str) -> Output {
-        topoctl(&format!("{arguments} --timeout 20s --nodes {}", self.address()))
+        topoctl(&format!(
+            "{arguments} --timeout 20s --nodes {}",
+            self.address()
+        ))
     }
 
     pub fn node(&self) -> Node {
@@ -183,7 +196,9 @@ impl Agent {
     /// A `topoctl watch` that has connected, so that it misses no event from now on.
     pub fn watch(&self) -> Lines {
         let watch = Lines::of(&format!("watch --timeout 20s --nodes {}", self.address()));
-        eventually("it watches", || !self.metrics().contains("gputopo_agent_streams 0"));
+        eventually("it watches", || {
+            !self.metrics().contains("gputopo_agent_streams 0")
+        });
         watch
     }
 
@@ -194,6 +209,8 @@ impl Agent {
 
     #[track_caller]
     pub fn wait_for_findings(&self, expected: &[&str]) {
-        eventually(&format!("the findings are {expected:?}"), || self.findings() == expected);
+        eventually(&format!("the findings are {expected:?}"), || {
+            self.findings() == expected
+        });
     }
 }

@@ -60,9 +60,12 @@ impl Fleet {
             self.nodes_flag()
         );
         let server = Process::spawn(&mut topoctl_command(&arguments));
-        eventually("it serves", || topoctl(&format!("ping --nodes {address}")).code == 0);
-        let connection =
-            Client::default().call(&address, |connection| async { Ok(connection) }).await;
+        eventually("it serves", || {
+            topoctl(&format!("ping --nodes {address}")).code == 0
+        });
+        let connection = Client::default()
+            .call(&address, |connection| async { Ok(connection) })
+            .await;
         (server, ClusterTopologyClient::new(connection.unwrap()))
     }
 

@@ -14,14 +14,22 @@ const PATIENCE: Duration = Duration::from_secs(40);
 
 /// A file that Cargo has built, by its path below the profile's directory.
 pub fn binary(name: &str) -> PathBuf {
-    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name)
+    std::env::current_exe()
+        .unwrap()
+        .ancestors()
+        .nth(2)
+        .unwrap()
+        .join(name)
 }
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < PATIENCE, "timed out waiting until {what}");
+        assert!(
+            started.elapsed() < PATIENCE,
+            "timed out waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(40));
     }
 }
@@ -40,11 +48,15 @@ impl Process {
     pub fn children(&self) -> Vec<u32> {
         let list =
             std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.0.id())).unwrap();
-        list.split_whitespace().map(|id| id.parse().unwrap()).collect()
+        list.split_whitespace()
+            .map(|id| id.parse().unwrap())
+            .collect()
     }
 
     pub fn open_files(&self) -> usize {
-        std::fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap().count()
+        std::fs::read_dir(format!("/proc/{}/fd", self.0.id()))
+            .unwrap()
+            .count()
     }
 
     pub fn exit_code(&mut self) -> Option<i32> {
@@ -92,7 +104,12 @@ impl Output {
             )
             .replace('"', "")
         };
-        self.json()["findings"].as_array().unwrap().iter().map(line).collect()
+        self.json()["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(line)
+            .collect()
     }
 }
 
@@ -127,8 +144,11 @@ pub struct Lines {
 
 impl Lines {
     pub fn of(arguments: &str) -> Self {
-        let mut process =
-            Process::spawn(topoctl_command(arguments).args(["-o", "json"]).stdout(Stdio::piped()));
+        let mut process = Process::spawn(
+            topoctl_command(arguments)
+                .args(["-o", "json"])
+                .stdout(Stdio::piped()),
+        );
         let (stdout, (sender, lines)) = (process.0.stdout.take().unwrap(), mpsc::channel());
         std::thread::spawn(move || {
             BufReader::new(stdout)
@@ -136,7 +156,11 @@ impl Lines {
                 .map_while(Result::ok)
                 .try_for_each(|line| sender.send(line))
         });
-        Self { process, lines, seen: Vec::new() }
+        Self {
+            process,
+            lines,
+            seen: Vec::new(),
+        }
     }
 
     /// Reads on to the first line that `matches`.
@@ -144,7 +168,9 @@ impl Lines {
     pub fn until(&mut self, matches: impl Fn(&Value) -> bool) -> Value {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            let line = self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+            let line = self
+                .lines
+                .recv_timeout(deadline.saturating_duration_since(Instant::now()));
             let value: Value =
                 serde_json::from_str(&line.unwrap_or_else(|_| {
                     panic!("no matching line; the last: {:?}", self.seen.last())

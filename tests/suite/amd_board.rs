@@ -8,11 +8,17 @@ pub const XGMI_WIDTH_AND_SPEED: usize = 72;
 
 /// Root port, a switch, the GPU's own switch, and the GPU.
 fn gpu_path(bus: u32) -> Vec<String> {
-    [8, 7, 6, 2, 1, 0].map(|below| format!("0000:{:02x}:00.0", bus - below)).into()
+    [8, 7, 6, 2, 1, 0]
+        .map(|below| format!("0000:{:02x}:00.0", bus - below))
+        .into()
 }
 
 pub fn directory(bus: u32, depth: usize) -> String {
-    format!("sys/devices/pci0000:{:02x}/{}", bus - 9, gpu_path(bus)[..depth].join("/"))
+    format!(
+        "sys/devices/pci0000:{:02x}/{}",
+        bus - 9,
+        gpu_path(bus)[..depth].join("/")
+    )
 }
 
 pub fn gpu_directory(bus: u32) -> String {
@@ -50,7 +56,11 @@ pub fn add_gpu(machine: &Machine, number: u32, bus: u32) {
     let gpu = gpu_directory(bus);
     let address = format!("0000:{bus:02x}:00.0");
     (1..=6).for_each(|depth| write_all(machine, &directory(bus, depth), &link));
-    write_all(machine, &directory(bus, 4), &[("vendor", "0x1022"), ("device", "0x1500")]);
+    write_all(
+        machine,
+        &directory(bus, 4),
+        &[("vendor", "0x1022"), ("device", "0x1500")],
+    );
     write_all(
         machine,
         &gpu,
@@ -109,7 +119,11 @@ impl Nic<'_> {
     pub fn add_beside(&self, machine: &Machine, gpu_bus: u32, function: u32) -> String {
         let device = format!("sys/class/infiniband/{}", self.name);
         let rate = format!("{} Gb/sec (4X NDR)", self.gigabits);
-        let port = [("state", "4: ACTIVE"), ("rate", &rate), ("link_layer", self.link_layer)];
+        let port = [
+            ("state", "4: ACTIVE"),
+            ("rate", &rate),
+            ("link_layer", self.link_layer),
+        ];
         write_all(machine, &format!("{device}/ports/1"), &port);
         let path = add_function_beside(machine, gpu_bus, function);
         machine.link(&format!("{device}/device"), &path);
@@ -126,7 +140,10 @@ pub fn machine_without_nics() -> Machine {
         let port_map = format!("{:02}:03 ->  {:02}:03", number + 1, 2 - number);
         write_all(&machine, &gpu, &[("xgmi_port_num", &port_map)]);
         for (peer, member) in BUSES.into_iter().zip(1..) {
-            machine.link(&format!("{gpu}/xgmi_hive_info/node{member}"), gpu_directory(peer));
+            machine.link(
+                &format!("{gpu}/xgmi_hive_info/node{member}"),
+                gpu_directory(peer),
+            );
         }
     }
     machine
@@ -135,7 +152,11 @@ pub fn machine_without_nics() -> Machine {
 /// The same, with a NIC beside the first GPU.
 pub fn machine() -> Machine {
     let machine = machine_without_nics();
-    let nic = Nic { name: "mlx5_0", link_layer: "InfiniBand", gigabits: 400 };
+    let nic = Nic {
+        name: "mlx5_0",
+        link_layer: "InfiniBand",
+        gigabits: 400,
+    };
     nic.add_beside(&machine, BUSES[0], 0);
     machine
 }

@@ -9,7 +9,10 @@ use crate::amd_board::*;
 
 fn pod_machine(amdsmi_version: Option<u32>) -> Machine {
     let machine = machine();
-    let members = (0..72).map(|id| id.to_string()).collect::<Vec<_>>().join(" ");
+    let members = (0..72)
+        .map(|id| id.to_string())
+        .collect::<Vec<_>>()
+        .join(" ");
     let [member, unset] = BUSES.map(|bus| format!("{}/ualink", directory(bus, 6)));
     write_all(
         &machine,
@@ -68,17 +71,31 @@ fn pod_fields_are_complete_and_sentinels_are_absent() {
         state: AcceleratorState::Ready.into(),
         ..Default::default()
     };
-    assert_eq!((unset.ualink, unset.domain_id.as_str()), (Some(nothing_known), ""));
+    assert_eq!(
+        (unset.ualink, unset.domain_id.as_str()),
+        (Some(nothing_known), "")
+    );
     agent.ctl("fabric").expect(0, "no libamd_smi.so.27");
 }
 
 #[test]
 fn fabric_counters_come_from_either_known_library() {
     for version in [26, 27] {
-        let sets = Agent::start(pod_machine(Some(version)), "").ctl("fabric -o json").json()["nodes"][0]["devices"][1]["counterSets"].take();
+        let sets = Agent::start(pod_machine(Some(version)), "")
+            .ctl("fabric -o json")
+            .json()["nodes"][0]["devices"][1]["counterSets"]
+            .take();
         assert_eq!(
-            (sets.as_array().unwrap().len(), &sets[4]["category"], &sets[4]["timeUnixMs"]),
-            (7, &json!("FABRIC_COUNTER_CATEGORY_NETPORT"), &json!("1800000000250"))
+            (
+                sets.as_array().unwrap().len(),
+                &sets[4]["category"],
+                &sets[4]["timeUnixMs"]
+            ),
+            (
+                7,
+                &json!("FABRIC_COUNTER_CATEGORY_NETPORT"),
+                &json!("1800000000250")
+            )
         );
         assert_eq!(
             sets[4]["instances"][0]["counters"],
@@ -89,13 +106,19 @@ fn fabric_counters_come_from_either_known_library() {
             json!({ "name": "port1", "logicalIndex": 1, "counters": [{ "id": "100663298", "name": "", "value": "3461" }] })
         );
     }
-    Agent::start(pod_machine(Some(28)), "").ctl("fabric").expect(0, "only 26 and 27 are known");
+    Agent::start(pod_machine(Some(28)), "")
+        .ctl("fabric")
+        .expect(0, "only 26 and 27 are known");
 }
 
 #[test]
 fn a_gpu_may_rest_outside_any_pod_but_not_half_way_into_one() {
     let machine = pod_machine(None);
-    for (gpu, state) in BUSES.map(gpu_directory).into_iter().zip(["ready", "ppod_configured"]) {
+    for (gpu, state) in BUSES
+        .map(gpu_directory)
+        .into_iter()
+        .zip(["ready", "ppod_configured"])
+    {
         machine.write(&format!("{gpu}/ualink/accel_state"), state);
     }
     let snapshot = Agent::start(machine, "").ctl("snapshot").stdout;
@@ -103,7 +126,10 @@ fn a_gpu_may_rest_outside_any_pod_but_not_half_way_into_one() {
     let freshness = snapshot.nodes[0].freshness.as_mut().unwrap();
     freshness.uptime_ms += 180_000;
     let later = Edited::from_text(serde_json::to_string(&snapshot).unwrap());
-    assert_eq!(later.ctl("check -o json").findings(), ["n warn fabric-unhealthy [0]"]);
+    assert_eq!(
+        later.ctl("check -o json").findings(),
+        ["n warn fabric-unhealthy [0]"]
+    );
     later.ctl("place --gpus 1 --include n:1").expect(0, "");
     later.ctl("export labels").expect(0, "gputopo.io/");
 }

@@ -31,7 +31,10 @@ fn every_injected_fault_is_found_on_the_right_gpu() {
     );
 
     let prolog = |gpus| {
-        topoctl(&format!("check --quiet --gpu {gpus} --nodes n={}", fleet.targets()[0].address))
+        topoctl(&format!(
+            "check --quiet --gpu {gpus} --nodes n={}",
+            fleet.targets()[0].address
+        ))
     };
     assert_eq!(prolog("0-4").expect(0, "").stdout, "");
     assert_eq!(
@@ -43,11 +46,17 @@ fn every_injected_fault_is_found_on_the_right_gpu() {
 #[test]
 fn a_failure_outranks_a_node_that_did_not_answer() {
     let check = |faults: &str| {
-        Fleet::start(&format!("hgx-h100=2 --fault {faults}")).ctl("check --timeout 1s").code
+        Fleet::start(&format!("hgx-h100=2 --fault {faults}"))
+            .ctl("check --timeout 1s")
+            .code
     };
     assert_eq!(
-        ["hgx-h100-1:pcie-width", "hgx-h100-1:silent", "hgx-h100-1:silent,hgx-h100-2:gpu-lost"]
-            .map(check),
+        [
+            "hgx-h100-1:pcie-width",
+            "hgx-h100-1:silent",
+            "hgx-h100-1:silent,hgx-h100-2:gpu-lost"
+        ]
+        .map(check),
         [0, 3, 1]
     );
 }
@@ -56,8 +65,18 @@ fn a_failure_outranks_a_node_that_did_not_answer() {
 fn nodes_are_compared_with_their_sisters() {
     let cluster = Edited::new("pcie-l40s=6,mi300x=3,dgx1-v100=1", |nodes| {
         nodes[0].devices.pop();
-        nodes[1].devices.iter_mut().for_each(|gpu| gpu.driver_version = "550.1".into());
-        nodes[2].devices[3].pcie.as_mut().unwrap().link.as_mut().unwrap().max_generation = Some(3);
+        nodes[1]
+            .devices
+            .iter_mut()
+            .for_each(|gpu| gpu.driver_version = "550.1".into());
+        nodes[2].devices[3]
+            .pcie
+            .as_mut()
+            .unwrap()
+            .link
+            .as_mut()
+            .unwrap()
+            .max_generation = Some(3);
         nodes[4].devices[1].uuid = nodes[3].devices[0].uuid.clone();
         nodes[5].devices[6].recent_errors = [13, 79]
             .map(|xid| RecentError {
@@ -80,7 +99,9 @@ fn nodes_are_compared_with_their_sisters() {
     ];
     assert_eq!(cluster.ctl("check -o json").findings(), expected);
     cluster.ctl("status").expect(0, "; 78 GPUs");
-    cluster.ctl("place --gpus 1 --busy pcie-l40s-1:3").expect(2, "indexes may have shifted");
+    cluster
+        .ctl("place --gpus 1 --busy pcie-l40s-1:3")
+        .expect(2, "indexes may have shifted");
     cluster
         .ctl(
             "place --gpus 1 --model L40S --busy pcie-l40s-1:0000:06:00.0 --exclude pcie-l40s-[2-6]",
@@ -97,9 +118,19 @@ fn fabrics_that_are_split_or_disagree_are_found() {
             .for_each(|gpu| gpu.fabric.as_mut().unwrap().domain_id.push('0'));
         nodes[0].devices[1].c2c.as_mut().unwrap().links_up = Some(4);
         let mut pod = |node: usize, gpu: usize, edit: fn(&mut UalinkFabric)| {
-            edit(nodes[node].devices[gpu].fabric.as_mut().unwrap().ualink.as_mut().unwrap())
+            edit(
+                nodes[node].devices[gpu]
+                    .fabric
+                    .as_mut()
+                    .unwrap()
+                    .ualink
+                    .as_mut()
+                    .unwrap(),
+            )
         };
-        pod(3, 2, |pod| pod.set_address_mode(AddressMode::SourceIdentification));
+        pod(3, 2, |pod| {
+            pod.set_address_mode(AddressMode::SourceIdentification)
+        });
         pod(5, 0, |pod| pod.accelerator_id = Some(4));
     });
     let failures = [
@@ -112,8 +143,13 @@ fn fabrics_that_are_split_or_disagree_are_found() {
         cluster.ctl("check -o json").findings(),
         [&failures[..], &["gb200-nvl72-3 warn fabric-split []"]].concat()
     );
-    assert_eq!(cluster.ctl("check -o json --domain-nodes 1").findings(), failures);
-    cluster.ctl("check --domain-nodes 2 -o hostlist").expect(1, "gb200-nvl72-[1,3],");
+    assert_eq!(
+        cluster.ctl("check -o json --domain-nodes 1").findings(),
+        failures
+    );
+    cluster
+        .ctl("check --domain-nodes 2 -o hostlist")
+        .expect(1, "gb200-nvl72-[1,3],");
 }
 
 #[test]
@@ -126,7 +162,10 @@ fn a_diff_shows_hardware_and_not_noise() {
             gpu.pcie.as_mut().unwrap().link.as_mut().unwrap().generation = Some(1);
         }
         nodes[1].devices[1].uuid = "GPU-new".into();
-        nodes[2].devices.iter_mut().for_each(|gpu| gpu.links.truncate(14));
+        nodes[2]
+            .devices
+            .iter_mut()
+            .for_each(|gpu| gpu.links.truncate(14));
     });
     let changes = topoctl(&format!("diff {before} {after} -o csv")).stdout;
     let rows: Vec<&str> = changes.lines().skip(1).collect();
@@ -135,11 +174,17 @@ fn a_diff_shows_hardware_and_not_noise() {
             && rows[0].ends_with("-> GPU-new,false"),
         "{changes}"
     );
-    assert_eq!((rows.len(), rows[8]), (9, "hgx-h100-3,0000:db:00.0,links up 18 -> 14,true"));
+    assert_eq!(
+        (rows.len(), rows[8]),
+        (9, "hgx-h100-3,0000:db:00.0,links up 18 -> 14,true")
+    );
     // All of the node shares the fault, so only the baseline makes it a failure.
     assert_eq!(after.ctl("check -o hostlist").expect(0, "").stdout, "");
     assert_eq!(
-        after.ctl(&format!("check -o hostlist --baseline {before}")).expect(1, "").stdout,
+        after
+            .ctl(&format!("check -o hostlist --baseline {before}"))
+            .expect(1, "")
+            .stdout,
         "hgx-h100-3\n"
     );
     Fleet::start("hgx-h100=3 --fault hgx-h100-1:pcie-width")
@@ -151,10 +196,15 @@ fn a_diff_shows_hardware_and_not_noise() {
 fn a_snapshot_keeps_everything_and_a_newer_one_is_refused() {
     let fleet = Fleet::start(&format!("{FAULTS},hgx-h100-4:silent"));
     let path = fleet.path("saved.json");
-    fleet.ctl(&format!("snapshot {} --timeout 1s", path.display())).expect(3, "hgx-h100-4");
+    fleet
+        .ctl(&format!("snapshot {} --timeout 1s", path.display()))
+        .expect(3, "hgx-h100-4");
     let text = std::fs::read_to_string(&path).unwrap();
     let nodes = |text: &str| serde_json::from_str::<Snapshot>(text).unwrap().nodes;
-    assert_eq!(nodes(&Edited::from_text(&text).ctl("snapshot").stdout), nodes(&text));
+    assert_eq!(
+        nodes(&Edited::from_text(&text).ctl("snapshot").stdout),
+        nodes(&text)
+    );
 
     Edited::from_text(text.replace("\"formatVersion\":1", "\"formatVersion\":2"))
         .ctl("status")
@@ -162,9 +212,14 @@ fn a_snapshot_keeps_everything_and_a_newer_one_is_refused() {
     Edited::from_text(r#"{"nodes": "changed", "formatVersion": 3}"#)
         .ctl("status")
         .expect(2, "format version 3");
-    Edited::from_text(&text[..text.len() / 2]).ctl("status").expect(2, "at line");
-    topoctl(&format!("snapshot {} --nodes unix:/nonexistent", path.display()))
-        .expect(3, "not written");
+    Edited::from_text(&text[..text.len() / 2])
+        .ctl("status")
+        .expect(2, "at line");
+    topoctl(&format!(
+        "snapshot {} --nodes unix:/nonexistent",
+        path.display()
+    ))
+    .expect(3, "not written");
     assert_eq!(std::fs::read_to_string(&path).unwrap(), text);
 }
 
@@ -175,12 +230,13 @@ fn a_version_1_snapshot_opens_whole() {
     let reopened = Edited::from_text(text).ctl("snapshot").json();
     fn is_within(old: &serde_json::Value, new: &serde_json::Value) -> bool {
         match old {
-            serde_json::Value::Object(fields) => {
-                fields.iter().all(|(key, value)| is_within(value, &new[key]))
-            }
-            serde_json::Value::Array(items) => {
-                items.iter().enumerate().all(|(position, item)| is_within(item, &new[position]))
-            }
+            serde_json::Value::Object(fields) => fields
+                .iter()
+                .all(|(key, value)| is_within(value, &new[key])),
+            serde_json::Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .all(|(position, item)| is_within(item, &new[position])),
             _ => old == new,
         }
     }
@@ -199,14 +255,20 @@ fn a_newer_agents_fields_and_values_read_as_unknown() {
             .replace("\"serial\"", "\"novel\":{},\"serial\""),
     );
     assert!(newer.ctl("matrix -o json").json()["nodes"][0]["matrix"][0][1].is_null());
-    newer.ctl("check").expect(0, "link state").expect(0, "this release does not know");
+    newer
+        .ctl("check")
+        .expect(0, "link state")
+        .expect(0, "this release does not know");
 }
 
 #[test]
 fn outside_text_stays_text() {
     let hostile = "=x\"\x1b]0;t\x07\n$(y)";
     let cluster = Edited::new("hgx-h100=1 --fault hgx-h100-1:gpu-lost", |nodes| {
-        nodes[0].devices.iter_mut().for_each(|gpu| gpu.model = hostile.into());
+        nodes[0]
+            .devices
+            .iter_mut()
+            .for_each(|gpu| gpu.model = hostile.into());
         nodes[0].devices[2].problems[0].detail = hostile.into();
         nodes[0].nics[0].name = hostile.into();
     });
@@ -229,7 +291,13 @@ fn outside_text_stays_text() {
             "{command}: {shown}"
         );
     }
-    assert_eq!(cluster.ctl("bind --gpu 0").expect(2, "a shell would act on").stdout, "");
+    assert_eq!(
+        cluster
+            .ctl("bind --gpu 0")
+            .expect(2, "a shell would act on")
+            .stdout,
+        ""
+    );
 }
 
 #[test]
@@ -239,9 +307,10 @@ fn a_picture_shows_faults_in_red() {
         .ctl("graph hgx-h100-1")
         .expect(0, r#""GPU 5" -- "switches" [label="17 of 18", color=red"#)
         .expect(0, r#""GPU 4" -- "switches" [label="18", color=forestgreen"#);
-    fleet
-        .ctl("graph")
-        .expect(0, r##"[label="hgx-h100-2\ngpu-lost", fillcolor="#ffd6d6", color=red"##);
+    fleet.ctl("graph").expect(
+        0,
+        r##"[label="hgx-h100-2\ngpu-lost", fillcolor="#ffd6d6", color=red"##,
+    );
 }
 
 #[test]
@@ -260,16 +329,24 @@ fn what_could_not_be_read_drains_nobody() {
         (nodes[0].devices[1].status, nodes[0].devices[1].problems) =
             (DeviceStatus::Unreadable.into(), problem(Aspect::Device));
     });
-    after.ctl(&format!("check --baseline {before}")).expect(0, "not checked");
+    after
+        .ctl(&format!("check --baseline {before}"))
+        .expect(0, "not checked");
 
     // The node that is stuck may be the second of the smaller part.
-    let split = Edited::new("gb200-nvl72=4 --fault gb200-nvl72-4:fabric-stuck", |nodes| {
-        nodes[2]
-            .devices
-            .iter_mut()
-            .for_each(|gpu| gpu.fabric.as_mut().unwrap().domain_id.push('0'));
-    });
-    assert_eq!(split.ctl("check --domain-nodes 2 -o hostlist").stdout, "gb200-nvl72-4\n");
+    let split = Edited::new(
+        "gb200-nvl72=4 --fault gb200-nvl72-4:fabric-stuck",
+        |nodes| {
+            nodes[2]
+                .devices
+                .iter_mut()
+                .for_each(|gpu| gpu.fabric.as_mut().unwrap().domain_id.push('0'));
+        },
+    );
+    assert_eq!(
+        split.ctl("check --domain-nodes 2 -o hostlist").stdout,
+        "gb200-nvl72-4\n"
+    );
     Edited::from_text(r#"{"formatVersion": 1, "nodes": []}"#)
         .ctl("check")
         .expect(2, "holds no node");

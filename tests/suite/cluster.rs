@@ -18,17 +18,30 @@ const EVERY_PRESET: &str =
 fn presets_have_their_shapes_and_distinct_uuids() {
     let fleet = Fleet::start(EVERY_PRESET);
     let snapshot: Snapshot = serde_json::from_str(&fleet.ctl("snapshot").stdout).unwrap();
-    let nodes = || snapshot.nodes.iter().map(|entry| entry.node.as_ref().unwrap());
+    let nodes = || {
+        snapshot
+            .nodes
+            .iter()
+            .map(|entry| entry.node.as_ref().unwrap())
+    };
     assert_eq!(
-        nodes().flat_map(|node| &node.devices).map(|gpu| &gpu.uuid).collect::<HashSet<_>>().len(),
+        nodes()
+            .flat_map(|node| &node.devices)
+            .map(|gpu| &gpu.uuid)
+            .collect::<HashSet<_>>()
+            .len(),
         136
     );
     assert!(nodes().all(|node| prost::Message::encoded_len(node) < 12_000));
 
     let matrices = fleet.ctl("matrix -o json").json();
     let pair = |name: &str, peer: usize| {
-        let node =
-            matrices["nodes"].as_array().unwrap().iter().find(|node| node["name"] == name).unwrap();
+        let node = matrices["nodes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|node| node["name"] == name)
+            .unwrap();
         format!(
             "{} {}",
             node["matrix"][0][peer].as_str().unwrap(),
@@ -46,7 +59,15 @@ fn presets_have_their_shapes_and_distinct_uuids() {
     ];
     assert_eq!(
         pairs.map(|(name, peer)| pair(name, peer)),
-        ["NV18 450", "NV18 900", "NV2 50", "SYS 15", "PIX 31", "XGMI1 64", "UALINK 100"]
+        [
+            "NV18 450",
+            "NV18 900",
+            "NV2 50",
+            "SYS 15",
+            "PIX 31",
+            "XGMI1 64",
+            "UALINK 100"
+        ]
     );
     // Both racks have the same clique id.
     let domains = fleet.ctl("domains -o json").json()["domains"].take();
@@ -83,7 +104,11 @@ fn every_view_comes_in_every_format_live_and_from_a_snapshot() {
         for format in ["table", "csv"] {
             let arguments = format!(
                 "{command} -o {format} {}",
-                if command.starts_with("place") { "" } else { "--gpu 1,2" }
+                if command.starts_with("place") {
+                    ""
+                } else {
+                    "--gpu 1,2"
+                }
             );
             let (live, stored) = (fleet.ctl(&arguments), saved.ctl(&arguments));
             assert!(
@@ -97,7 +122,9 @@ fn every_view_comes_in_every_format_live_and_from_a_snapshot() {
         }
         assert!(fleet.ctl(&format!("{command} -o json")).json().is_object());
     }
-    fleet.ctl("devices --gpu 9").expect(2, "no GPU matches --gpu 9");
+    fleet
+        .ctl("devices --gpu 9")
+        .expect(2, "no GPU matches --gpu 9");
 }
 
 /// A loopback server that answers every connection with the same bytes.
@@ -107,7 +134,10 @@ fn babbler(reply: Vec<u8>) -> u16 {
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             std::thread::sleep(std::time::Duration::from_millis(100));
-            let _ = (stream.write_all(&reply), stream.read_to_end(&mut Vec::new()));
+            let _ = (
+                stream.write_all(&reply),
+                stream.read_to_end(&mut Vec::new()),
+            );
         }
     });
     port
@@ -116,7 +146,11 @@ fn babbler(reply: Vec<u8>) -> u16 {
 /// HTTP/2 that carries one gRPC message with this length and body.
 fn grpc_reply(length: u32, body: &[u8]) -> Vec<u8> {
     let frame = |kind: u8, flags: u8, stream: u8, payload: &[u8]| {
-        [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
+        [
+            &[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream],
+            payload,
+        ]
+        .concat()
     };
     let data = [&[0], &length.to_be_bytes()[..], body].concat();
     [
@@ -135,12 +169,22 @@ fn a_bad_node_is_named_with_its_cause_and_costs_only_itself() {
     let cases = [
         ("dead", closed_port, "Connection refused"),
         ("mute", babbler(Vec::new()), "no answer in 3s"),
-        ("web", babbler(b"HTTP/1.1 400 Bad Request\r\n\r\n".into()), "does not speak gRPC"),
+        (
+            "web",
+            babbler(b"HTTP/1.1 400 Bad Request\r\n\r\n".into()),
+            "does not speak gRPC",
+        ),
         ("huge", babbler(grpc_reply(1 << 30, &[])), "too large"),
         ("junk", babbler(grpc_reply(3, &[0xff; 3])), "garbled reply"),
-        ("odd", babbler(grpc_reply(8, &[0x12, 6, 0x0a, 0, 0x12, 2, 0x08, 5])), "GPU 0 has index 5"),
+        (
+            "odd",
+            babbler(grpc_reply(8, &[0x12, 6, 0x0a, 0, 0x12, 2, 0x08, 5])),
+            "GPU 0 has index 5",
+        ),
     ];
-    let list = cases.map(|(name, port, _)| format!("{name}=127.0.0.1:{port}")).join(",");
+    let list = cases
+        .map(|(name, port, _)| format!("{name}=127.0.0.1:{port}"))
+        .join(",");
     let output = fleet
         .ctl(&format!("devices -o json --timeout 3s --nodes {list}"))
         .expect(3, "hgx-h100-2: no answer in 3s");
@@ -171,17 +215,28 @@ fn more_nodes_than_descriptors_all_answer() {
 fn an_agent_under_two_names_is_counted_once() {
     let fleet = Fleet::start("gb200-nvl72=1");
     let again = format!("--nodes again={}", fleet.targets()[0].address);
-    fleet.ctl(&format!("status {again}")).expect(0, "duplicate-node").expect(0, "; 4 GPUs");
-    fleet.ctl(&format!("place --gpus 5 {again}")).expect(1, "no placement");
-    fleet.ctl(&format!("place --gpus 4 --busy gb200-nvl72-1:0 {again}")).expect(1, "no placement");
+    fleet
+        .ctl(&format!("status {again}"))
+        .expect(0, "duplicate-node")
+        .expect(0, "; 4 GPUs");
+    fleet
+        .ctl(&format!("place --gpus 5 {again}"))
+        .expect(1, "no placement");
+    fleet
+        .ctl(&format!("place --gpus 4 --busy gb200-nvl72-1:0 {again}"))
+        .expect(1, "no placement");
 }
 
 #[test]
 fn a_closed_pipe_ends_a_command_quietly() {
     let fleet = Fleet::start("hgx-h100=50");
-    for command in
-        ["links --each", "devices -o json", "telemetry -o csv", "snapshot", "completions bash"]
-    {
+    for command in [
+        "links --each",
+        "devices -o json",
+        "telemetry -o csv",
+        "snapshot",
+        "completions bash",
+    ] {
         let mut process = Process::spawn(
             topoctl_command(&format!("{command} {}", fleet.nodes_flag()))
                 .stdout(Stdio::piped())
@@ -189,7 +244,11 @@ fn a_closed_pipe_ends_a_command_quietly() {
         );
         drop(process.0.stdout.take());
         let errors = std::io::read_to_string(process.0.stderr.take().unwrap()).unwrap();
-        assert_eq!((process.exit_code(), errors.as_str()), (Some(0), ""), "{command}");
+        assert_eq!(
+            (process.exit_code(), errors.as_str()),
+            (Some(0), ""),
+            "{command}"
+        );
     }
 }
 
@@ -218,9 +277,17 @@ fn a_reader_that_goes_away_changes_no_verdict_and_ends_a_stream() {
             gputopo_tests::topoctl_command(&format!("{arguments} {}", fleet.nodes_flag()));
         gputopo_tests::Process::spawn(command.stdout(writer)).exit_code()
     };
-    for arguments in ["check", "check -o json", "check -o hostlist", "place --gpus 99 -o json"] {
+    for arguments in [
+        "check",
+        "check -o json",
+        "check -o hostlist",
+        "place --gpus 99 -o json",
+    ] {
         assert_eq!(status_when_unread(arguments), Some(1), "{arguments}");
     }
-    assert_eq!(status_when_unread("devices --nodes unix:/nonexistent"), Some(3));
+    assert_eq!(
+        status_when_unread("devices --nodes unix:/nonexistent"),
+        Some(3)
+    );
     assert_eq!(status_when_unread("telemetry"), Some(0));
 }

@@ -6,8 +6,9 @@ use crate::Edited;
 
 #[test]
 fn gres_has_true_links_cores_and_device_files() {
-    let cluster =
-        Edited::new("hgx-h100=2,dgx1-v100=1,mi300x=1", |nodes| nodes[2].devices[1].minor = Some(5));
+    let cluster = Edited::new("hgx-h100=2,dgx1-v100=1,mi300x=1", |nodes| {
+        nodes[2].devices[1].minor = Some(5)
+    });
     let gres = cluster.ctl("export gres").expect(0, "").stdout;
     for line in [
         "NodeName=hgx-h100-[1-2] AutoDetect=off Name=gpu Type=nvidia_h100_80gb_hbm3 File=/dev/nvidia0 Cores=0-51 Links=-1,18,18,18,18,18,18,18 Flags=nvidia_gpu_env",
@@ -27,12 +28,21 @@ fn topology_is_stable_whatever_the_order_of_nodes() {
     );
     let all = || {
         ["gres", "topology-conf", "topology-yaml", "labels"].map(|format| {
-            fleet.ctl(&format!("export {format} --groups {groups}")).expect(0, "").stdout
+            fleet
+                .ctl(&format!("export {format} --groups {groups}"))
+                .expect(0, "")
+                .stdout
         })
     };
-    let (first, lines) = (all(), std::fs::read_to_string(fleet.path("nodes.txt")).unwrap());
-    std::fs::write(fleet.path("nodes.txt"), lines.lines().rev().collect::<Vec<_>>().join("\n"))
-        .unwrap();
+    let (first, lines) = (
+        all(),
+        std::fs::read_to_string(fleet.path("nodes.txt")).unwrap(),
+    );
+    std::fs::write(
+        fleet.path("nodes.txt"),
+        lines.lines().rev().collect::<Vec<_>>().join("\n"),
+    )
+    .unwrap();
     assert_eq!(all(), first);
     assert!(first[1].ends_with("SwitchName=gputopo-ungrouped Nodes=hgx-h100-1\nSwitchName=gputopo-root Switches=a,b,gputopo-ungrouped\n"), "{}", first[1]);
     assert!(
@@ -59,8 +69,15 @@ fn a_switch_with_no_node_below_it_is_left_out_of_the_tree() {
         "SwitchName=a Nodes=hgx-h100-1\nSwitchName=spare\nSwitchName=row Switches=spare\nSwitchName=top Switches=a,row\n",
     );
     let tree = Fleet::start("hgx-h100=1").ctl(&format!("export topology-conf --groups {groups}"));
-    let lines: Vec<&str> = tree.stdout.lines().filter(|line| !line.starts_with('#')).collect();
-    assert_eq!(lines, ["SwitchName=a Nodes=hgx-h100-1", "SwitchName=top Switches=a"]);
+    let lines: Vec<&str> = tree
+        .stdout
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .collect();
+    assert_eq!(
+        lines,
+        ["SwitchName=a Nodes=hgx-h100-1", "SwitchName=top Switches=a"]
+    );
 }
 
 #[test]

@@ -11,10 +11,19 @@ fn matrix(gpus: usize, cell: impl Fn(usize, usize) -> String) -> String {
     let headings: String = (0..gpus).map(|gpu| format!("GPU{gpu}\t")).collect();
     let row = |a: usize| {
         let cells: String = (0..gpus)
-            .map(|b| if a == b { " X \t".into() } else { cell(a.min(b), a.max(b)) + "\t" })
+            .map(|b| {
+                if a == b {
+                    " X \t".into()
+                } else {
+                    cell(a.min(b), a.max(b)) + "\t"
+                }
+            })
             .collect();
-        let (nic, cpus, numa) =
-            if 2 * a < gpus { ("PXB", "", 0) } else { ("SYS", "32-63,96-127", 1) };
+        let (nic, cpus, numa) = if 2 * a < gpus {
+            ("PXB", "", 0)
+        } else {
+            ("SYS", "32-63,96-127", 1)
+        };
         format!("GPU{a}\t{cells}{nic}\t{cpus}\t{numa}\t\tN/A\n")
     };
     format!(
@@ -39,8 +48,11 @@ const XML: &str = r#"<system version="1">
 "#;
 
 fn read(text: impl AsRef<[u8]>) -> serde_json::Value {
-    let mut node =
-        Edited::from_text(text).ctl("matrix -o json").expect(0, "").json()["nodes"][0].take();
+    let mut node = Edited::from_text(text)
+        .ctl("matrix -o json")
+        .expect(0, "")
+        .json()["nodes"][0]
+        .take();
     node["name"].take();
     node
 }
@@ -49,26 +61,49 @@ fn read(text: impl AsRef<[u8]>) -> serde_json::Value {
 fn what_a_format_lacks_stays_unknown() {
     let pasted = read(matrix(8, |_, _| "NV18".into()));
     assert_eq!(
-        (&pasted["matrix"][0][7], &pasted["bytesPerSecond"][0][7], &pasted["nics"]),
+        (
+            &pasted["matrix"][0][7],
+            &pasted["bytesPerSecond"][0][7],
+            &pasted["nics"]
+        ),
         (&json!("NV18"), &json!(null), &json!(["mlx5_3"]))
     );
     assert_eq!(
-        (&pasted["cpuAffinity"][0], &pasted["numaAffinity"][0], &pasted["cpuAffinity"][7]),
+        (
+            &pasted["cpuAffinity"][0],
+            &pasted["numaAffinity"][0],
+            &pasted["cpuAffinity"][7]
+        ),
         (&json!(null), &json!("0"), &json!("32-63,96-127"))
     );
     let dumped = read(XML);
     assert_eq!(
-        (&dumped["bytesPerSecond"][0][1], &dumped["gpuNic"], &dumped["cpuAffinity"][1]),
-        (&json!(100_000_000_000u64), &json!([["PIX"], ["PIX"]]), &json!("32-39"))
+        (
+            &dumped["bytesPerSecond"][0][1],
+            &dumped["gpuNic"],
+            &dumped["cpuAffinity"][1]
+        ),
+        (
+            &json!(100_000_000_000u64),
+            &json!([["PIX"], ["PIX"]]),
+            &json!("32-39")
+        )
     );
-    Edited::from_text(XML).ctl("place --gpus 2").expect(0, "health was assumed");
+    Edited::from_text(XML)
+        .ctl("place --gpus 2")
+        .expect(0, "health was assumed");
 }
 
 #[test]
 fn every_way_of_pasting_reads_the_same() {
-    for clean in [matrix(4, |a, b| if a ^ b == 1 { "NV4" } else { "SYS" }.into()), XML.into()] {
-        let utf16: Vec<u8> =
-            format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for clean in [
+        matrix(4, |a, b| if a ^ b == 1 { "NV4" } else { "SYS" }.into()),
+        XML.into(),
+    ] {
+        let utf16: Vec<u8> = format!("\u{feff}{clean}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         let pastes = [
             format!(
                 "Here is GPU output:\n```console\nuser@host:~$ nvidia-smi topo -m\n{clean}```\n"
@@ -89,9 +124,15 @@ fn every_way_of_pasting_reads_the_same() {
 #[test]
 fn switched_and_direct_links_are_told_apart() {
     let cut = |gpus, cell: &str| {
-        Edited::from_text(matrix(gpus, |_, _| cell.into())).ctl("explain -o json").json()["bottleneck"]["links"].take()
+        Edited::from_text(matrix(gpus, |_, _| cell.into()))
+            .ctl("explain -o json")
+            .json()["bottleneck"]["links"]
+            .take()
     };
-    assert_eq!([cut(8, "NV12"), cut(4, "NV4"), cut(4, "NV18"), cut(4, "NV6")], [12, 12, 18, 6]);
+    assert_eq!(
+        [cut(8, "NV12"), cut(4, "NV4"), cut(4, "NV18"), cut(4, "NV6")],
+        [12, 12, 18, 6]
+    );
     Edited::from_text(matrix(4, |_, _| "NV6".into()))
         .ctl("check")
         .expect(0, "which is the lower figure");
@@ -103,7 +144,9 @@ fn faults_in_a_matrix_are_found() {
         let all = Edited::from_text(matrix(gpus, |a, b| cell(a, b).into()))
             .ctl("check -o json")
             .findings();
-        all.iter().map(|finding| finding.split_once(' ').unwrap().1.to_owned()).collect::<Vec<_>>()
+        all.iter()
+            .map(|finding| finding.split_once(' ').unwrap().1.to_owned())
+            .collect::<Vec<_>>()
     };
     assert_eq!(
         findings(8, |a, b| if a == 2 || b == 2 { "NODE" } else { "NV18" }),
@@ -118,7 +161,10 @@ fn faults_in_a_matrix_are_found() {
         ["fail links-missing [1,3]"]
     );
     assert_eq!(findings(7, |_, _| "NV18"), ["warn gpu-missing []"]);
-    assert_eq!(findings(8, |a, b| if a ^ b == 1 && b < 6 { "NV12" } else { "SYS" }), [""; 0]);
+    assert_eq!(
+        findings(8, |a, b| if a ^ b == 1 && b < 6 { "NV12" } else { "SYS" }),
+        [""; 0]
+    );
 }
 
 #[test]
@@ -134,15 +180,24 @@ fn a_damaged_file_is_refused_with_its_line_and_cause() {
             clean.lines().take(3).collect::<Vec<_>>().join("\n"),
             "line 3: the table ends after 2 of 4",
         ),
-        (clean.replacen("SYS", "PIX", 1), "line 3: GPU1 and GPU0 disagree"),
+        (
+            clean.replacen("SYS", "PIX", 1),
+            "line 3: GPU1 and GPU0 disagree",
+        ),
         (clean.repeat(2), "line 10: a second table"),
-        (clean.replace("96-127", "96-9999999999"), "line 4: `32-63,96-9999999999` is not a list"),
+        (
+            clean.replace("96-127", "96-9999999999"),
+            "line 4: `32-63,96-9999999999` is not a list",
+        ),
         (
             XML.replace("count=\"4\"", "count=\"999999\""),
             "line 5: more than the limit of 128 links",
         ),
         (XML.replace("</gpu>", ""), "line 6: damaged XML"),
-        (XML.replace("0000:44:00.0", "x"), "line 10: `x` is no valid busid"),
+        (
+            XML.replace("0000:44:00.0", "x"),
+            "line 10: `x` is no valid busid",
+        ),
         (deep, "nest deeper than the limit of 32"),
         ("GPU ".repeat(3 << 20), "larger than the limit of 8 MiB"),
         (String::new(), "not a snapshot"),
@@ -197,22 +252,46 @@ fn no_mutation_of_any_input_panics() {
                 .find(|at| random.bool() && pieces[*at].parse::<u64>().is_ok())
                 .filter(|_| random.bool())
                 .unwrap_or(at);
-            pieces[at] = if random.bool() { tokens[other % tokens.len()] } else { pieces[other] };
+            pieces[at] = if random.bool() {
+                tokens[other % tokens.len()]
+            } else {
+                pieces[other]
+            };
         }
         let text = pieces.concat();
-        let _ = (hosts::parse_file(&text), gputopo_client::Groups::parse(&text));
-        let Ok(entries) = import::parse("n", &text) else { continue };
+        let _ = (
+            hosts::parse_file(&text),
+            gputopo_client::Groups::parse(&text),
+        );
+        let Ok(entries) = import::parse("n", &text) else {
+            continue;
+        };
         let cluster = std::sync::Arc::new(Cluster::new(entries));
         let report = check::run(&cluster, &check::Options::default());
-        assert!(report.findings.iter().all(|finding| cluster.get(&finding.node).is_some()));
+        assert!(
+            report
+                .findings
+                .iter()
+                .all(|finding| cluster.get(&finding.node).is_some())
+        );
         if let Ok(placement) = Placer::new(cluster, Default::default()).place(&PlaceRequest {
             gpus: 2,
             allow_degraded: true,
             ..Default::default()
         }) {
-            assert_eq!(placement.nodes.iter().map(|node| node.gpus.len()).sum::<usize>(), 2);
+            assert_eq!(
+                placement
+                    .nodes
+                    .iter()
+                    .map(|node| node.gpus.len())
+                    .sum::<usize>(),
+                2
+            );
         }
         accepted += 1;
     }
-    assert!(accepted > rounds / 20, "only {accepted} inputs got past the parsers");
+    assert!(
+        accepted > rounds / 20,
+        "only {accepted} inputs got past the parsers"
+    );
 }

@@ -29,7 +29,10 @@ fn idle_connections_half_handshakes_and_garbage_lock_nobody_out() {
     );
     let agent = Process::spawn(Command::new("sh").args([
         "-c",
-        &format!("ulimit -n 164; exec {} {flags}", binary("topod-under-test").display()),
+        &format!(
+            "ulimit -n 164; exec {} {flags}",
+            binary("topod-under-test").display()
+        ),
     ]));
     let ping = || {
         topoctl(&format!(
@@ -50,7 +53,8 @@ fn idle_connections_half_handshakes_and_garbage_lock_nobody_out() {
     assert!(agent.open_files() < 130 && resident_mib(&agent) < 100);
     // The last idle one and the last half handshake are closed by the deadline.
     for pest in &mut pests[597..599] {
-        pest.set_read_timeout(Some(Duration::from_secs(40))).unwrap();
+        pest.set_read_timeout(Some(Duration::from_secs(40)))
+            .unwrap();
         assert_eq!(pest.read(&mut [0; 64]).unwrap(), 0);
     }
 }
@@ -61,24 +65,38 @@ async fn a_flood_of_streams_or_a_huge_request_is_refused() {
     let (client, address) = (Client::default(), agent.address().parse().unwrap());
     let connect = || async {
         GpuTopologyClient::new(
-            client.call(&address, |connection| async { Ok(connection) }).await.unwrap(),
+            client
+                .call(&address, |connection| async { Ok(connection) })
+                .await
+                .unwrap(),
         )
     };
     let mut streams = Vec::new();
     for _ in 0..16 {
         let mut connection = connect().await;
         for _ in 0..256 {
-            streams.push(connection.watch_topology(WatchTopologyRequest::default()).await.unwrap());
+            streams.push(
+                connection
+                    .watch_topology(WatchTopologyRequest::default())
+                    .await
+                    .unwrap(),
+            );
         }
     }
     let mut other = connect().await;
     assert_eq!(
-        other.watch_topology(WatchTopologyRequest::default()).await.unwrap_err().code(),
+        other
+            .watch_topology(WatchTopologyRequest::default())
+            .await
+            .unwrap_err()
+            .code(),
         tonic::Code::ResourceExhausted
     );
     assert_eq!(
         other
-            .list_devices(ListDevicesRequest { devices: vec!["0".repeat(70_000)] })
+            .list_devices(ListDevicesRequest {
+                devices: vec!["0".repeat(70_000)]
+            })
             .await
             .unwrap_err()
             .code(),
@@ -89,9 +107,16 @@ async fn a_flood_of_streams_or_a_huge_request_is_refused() {
             && resident_mib(&agent.process) < 150
     );
     drop(streams);
-    let place_is_free =
-        async { while other.watch_topology(WatchTopologyRequest::default()).await.is_err() {} };
-    tokio::time::timeout(Duration::from_secs(40), place_is_free).await.unwrap();
+    let place_is_free = async {
+        while other
+            .watch_topology(WatchTopologyRequest::default())
+            .await
+            .is_err()
+        {}
+    };
+    tokio::time::timeout(Duration::from_secs(40), place_is_free)
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
@@ -101,10 +126,19 @@ async fn a_caller_who_holds_every_connection_locks_nobody_out() {
     let mut topod = machine.topod();
     // With this few descriptors, the limit on connections is 100.
     let mut limited = Command::new("sh");
-    limited.args(["-c", "ulimit -n 164; exec \"$0\" \"$@\""]).arg(topod.get_program());
+    limited
+        .args(["-c", "ulimit -n 164; exec \"$0\" \"$@\""])
+        .arg(topod.get_program());
     limited.args(topod.args(["--listen", &address.to_string()]).get_args());
-    limited.envs(topod.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let agent = Agent { process: Process::spawn(&mut limited), machine };
+    limited.envs(
+        topod
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    let agent = Agent {
+        process: Process::spawn(&mut limited),
+        machine,
+    };
     eventually("it serves", || agent.ctl("check").code == 1);
 
     let client = Client::new(gputopo_client::Options {
@@ -115,7 +149,9 @@ async fn a_caller_who_holds_every_connection_locks_nobody_out() {
     let mut streams = Vec::new();
     for _ in 0..120 {
         let watch = client.call(&address, |connection| async {
-            GpuTopologyClient::new(connection).watch_topology(WatchTopologyRequest::default()).await
+            GpuTopologyClient::new(connection)
+                .watch_topology(WatchTopologyRequest::default())
+                .await
         });
         streams.extend(watch.await);
     }

@@ -12,7 +12,9 @@ async fn until(live: &mut LiveCluster, holds: impl Fn(&Cluster) -> bool) {
             live.changed().await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(40), waiting).await.expect("the view converges");
+    tokio::time::timeout(Duration::from_secs(40), waiting)
+        .await
+        .expect("the view converges");
 }
 
 fn names(cluster: &Cluster) -> Vec<&str> {
@@ -27,11 +29,20 @@ fn names(cluster: &Cluster) -> Vec<&str> {
 #[tokio::test]
 async fn members_join_and_leave_as_their_file_changes() {
     let fleet = Fleet::start("mi300x=3");
-    let (all, path) =
-        (std::fs::read_to_string(fleet.path("nodes.txt")).unwrap(), fleet.path("members"));
+    let (all, path) = (
+        std::fs::read_to_string(fleet.path("nodes.txt")).unwrap(),
+        fleet.path("members"),
+    );
     let keep = |skipped: usize| {
-        std::fs::write(&path, all.lines().skip(skipped).take(2).collect::<Vec<_>>().join("\n"))
-            .unwrap()
+        std::fs::write(
+            &path,
+            all.lines()
+                .skip(skipped)
+                .take(2)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
+        .unwrap()
     };
     keep(0);
     // A source that fails later keeps its members, and holds up no other.
@@ -39,7 +50,10 @@ async fn members_join_and_leave_as_their_file_changes() {
     std::fs::write(&broken, all.lines().nth(1).unwrap()).unwrap();
     let mut live = LiveCluster::start(
         &Client::default(),
-        Members::Union(vec![Members::File(path.clone()), Members::File(broken.clone())]),
+        Members::Union(vec![
+            Members::File(path.clone()),
+            Members::File(broken.clone()),
+        ]),
     )
     .unwrap();
     assert_eq!(names(&*live.settled().await), ["mi300x-1", "mi300x-2"]);
@@ -55,9 +69,11 @@ async fn members_join_and_leave_as_their_file_changes() {
 async fn members_of_a_dns_name_take_their_agents_names() {
     let port = gputopo_tests::reserved_address().port();
     let _agent = Agent::start(Default::default(), &format!("--listen 127.0.0.1:{port}"));
-    let mut live =
-        LiveCluster::start(&Client::default(), format!("dns:localhost:{port}").parse().unwrap())
-            .unwrap();
+    let mut live = LiveCluster::start(
+        &Client::default(),
+        format!("dns:localhost:{port}").parse().unwrap(),
+    )
+    .unwrap();
     assert_eq!(names(&*live.settled().await), ["n"]);
 }
 
@@ -68,9 +84,17 @@ async fn a_view_goes_stale_and_converges_after_a_restart() {
         LiveCluster::start(&Client::default(), agent.address().parse().unwrap()).unwrap();
     let link_state =
         |cluster: &Cluster| Some(cluster.get("n")?.node()?.devices[1].links[3].state());
-    until(&mut live, |cluster| link_state(cluster) == Some(LinkState::Up)).await;
-    agent.machine.set(&serde_json::json!({ "gpus": [{}, { "down_links": [3] }] }));
-    until(&mut live, |cluster| link_state(cluster) == Some(LinkState::Down)).await;
+    until(&mut live, |cluster| {
+        link_state(cluster) == Some(LinkState::Up)
+    })
+    .await;
+    agent
+        .machine
+        .set(&serde_json::json!({ "gpus": [{}, { "down_links": [3] }] }));
+    until(&mut live, |cluster| {
+        link_state(cluster) == Some(LinkState::Down)
+    })
+    .await;
     assert_eq!(live.view().get("n").unwrap().node().unwrap(), agent.node());
 
     agent.process.0.kill().unwrap();
@@ -95,7 +119,11 @@ async fn the_cluster_service_pages_places_and_follows_faults() {
     // More than fits one message.
     let (mut request, mut pages) = (ListNodesRequest::default(), Vec::new());
     while pages.is_empty() || !request.page_token.is_empty() {
-        let page = service.list_nodes(request.clone()).await.unwrap().into_inner();
+        let page = service
+            .list_nodes(request.clone())
+            .await
+            .unwrap()
+            .into_inner();
         request.page_token = page.next_page_token;
         pages.push(page.nodes);
     }
@@ -127,7 +155,9 @@ async fn the_cluster_service_pages_places_and_follows_faults() {
     let outcome = service
         .place(PlaceRequest {
             gpus: 7,
-            excluded_nodes: (1..450).map(|number| format!("hgx-h100-{number}")).collect(),
+            excluded_nodes: (1..450)
+                .map(|number| format!("hgx-h100-{number}"))
+                .collect(),
             ..Default::default()
         })
         .await
@@ -138,11 +168,18 @@ async fn the_cluster_service_pages_places_and_follows_faults() {
         panic!("{outcome:?}")
     };
     assert_eq!(
-        (placement.nodes[0].name.as_str(), placement.nodes[0].gpus[2].index),
+        (
+            placement.nodes[0].name.as_str(),
+            placement.nodes[0].gpus[2].index
+        ),
         ("hgx-h100-450", 3)
     );
     assert_eq!(
-        service.place(PlaceRequest::default()).await.unwrap_err().code(),
+        service
+            .place(PlaceRequest::default())
+            .await
+            .unwrap_err()
+            .code(),
         tonic::Code::InvalidArgument
     );
 }

@@ -38,17 +38,25 @@ fn every_command_shown_runs_and_prints_what_is_shown() {
             .unwrap(),
     );
     std::os::unix::fs::symlink(binary("topoctl-under-test"), fleet.path("topoctl")).unwrap();
-    let path =
-        std::env::join_paths([fleet.path(""), PathBuf::from("/usr/bin"), PathBuf::from("/bin")])
-            .unwrap();
+    let path = std::env::join_paths([
+        fleet.path(""),
+        PathBuf::from("/usr/bin"),
+        PathBuf::from("/bin"),
+    ])
+    .unwrap();
     let squeezed = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
 
-    for name in
-        ["README.md", "docs/cli.md", "docs/checks.md", "docs/placement.md", "docs/export.md"]
-    {
+    for name in [
+        "README.md",
+        "docs/cli.md",
+        "docs/checks.md",
+        "docs/placement.md",
+        "docs/export.md",
+    ] {
         let text = page(name);
-        for (command, shown) in
-            transcript(&text).into_iter().filter(|(command, _)| *command != simulate)
+        for (command, shown) in transcript(&text)
+            .into_iter()
+            .filter(|(command, _)| *command != simulate)
         {
             let output = run(Command::new("sh")
                 .args(["-c", command])
@@ -74,7 +82,10 @@ fn every_command_shown_runs_and_prints_what_is_shown() {
 fn every_finding_and_command_is_in_the_manual() {
     let (checks, cli) = (page("docs/checks.md"), page("docs/cli.md"));
     for code in Code::ALL {
-        assert!(checks.contains(&format!("| `{}` |", code.name())), "{code:?}");
+        assert!(
+            checks.contains(&format!("| `{}` |", code.name())),
+            "{code:?}"
+        );
     }
     let help = topoctl("--help").stdout;
     let commands = help

@@ -14,17 +14,35 @@ fn a_healthy_board_is_described_in_full() {
         ("GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadae05", "0000:6a:00.0")
     );
     assert_eq!(
-        (gpu.nvml_index, gpu.minor, gpu.module_id, gpu.memory_total_bytes),
+        (
+            gpu.nvml_index,
+            gpu.minor,
+            gpu.module_id,
+            gpu.memory_total_bytes
+        ),
         (Some(5), Some(6), Some(5), Some(81_559 << 20))
     );
     assert_eq!(
-        (gpu.cpu_affinity.as_str(), gpu.numa_affinity.as_str(), gpu.gpu_numa_node),
+        (
+            gpu.cpu_affinity.as_str(),
+            gpu.numa_affinity.as_str(),
+            gpu.gpu_numa_node
+        ),
         ("32-63,96-127", "1", None)
     );
     use PathClass as P;
     assert_eq!(
         gpu.pcie_distances().collect::<Vec<_>>(),
-        [P::Sys, P::Sys, P::Sys, P::Sys, P::Pix, P::SameDevice, P::Node, P::Node]
+        [
+            P::Sys,
+            P::Sys,
+            P::Sys,
+            P::Sys,
+            P::Pix,
+            P::SameDevice,
+            P::Node,
+            P::Node
+        ]
     );
     assert_eq!(gpu.problems, []);
 
@@ -37,14 +55,25 @@ fn a_healthy_board_is_described_in_full() {
 
     let link = &gpu.links[17];
     assert_eq!(
-        (gpu.links.len(), link.version(), link.raw_version, link.far_link),
+        (
+            gpu.links.len(),
+            link.version(),
+            link.raw_version,
+            link.far_link
+        ),
         (18, NvlinkVersion::V40, Some(6), Some(57))
     );
     assert_eq!(
-        (link.nominal_bytes_per_second(), link.signalling_bytes_per_second()),
+        (
+            link.nominal_bytes_per_second(),
+            link.signalling_bytes_per_second()
+        ),
         (25_000_000_000, 26_562_000_000)
     );
-    assert_eq!(node.switch_pci_addresses[link.far_switch() as usize], "0000:06:00.0");
+    assert_eq!(
+        node.switch_pci_addresses[link.far_switch() as usize],
+        "0000:06:00.0"
+    );
     assert_eq!(
         agent.ctl("matrix -o json").json()["nodes"][0]["bytesPerSecond"][0][7],
         450_000_000_000u64
@@ -66,15 +95,30 @@ fn readings_come_in_the_units_that_their_names_say() {
         gpu["memory"],
         json!({ "usedBytes": "1073741824", "totalBytes": "85520809984", "reservedBytes": "503316480" })
     );
-    assert_eq!(gpu["temperatures"], json!({ "gpuCelsius": 58.0, "memoryCelsius": 47.0 }));
-    assert_eq!(gpu["clocks"], json!({ "computeMhz": 1980, "memoryMhz": 2619 }));
-    assert_eq!(gpu["utilization"], json!({ "gpuPercent": 73, "memoryPercent": 21 }));
     assert_eq!(
-        (&gpu["throttle"]["reasons"], &gpu["ecc"]),
-        (&json!(["THROTTLE_REASON_POWER_CAP"]), &json!({ "corrected": "3", "uncorrected": "0" }))
+        gpu["temperatures"],
+        json!({ "gpuCelsius": 58.0, "memoryCelsius": 47.0 })
     );
     assert_eq!(
-        (&gpu["pcie"]["errors"]["replays"], gpu["links"].as_array().unwrap().len()),
+        gpu["clocks"],
+        json!({ "computeMhz": 1980, "memoryMhz": 2619 })
+    );
+    assert_eq!(
+        gpu["utilization"],
+        json!({ "gpuPercent": 73, "memoryPercent": 21 })
+    );
+    assert_eq!(
+        (&gpu["throttle"]["reasons"], &gpu["ecc"]),
+        (
+            &json!(["THROTTLE_REASON_POWER_CAP"]),
+            &json!({ "corrected": "3", "uncorrected": "0" })
+        )
+    );
+    assert_eq!(
+        (
+            &gpu["pcie"]["errors"]["replays"],
+            gpu["links"].as_array().unwrap().len()
+        ),
         (&json!("2"), 18)
     );
 }
@@ -91,10 +135,24 @@ fn versions_and_link_counts_follow_the_chip() {
     let seen: Vec<_> = node
         .devices
         .iter()
-        .map(|gpu| (gpu.links.len(), gpu.links[0].version(), gpu.links[0].raw_version()))
+        .map(|gpu| {
+            (
+                gpu.links.len(),
+                gpu.links[0].version(),
+                gpu.links[0].raw_version(),
+            )
+        })
         .collect();
     use NvlinkVersion::*;
-    assert_eq!(seen, [(18, V40, 7), (18, V50, 7), (36, V60, 8), (40, Unspecified, 42)]);
+    assert_eq!(
+        seen,
+        [
+            (18, V40, 7),
+            (18, V50, 7),
+            (36, V60, 8),
+            (40, Unspecified, 42)
+        ]
+    );
     let hidden = &node.devices[1].links[0];
     assert_eq!(
         (hidden.far_end(), hidden.far_switch, hidden.far_link),
@@ -133,9 +191,14 @@ fn every_driver_layout_gives_the_same_masks() {
             &json!({ "gpus": [{}, {}], "sm_order_bytes": order, "sm_mappings_bytes": mappings }),
         )
         .node();
-        let layout =
-            node.devices[1].gpc.clone().unwrap_or_else(|| panic!("{:?}", node.devices[1].problems));
-        assert_eq!((layout.source(), layout.sm_count, layout.gpcs.len()), (source, Some(132), 8));
+        let layout = node.devices[1]
+            .gpc
+            .clone()
+            .unwrap_or_else(|| panic!("{:?}", node.devices[1].problems));
+        assert_eq!(
+            (layout.source(), layout.sm_count, layout.gpcs.len()),
+            (source, Some(132), 8)
+        );
         assert_eq!(
             [0, 7].map(|gpc| layout.gpcs[gpc].tpc_mask.as_str()),
             ["0x10101010101", "0x22040808080808080"]
@@ -143,7 +206,9 @@ fn every_driver_layout_gives_the_same_masks() {
     }
     let unknown_driver =
         Agent::nvidia(&json!({ "gpus": [{}], "sm_order_bytes": 0, "sm_mappings_bytes": 0 }));
-    unknown_driver.ctl("gpc").expect(0, "no known layout fits this driver; nvdebug: no ");
+    unknown_driver
+        .ctl("gpc")
+        .expect(0, "no known layout fits this driver; nvdebug: no ");
 }
 
 #[test]
@@ -159,7 +224,11 @@ fn fabric_is_read_from_each_version_of_the_call() {
         );
         assert_eq!(
             joined.nvlink.unwrap().health.map(|health| health.summary()),
-            [None, Some(HealthSummary::Unspecified), Some(HealthSummary::Unhealthy)][version - 1]
+            [
+                None,
+                Some(HealthSummary::Unspecified),
+                Some(HealthSummary::Unhealthy)
+            ][version - 1]
         );
         assert_eq!(
             json!(node.devices[0].rack_position),
@@ -189,11 +258,28 @@ fn mig_slices_sit_under_their_gpu_and_pack_onto_few() {
     let slices: Vec<_> = gpu
         .partitions
         .iter()
-        .map(|slice| (slice.profile.as_str(), slice.gpu_instance_id(), slice.compute_units()))
+        .map(|slice| {
+            (
+                slice.profile.as_str(),
+                slice.gpu_instance_id(),
+                slice.compute_units(),
+            )
+        })
         .collect();
-    assert_eq!(slices, [("1g.10gb", 7, 16), ("1g.10gb", 9, 16), ("1g.10gb", 12, 16)]);
-    assert_eq!((&gpu.cuda, &gpu.gpc, gpu.links.len(), gpu.problems.len()), (&None, &None, 0, 3));
-    assert!(gpu.problems.iter().all(|problem| problem.cause() != Cause::Failed), "{gpu:?}");
+    assert_eq!(
+        slices,
+        [("1g.10gb", 7, 16), ("1g.10gb", 9, 16), ("1g.10gb", 12, 16)]
+    );
+    assert_eq!(
+        (&gpu.cuda, &gpu.gpc, gpu.links.len(), gpu.problems.len()),
+        (&None, &None, 0, 3)
+    );
+    assert!(
+        gpu.problems
+            .iter()
+            .all(|problem| problem.cause() != Cause::Failed),
+        "{gpu:?}"
+    );
 
     let placed = |arguments: &str| {
         agent
@@ -208,10 +294,15 @@ fn mig_slices_sit_under_their_gpu_and_pack_onto_few() {
     assert_eq!(placed("--partitions 2 --busy n:1.0"), ["0.0", "0.1"]);
     assert_eq!(placed("--partitions 4"), ["0.0", "0.1", "1.0", "1.1"]);
     assert_eq!(placed("--gpus 2"), ["2", "3"]);
-    agent.ctl("place --partitions 1 --profile 3g.40gb").expect(1, "no placement");
+    agent
+        .ctl("place --partitions 1 --profile 3g.40gb")
+        .expect(1, "no placement");
     agent
         .ctl(&format!("bind --gpu {}", gpu.partitions[1].uuid))
-        .expect(0, &format!("CUDA_VISIBLE_DEVICES={}\n", gpu.partitions[1].uuid));
+        .expect(
+            0,
+            &format!("CUDA_VISIBLE_DEVICES={}\n", gpu.partitions[1].uuid),
+        );
 }
 
 #[test]
@@ -229,14 +320,22 @@ fn a_failing_call_or_library_costs_only_its_own_fields() {
         ("", 18, "1650000000001")
     );
     agent.ctl("devices").expect(0, "gpu0: NVML, serial: ");
-    agent.ctl("devices --cuda").expect(0, "cuInit gave error 802");
+    agent
+        .ctl("devices --cuda")
+        .expect(0, "cuInit gave error 802");
     let readings = agent.readings();
     assert!(
         readings[0]["power"]["drawWatts"].is_null()
-            && readings[0]["problems"][0]["detail"].as_str().unwrap().contains("power")
+            && readings[0]["problems"][0]["detail"]
+                .as_str()
+                .unwrap()
+                .contains("power")
     );
     assert_eq!(
-        (&readings[0]["power"]["limitWatts"], &readings[1]["power"]["drawWatts"]),
+        (
+            &readings[0]["power"]["limitWatts"],
+            &readings[1]["power"]["drawWatts"]
+        ),
         (&json!(700.0), &json!(312.5))
     );
 }
@@ -244,7 +343,13 @@ fn a_failing_call_or_library_costs_only_its_own_fields() {
 #[test]
 fn a_node_with_no_gpu_says_what_it_looked_for() {
     let agent = Agent::start(Machine::default(), "");
-    assert_eq!(agent.ctl("devices -o json").json()["nodes"][0]["devices"], json!([]));
-    agent.ctl("devices").expect(0, "libnvidia-ml.so.1").expect(0, "class/kfd");
+    assert_eq!(
+        agent.ctl("devices -o json").json()["nodes"][0]["devices"],
+        json!([])
+    );
+    agent
+        .ctl("devices")
+        .expect(0, "libnvidia-ml.so.1")
+        .expect(0, "class/kfd");
     assert_eq!(agent.node().agent.unwrap().origin(), Origin::Hardware);
 }

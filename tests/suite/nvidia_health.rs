@@ -32,11 +32,17 @@ fn mig_on_some_gpus_is_no_fault_at_the_start_or_later() {
         let mut watch = agent.watch();
         scenario["gpus"][2]["mig_places"] = json!([0]);
         agent.machine.set(&scenario);
-        eventually("MIG is seen", || agent.node().devices[2].partitions.len() == 1);
+        eventually("MIG is seen", || {
+            agent.node().devices[2].partitions.len() == 1
+        });
         scenario["gpus"][0]["xids"] = json!([31]);
         agent.machine.set(&scenario);
         watch.until(|line| line["kind"] == "xid");
-        assert!(!json!(watch.seen).to_string().contains("LINK_DOWN"), "{:?}", watch.seen);
+        assert!(
+            !json!(watch.seen).to_string().contains("LINK_DOWN"),
+            "{:?}",
+            watch.seen
+        );
         assert_eq!(agent.findings(), [""; 0]);
     }
 }
@@ -45,7 +51,12 @@ fn mig_on_some_gpus_is_no_fault_at_the_start_or_later() {
 fn a_lone_module_raises_no_alert_for_links_that_lead_nowhere() {
     let agent = Agent::nvidia(&all_of(1, json!({ "down_links": Vec::from_iter(0..18) })));
     assert_eq!(agent.findings(), [""; 0]);
-    assert!(!agent.metrics().lines().any(|line| line.starts_with("gputopo_link_up")));
+    assert!(
+        !agent
+            .metrics()
+            .lines()
+            .any(|line| line.starts_with("gputopo_link_up"))
+    );
 }
 
 #[test]
@@ -55,12 +66,18 @@ fn links_that_await_the_fabric_manager_are_not_failed() {
     assert_eq!(agent.findings(), ["n warn fabric-starting [0,1,2,3]"]);
     agent.machine.set(&h100s(4));
     agent.wait_for_findings(&[]);
-    assert_eq!(agent.ctl("matrix -o json").json()["nodes"][0]["matrix"][0][3], "NV18");
+    assert_eq!(
+        agent.ctl("matrix -o json").json()["nodes"][0]["matrix"][0][3],
+        "NV18"
+    );
 }
 
 #[test]
 fn modules_with_no_nvlink_at_all_are_noticed() {
-    let agent = Agent::nvidia(&all_of(4, json!({ "links": 0, "fabric": [0, 0, 0, 0, 0, 0] })));
+    let agent = Agent::nvidia(&all_of(
+        4,
+        json!({ "links": 0, "fabric": [0, 0, 0, 0, 0, 0] }),
+    ));
     assert_eq!(agent.findings(), ["n warn links-missing [0,1,2,3]"]);
 }
 
@@ -84,7 +101,9 @@ fn a_failing_call_does_not_take_back_a_recovery_action() {
     let failing = json!({ "recovery": [1, 0, 0], "failing": ["nvmlDeviceGetFieldValues"] });
     agent.machine.set(&all_of(1, failing));
     let calls = agent.machine.driver_calls();
-    eventually("it has been polled again", || agent.machine.driver_calls() > calls + 50);
+    eventually("it has been polled again", || {
+        agent.machine.driver_calls() > calls + 50
+    });
     assert_eq!(agent.findings(), ["n fail needs-recovery [0]"]);
 }
 
@@ -92,23 +111,40 @@ fn a_failing_call_does_not_take_back_a_recovery_action() {
 fn the_events_of_newer_drivers_arrive() {
     let agent = Agent::nvidia(&h100s(2));
     let mut watch = agent.watch();
-    agent.machine.set(&json!({ "gpus": [{ "events": [0x8000] }, {}] }));
-    assert_eq!(watch.until(|line| line["kind"] == "xid")["event"]["xid"]["code"], 154);
-    agent.machine.set(&json!({ "gpus": [{}, { "events": [0x4000] }] }));
-    eventually("it fails", || agent.findings().contains(&"n fail needs-recovery [1]".into()));
+    agent
+        .machine
+        .set(&json!({ "gpus": [{ "events": [0x8000] }, {}] }));
+    assert_eq!(
+        watch.until(|line| line["kind"] == "xid")["event"]["xid"]["code"],
+        154
+    );
+    agent
+        .machine
+        .set(&json!({ "gpus": [{}, { "events": [0x4000] }] }));
+    eventually("it fails", || {
+        agent
+            .findings()
+            .contains(&"n fail needs-recovery [1]".into())
+    });
 }
 
 #[test]
 fn a_c2c_link_that_sisters_have_is_missed() {
     let gpus = [5, 4].map(|up| json!({ "grace": true, "c2c_links_up": up }));
-    assert_eq!(Agent::nvidia(&json!({ "gpus": gpus })).findings(), ["n fail c2c-down [1]"]);
+    assert_eq!(
+        Agent::nvidia(&json!({ "gpus": gpus })).findings(),
+        ["n fail c2c-down [1]"]
+    );
 }
 
 #[test]
 fn a_library_with_only_the_first_platform_struct_gives_the_rack_position() {
     let agent = Agent::nvidia(&json!({ "platform_version": 1, "gpus": [{ "grace": true }] }));
     let gpu = &agent.node().devices[0];
-    assert_eq!((gpu.rack_position.as_ref().unwrap().slot, &gpu.problems), (Some(19), &vec![]));
+    assert_eq!(
+        (gpu.rack_position.as_ref().unwrap().slot, &gpu.problems),
+        (Some(19), &vec![])
+    );
 }
 
 #[test]
@@ -125,7 +161,11 @@ fn container(visible_devices: &str) -> Agent {
     for minor in [0, 2, 3, 4, 5, 6, 7] {
         machine.remove(&format!("dev/nvidia{minor}"));
     }
-    let process = Process::spawn(machine.topod().env("NVIDIA_VISIBLE_DEVICES", visible_devices));
+    let process = Process::spawn(
+        machine
+            .topod()
+            .env("NVIDIA_VISIBLE_DEVICES", visible_devices),
+    );
     let agent = Agent { process, machine };
     agent.wait_until_read();
     agent
@@ -138,15 +178,24 @@ fn a_container_is_not_failed_for_the_gpus_of_others() {
     agent.ctl("place --gpus 2").expect(1, "are 1");
 
     // With no bus to look at, three GPUs may be a container's share of a board.
-    assert_eq!(Agent::nvidia(&h100s(3)).findings(), ["n warn gpu-missing []"]);
+    assert_eq!(
+        Agent::nvidia(&h100s(3)).findings(),
+        ["n warn gpu-missing []"]
+    );
 }
 
 #[test]
 fn a_gpu_that_the_driver_drops_is_not_taken_for_a_withheld_one() {
     let machine = Machine::nvidia(&h100s(3));
     put_on_the_bus(&machine, 4);
-    assert_eq!(Agent::start(machine, "").findings(), ["n unknown gpu-unreadable [3]"]);
-    assert_eq!(container("all").findings(), ["n unknown gpu-unreadable [0,1,3]"]);
+    assert_eq!(
+        Agent::start(machine, "").findings(),
+        ["n unknown gpu-unreadable [3]"]
+    );
+    assert_eq!(
+        container("all").findings(),
+        ["n unknown gpu-unreadable [0,1,3]"]
+    );
 }
 
 #[test]
@@ -159,7 +208,10 @@ fn a_lost_gpu_costs_the_others_neither_readings_nor_xids() {
     agent.wait_for_findings(&["n fail gpu-lost [1]"]);
 
     let mut watch = agent.watch();
-    let mut samples = Lines::of(&format!("telemetry --interval 500ms --nodes {}", agent.address()));
+    let mut samples = Lines::of(&format!(
+        "telemetry --interval 500ms --nodes {}",
+        agent.address()
+    ));
     let mut collectors = agent.process.children();
     let at_first = collectors.len();
     // The Xids go on until a fresh collector has been tried, and given up.
@@ -169,10 +221,16 @@ fn a_lost_gpu_costs_the_others_neither_readings_nor_xids() {
         watch.until(|line| line["kind"] == "xid");
         samples.until(|sample| sample["devices"][3]["power"]["drawWatts"] == 312.5);
         let now = agent.process.children();
-        collectors.extend(now.iter().filter(|id| !collectors.contains(id)).collect::<Vec<_>>());
+        collectors.extend(
+            now.iter()
+                .filter(|id| !collectors.contains(id))
+                .collect::<Vec<_>>(),
+        );
         if collectors.len() > at_first && now.len() <= at_first {
             let metrics = agent.metrics();
-            let total = metrics.lines().find(|line| line.starts_with("gputopo_gpu_xids_total"));
+            let total = metrics
+                .lines()
+                .find(|line| line.starts_with("gputopo_gpu_xids_total"));
             assert!(total.unwrap().ends_with(&format!(" {count}")), "{metrics}");
             break;
         }
@@ -187,19 +245,31 @@ fn a_suspended_gpu_gets_no_driver_call() {
     let agent = Agent::start(machine, "");
     let status = format!("{}/power/runtime_status", pci_directory(0));
     agent.machine.write(&status, "suspended\n");
-    eventually("it is left alone", || agent.readings().to_string().contains("suspended"));
+    eventually("it is left alone", || {
+        agent.readings().to_string().contains("suspended")
+    });
 
     let calls = agent.machine.driver_calls();
-    agent.ctl("telemetry --count 10 --interval 200ms").expect(0, "");
-    assert_eq!((agent.machine.driver_calls(), agent.findings()), (calls, vec![]));
+    agent
+        .ctl("telemetry --count 10 --interval 200ms")
+        .expect(0, "");
+    assert_eq!(
+        (agent.machine.driver_calls(), agent.findings()),
+        (calls, vec![])
+    );
     agent.machine.write(&status, "active\n");
-    eventually("it is read again", || agent.readings()[0]["power"]["drawWatts"] == 312.5);
+    eventually("it is read again", || {
+        agent.readings()[0]["power"]["drawWatts"] == 312.5
+    });
 }
 
 #[test]
 fn a_fabric_state_that_is_unknown_does_not_excuse_dead_links() {
     let gpu = json!({ "links_enabled": false, "fabric": [9, 0, 0, 0, 0, 0] });
-    assert_eq!(Agent::nvidia(&all_of(8, gpu)).findings(), ["n fail nvlink-down [0,1,2,3,4,5,6,7]"]);
+    assert_eq!(
+        Agent::nvidia(&all_of(8, gpu)).findings(),
+        ["n fail nvlink-down [0,1,2,3,4,5,6,7]"]
+    );
 }
 
 #[test]
@@ -209,7 +279,9 @@ fn a_narrow_link_is_found_at_idle_beside_a_sister_that_keeps_its_lanes() {
     let baseline = Edited::from_text(agent.ctl("snapshot").stdout);
     agent.machine.set(&json!({ "gpus": [idle(16), idle(4)] }));
     agent.wait_for_findings(&["n warn pcie-width [1]"]);
-    agent.ctl(&format!("check --baseline {baseline}")).expect(1, "x16 -> x4");
+    agent
+        .ctl(&format!("check --baseline {baseline}"))
+        .expect(1, "x16 -> x4");
 }
 
 #[test]
@@ -220,12 +292,16 @@ fn a_direct_link_that_dies_in_its_sleep_is_found() {
     };
     let agent = Agent::nvidia(&pair(&[]));
     agent.machine.set(&pair(&[0]));
-    eventually("it fails", || agent.ctl("check").stdout.contains("nvlink-down"));
+    eventually("it fails", || {
+        agent.ctl("check").stdout.contains("nvlink-down")
+    });
 }
 
 #[test]
 fn links_that_the_driver_starts_to_count_appear() {
     let agent = Agent::nvidia(&all_of(4, json!({ "links": 0 })));
     agent.machine.set(&h100s(4));
-    eventually("all have them", || agent.node().devices.iter().all(|gpu| gpu.links.len() == 18));
+    eventually("all have them", || {
+        agent.node().devices.iter().all(|gpu| gpu.links.len() == 18)
+    });
 }

@@ -35,13 +35,22 @@ fn each_refusal_names_its_cause() {
     fleet.ctl(&format!("status {client}")).expect(0, "2 ok");
     for (flags, cause) in [
         (String::new(), "TLS: the agent requires it"),
-        (tls_flags(ours.path(), "agent"), "it lacks the clientAuth usage"),
+        (
+            tls_flags(ours.path(), "agent"),
+            "it lacks the clientAuth usage",
+        ),
         (
             tls_flags(foreign.path(), "client").replace(&ca(&foreign), &ca(&ours)),
             "an authority that the agent does not trust",
         ),
-        (client.replace(&ca(&ours), &ca(&foreign)), "an authority that we do not trust"),
-        (format!("{client} --tls-server-name other"), "not valid for name \"other\""),
+        (
+            client.replace(&ca(&ours), &ca(&foreign)),
+            "an authority that we do not trust",
+        ),
+        (
+            format!("{client} --tls-server-name other"),
+            "not valid for name \"other\"",
+        ),
     ] {
         for command in ["status", "ping", "telemetry --count 1"] {
             fleet.ctl(&format!("{command} {flags}")).expect(3, cause);
@@ -51,7 +60,10 @@ fn each_refusal_names_its_cause() {
         .ctl(&format!("status {client}"))
         .expect(3, "the agent does not speak TLS");
     fleet
-        .ctl(&format!("status {}", client.replace("client.key", "agent.key")))
+        .ctl(&format!(
+            "status {}",
+            client.replace("client.key", "agent.key")
+        ))
         .expect(2, "does not fit");
 }
 
@@ -60,14 +72,26 @@ fn certs_keeps_keys_private_and_overwrites_nothing() {
     let directory = new_certificates();
     let file = |name: &str| directory.path().join(name);
     let before = fs::read(file("ca.key")).unwrap();
-    topoctl(&format!("certs {} --client slurm", directory.path().display())).expect(0, "kept");
+    topoctl(&format!(
+        "certs {} --client slurm",
+        directory.path().display()
+    ))
+    .expect(0, "kept");
     assert_eq!(fs::read(file("ca.key")).unwrap(), before);
     assert!(["ca", "agent", "client", "slurm"].iter().all(|name| {
-        fs::metadata(file(&format!("{name}.key"))).unwrap().permissions().mode() & 0o777 == 0o600
+        fs::metadata(file(&format!("{name}.key")))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777
+            == 0o600
     }));
-    Fleet::start(&format!("mi300x=1 {}", tls_flags(directory.path(), "agent")))
-        .ctl(&format!("ping {}", tls_flags(directory.path(), "slurm")))
-        .expect(0, "serving");
+    Fleet::start(&format!(
+        "mi300x=1 {}",
+        tls_flags(directory.path(), "agent")
+    ))
+    .ctl(&format!("ping {}", tls_flags(directory.path(), "slurm")))
+    .expect(0, "serving");
     fs::remove_file(file("client.crt")).unwrap();
     topoctl(&format!("certs {}", directory.path().display()))
         .expect(2, "nothing is ever overwritten");
@@ -78,9 +102,15 @@ fn certificates_rotate_under_open_streams_and_a_bad_pair_is_ignored() {
     let (served, new) = (new_certificates(), new_certificates());
     let old = tempfile::tempdir().unwrap();
     let copy = |from: &Path, to: &Path, names: &[&str]| {
-        names.iter().for_each(|name| _ = fs::copy(from.join(name), to.join(name)).unwrap())
+        names
+            .iter()
+            .for_each(|name| _ = fs::copy(from.join(name), to.join(name)).unwrap())
     };
-    copy(served.path(), old.path(), &["ca.crt", "client.crt", "client.key"]);
+    copy(
+        served.path(),
+        old.path(),
+        &["ca.crt", "client.crt", "client.key"],
+    );
     let fleet = Fleet::start(&format!("hgx-h100=1 {}", tls_flags(served.path(), "agent")));
     let mut stream = Lines::of(&format!(
         "telemetry --interval 100ms --timeout 30s {} {}",
@@ -88,7 +118,10 @@ fn certificates_rotate_under_open_streams_and_a_bad_pair_is_ignored() {
         tls_flags(old.path(), "client")
     ));
     let works = |client: &TempDir| {
-        fleet.ctl(&format!("ping {}", tls_flags(client.path(), "client"))).code == 0
+        fleet
+            .ctl(&format!("ping {}", tls_flags(client.path(), "client")))
+            .code
+            == 0
     };
 
     // First a key that does not match, then a pair from another authority.

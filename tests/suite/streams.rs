@@ -33,9 +33,19 @@ async fn a_request_selects_gpus_groups_and_interval() {
                 .await
         })
     };
-    let sample = first_sample(&["6", "00000000:3B:00.0"]).await.unwrap().unwrap();
+    let sample = first_sample(&["6", "00000000:3B:00.0"])
+        .await
+        .unwrap()
+        .unwrap();
     assert_eq!(
-        (sample.interval_ms, sample.devices.iter().map(|gpu| gpu.index).collect::<Vec<_>>()),
+        (
+            sample.interval_ms,
+            sample
+                .devices
+                .iter()
+                .map(|gpu| gpu.index)
+                .collect::<Vec<_>>()
+        ),
         (100, vec![1, 6])
     );
     assert!(
@@ -44,13 +54,19 @@ async fn a_request_selects_gpus_groups_and_interval() {
             .iter()
             .all(|gpu| gpu.power.is_some() && gpu.memory.is_none() && gpu.links.is_empty())
     );
-    assert_eq!(first_sample(&["8"]).await.unwrap_err().detail, "this node has no GPU 8");
+    assert_eq!(
+        first_sample(&["8"]).await.unwrap_err().detail,
+        "this node has no GPU 8"
+    );
 }
 
 #[test]
 fn a_counter_reset_is_no_spike_and_no_fall() {
     let agent = Agent::nvidia(&json!({ "gpus": [{ "traffic_offset_kib": 1u64 << 50 }] }));
-    let mut samples = Lines::of(&format!("telemetry --interval 100ms --nodes {}", agent.address()));
+    let mut samples = Lines::of(&format!(
+        "telemetry --interval 100ms --nodes {}",
+        agent.address()
+    ));
     let link = |sample: &Value| sample["devices"][0]["links"][0].clone();
     samples.until(|sample| link(sample)["rates"].is_object());
     agent.machine.set(&h100s(1));
@@ -79,9 +95,15 @@ fn each_event_arrives_once_and_a_restart_is_told() {
         (json!({ "down_links": [7] }), "link-down"),
         (json!({}), "link-up"),
         (json!({ "ecc_uncorrected": 2 }), "ecc-uncorrected"),
-        (json!({ "link_replays": 412, "links": 18, "ecc_uncorrected": 2 }), "link-errors"),
+        (
+            json!({ "link_replays": 412, "links": 18, "ecc_uncorrected": 2 }),
+            "link-errors",
+        ),
         (json!({ "fabric": [2, 0, 0, 0, 0, 0] }), "fabric-changed"),
-        (json!({ "fabric": [2, 0, 0, 0, 0, 0], "mig_places": [1] }), "partitions-changed"),
+        (
+            json!({ "fabric": [2, 0, 0, 0, 0, 0], "mig_places": [1] }),
+            "partitions-changed",
+        ),
         (json!({ "lost": true }), "gpu-lost"),
         (json!({}), "gpu-back"),
     ];
@@ -104,17 +126,22 @@ fn each_event_arrives_once_and_a_restart_is_told() {
         (1..=steps.len() as u64 + 17).collect::<Vec<_>>(),
         "one for each step, and for each of 18 links' replays"
     );
-    assert!(
-        agent
-            .findings()
-            .starts_with(&["n fail ecc-errors [1]".into(), "n warn link-errors [1]".into()])
-    );
+    assert!(agent.findings().starts_with(&[
+        "n fail ecc-errors [1]".into(),
+        "n warn link-errors [1]".into()
+    ]));
 
     agent.process.signal(Signal::STOP);
-    agent.machine.set(&json!({ "gpus": [{ "pcie_width": 8 }, {}] }));
+    agent
+        .machine
+        .set(&json!({ "gpus": [{ "pcie_width": 8 }, {}] }));
     agent.restart();
     watch.until(|line| {
-        line["kind"] == "gap" && line["message"].as_str().unwrap().ends_with("agent restarted")
+        line["kind"] == "gap"
+            && line["message"]
+                .as_str()
+                .unwrap()
+                .ends_with("agent restarted")
     });
     watch.until(|line| line["message"] == "pcie x16 -> x8");
 }
@@ -123,20 +150,30 @@ fn each_event_arrives_once_and_a_restart_is_told() {
 fn a_frozen_client_delays_nobody_and_is_told_what_it_missed() {
     let fleet = Fleet::start("hgx-h100=1");
     let [mut frozen, mut other] = [(); 2].map(|()| {
-        Lines::of(&format!("telemetry --interval 100ms --timeout 30s {}", fleet.nodes_flag()))
+        Lines::of(&format!(
+            "telemetry --interval 100ms --timeout 30s {}",
+            fleet.nodes_flag()
+        ))
     });
     frozen.until(|_| true);
     frozen.process.signal(Signal::STOP);
     let latest = other.until(|sample| number(&sample["sequence"]) >= 40);
     frozen.process.signal(Signal::CONT);
     frozen.until(|sample| number(&sample["timeUnixMs"]) >= number(&latest["timeUnixMs"]));
-    let missed: u64 = frozen.seen.iter().map(|sample| number(&sample["missedSamples"])).sum();
+    let missed: u64 = frozen
+        .seen
+        .iter()
+        .map(|sample| number(&sample["missedSamples"]))
+        .sum();
     assert!(
         frozen.seen.len() < 25 && missed > 10,
         "{} samples, {missed} missed",
         frozen.seen.len()
     );
-    assert_eq!(number(&frozen.seen.last().unwrap()["sequence"]), frozen.seen.len() as u64 + missed);
+    assert_eq!(
+        number(&frozen.seen.last().unwrap()["sequence"]),
+        frozen.seen.len() as u64 + missed
+    );
 }
 
 #[tokio::test]
@@ -151,7 +188,9 @@ async fn a_stalled_reader_resumes_at_the_present_with_every_event() {
         .telemetry(hosts::parse(&agent.address()).unwrap().into(), request)
         .unwrap();
     while !matches!(stream.next().await.unwrap().1, Update::Message { .. }) {}
-    agent.machine.set(&json!({ "gpus": [{ "xids": [48, 48] }] }));
+    agent
+        .machine
+        .set(&json!({ "gpus": [{ "xids": [48, 48] }] }));
     tokio::time::sleep(Duration::from_secs(5)).await;
     let (mut xids, mut old_samples) = (0, 0);
     while let Some((_, Update::Message { message, gap })) = stream.next().await {
@@ -180,7 +219,11 @@ fn rows_go_to_a_pipe_as_csv() {
         .collect();
     assert!(energies[0] < energies[1], "{energies:?}");
     assert_eq!(
-        fleet.ctl("telemetry --count 1 --gpu 7 --per-link -o csv").stdout.lines().count(),
+        fleet
+            .ctl("telemetry --count 1 --gpu 7 --per-link -o csv")
+            .stdout
+            .lines()
+            .count(),
         1 + 18 + 7
     );
 }

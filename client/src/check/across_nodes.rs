@@ -13,8 +13,13 @@ use crate::{Cluster, diff, domains};
 type Findings = Vec<(usize, Finding)>;
 
 /// What nodes of one model should share, and the words for each.
-const TRAITS: [&str; 5] =
-    ["GPU count", "links on each GPU", "memory in GiB", "driver", "active RDMA ports"];
+const TRAITS: [&str; 5] = [
+    "GPU count",
+    "links on each GPU",
+    "memory in GiB",
+    "driver",
+    "active RDMA ports",
+];
 
 #[derive(Default)]
 pub(super) struct Traits {
@@ -29,7 +34,9 @@ pub(super) struct Traits {
 impl Traits {
     pub fn of(node: &Node) -> Self {
         let named = || node.devices.iter().filter(|gpu| !gpu.model.is_empty());
-        let Some(first) = named().next() else { return Self::default() };
+        let Some(first) = named().next() else {
+            return Self::default();
+        };
         let text = |value: Option<usize>| value.map(|value| value.to_string()).unwrap_or_default();
         let active_ports = node
             .nics
@@ -39,9 +46,19 @@ impl Traits {
         let pod_member = |gpu: &Device| {
             let pod = gpu.fabric.as_ref()?.ualink.as_ref()?;
             let mut hasher = DefaultHasher::new();
-            (pod.ppod_size, pod.vpod_size, pod.address_mode, &pod.vpod_active_accelerators)
+            (
+                pod.ppod_size,
+                pod.vpod_size,
+                pod.address_mode,
+                &pod.vpod_active_accelerators,
+            )
                 .hash(&mut hasher);
-            Some((domain_of(gpu)?.into(), gpu.index, pod.accelerator_id, hasher.finish()))
+            Some((
+                domain_of(gpu)?.into(),
+                gpu.index,
+                pod.accelerator_id,
+                hasher.finish(),
+            ))
         };
         Self {
             model: if named().all(|gpu| gpu.model == first.model) {
@@ -88,10 +105,20 @@ pub(super) fn inspect(cluster: &Cluster, options: &Options, findings: &mut Findi
         .flat_map(|baseline| diff::between(baseline, cluster))
         .filter(|change| change.is_worse)
     {
-        let finding = Code::BelowBaseline
-            .finding(Fail, format!("{} {}", change.subject, change.change).trim().into());
+        let finding = Code::BelowBaseline.finding(
+            Fail,
+            format!("{} {}", change.subject, change.change)
+                .trim()
+                .into(),
+        );
         findings.extend(cluster.position(&change.node).map(|position| {
-            (position, Finding { gpus: change.gpu.into_iter().collect(), ..finding })
+            (
+                position,
+                Finding {
+                    gpus: change.gpu.into_iter().collect(),
+                    ..finding
+                },
+            )
         }));
     }
 }
@@ -107,8 +134,10 @@ fn find_repeats(cluster: &Cluster, findings: &mut Findings) {
             let gpus = bits(repeat.gpus).map(|index| index as u32).collect();
             Finding {
                 gpus,
-                ..Code::DuplicateGpu
-                    .finding(Unknown, format!("{first} claims the same UUID; counted there"))
+                ..Code::DuplicateGpu.finding(
+                    Unknown,
+                    format!("{first} claims the same UUID; counted there"),
+                )
             }
         };
         findings.push((position, finding));
@@ -120,7 +149,10 @@ fn find_odd_nodes(cluster: &Cluster, findings: &mut Findings) {
     for (position, traits) in
         traits(cluster).filter(|(_, traits)| !matches!(traits.model.as_str(), "" | "mixed"))
     {
-        by_model.entry(&traits.model).or_default().push((position, traits));
+        by_model
+            .entry(&traits.model)
+            .or_default()
+            .push((position, traits));
     }
     let already_missing: std::collections::HashSet<usize> = findings
         .iter()
@@ -142,8 +174,11 @@ fn find_odd_nodes(cluster: &Cluster, findings: &mut Findings) {
                 continue;
             };
             for (position, own) in known.filter(|(_, own)| *own != usual) {
-                let gpu_counts =
-                    own.parse::<u32>().ok().zip(usual.parse::<u32>().ok()).filter(|_| which == 0);
+                let gpu_counts = own
+                    .parse::<u32>()
+                    .ok()
+                    .zip(usual.parse::<u32>().ok())
+                    .filter(|_| which == 0);
                 let message = format!("{name}: {own}; {count} other {model} nodes have {usual}");
                 match gpu_counts {
                     Some(_) if already_missing.contains(&position) => {}
@@ -165,11 +200,21 @@ fn find_split_racks(cluster: &Cluster, declared_nodes: Option<usize>, findings: 
     }
     // A node that is silent or has its fabric down may belong to a part that looks too small.
     let may_be_in_any = |entry: &crate::Entry| {
-        entry.data.as_ref().is_none_or(|data| data.verdict.traits.has_fabric_down)
+        entry
+            .data
+            .as_ref()
+            .is_none_or(|data| data.verdict.traits.has_fabric_down)
     };
-    let unaccounted = cluster.distinct().filter(|(_, entry)| may_be_in_any(entry)).count();
+    let unaccounted = cluster
+        .distinct()
+        .filter(|(_, entry)| may_be_in_any(entry))
+        .count();
     for (rack, parts) in racks.iter().filter(|(_, parts)| parts.len() > 1) {
-        let largest = parts.iter().map(|(_, members)| members.len()).max().unwrap_or(0);
+        let largest = parts
+            .iter()
+            .map(|(_, members)| members.len())
+            .max()
+            .unwrap_or(0);
         let all_equal = parts.iter().all(|(_, members)| members.len() == largest);
         for (part, members) in parts {
             let severity = match declared_nodes {
@@ -184,7 +229,10 @@ fn find_split_racks(cluster: &Cluster, declared_nodes: Option<usize>, findings: 
                 counted(members.len(), "node")
             );
             findings.extend(members.iter().map(|(position, _)| {
-                (*position, Code::FabricSplit.finding(severity, message.clone()))
+                (
+                    *position,
+                    Code::FabricSplit.finding(severity, message.clone()),
+                )
             }));
         }
     }
@@ -200,7 +248,9 @@ fn find_pod_disagreements(cluster: &Cluster, findings: &mut Findings) {
             .iter()
             .filter(|member| cluster.counted_gpus(position) >> member.1 & 1 == 1)
         {
-            pods.entry(domain).or_default().push((position, *gpu, *id, *view));
+            pods.entry(domain)
+                .or_default()
+                .push((position, *gpu, *id, *view));
         }
     }
     for members in pods.values() {
@@ -220,7 +270,10 @@ fn find_pod_disagreements(cluster: &Cluster, findings: &mut Findings) {
             };
             findings.push((
                 position,
-                Finding { gpus: vec![gpu], ..Code::PodMismatch.finding(Fail, message) },
+                Finding {
+                    gpus: vec![gpu],
+                    ..Code::PodMismatch.finding(Fail, message)
+                },
             ));
         }
     }

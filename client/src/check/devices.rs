@@ -34,8 +34,14 @@ pub(super) fn inspect(inspection: &mut Inspection) {
         .sources
         .iter()
         .find(|source| !matches!(source.state(), SourceState::Active | SourceState::Absent));
-    let from_source = failed_source
-        .map(|source| format!("{} {}: {}", source.name, word(source.state()), source.detail));
+    let from_source = failed_source.map(|source| {
+        format!(
+            "{} {}: {}",
+            source.name,
+            word(source.state()),
+            source.detail
+        )
+    });
     inspection.verdict.stale_reason = from_source.or(silent_gpu).unwrap_or_default();
     if inspection.is_imported() {
         inspection.skip("GPU health", "");
@@ -45,8 +51,14 @@ pub(super) fn inspect(inspection: &mut Inspection) {
 }
 
 fn reason(gpu: &Device) -> String {
-    let problems = gpu.problems.iter().filter(|problem| problem.aspect() == Aspect::Device);
-    problems.map(|problem| problem.detail.as_str()).collect::<Vec<_>>().join("; ")
+    let problems = gpu
+        .problems
+        .iter()
+        .filter(|problem| problem.aspect() == Aspect::Device);
+    problems
+        .map(|problem| problem.detail.as_str())
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 fn inspect_status(inspection: &mut Inspection, gpu: &Device) {
@@ -63,7 +75,12 @@ fn inspect_status(inspection: &mut Inspection, gpu: &Device) {
                 format!("last seen {} ago", humantime::format_duration(ago))
             });
             inspection.verdict.lost_gpus |= 1 << gpu.index;
-            inspection.find(Fail, Code::GpuLost, Some(gpu), format!("{}; {seen}", reason(gpu)));
+            inspection.find(
+                Fail,
+                Code::GpuLost,
+                Some(gpu),
+                format!("{}; {seen}", reason(gpu)),
+            );
         }
         DeviceStatus::Unreadable if gpu.problems.iter().any(denied) => {
             inspection.skip("GPU health", "the agent may not open some GPUs")
@@ -97,21 +114,31 @@ fn inspect_recovery(inspection: &mut Inspection, gpu: &Device) {
             "the driver asks for a restart of the IMEX domain; until then no memory is shared across nodes",
         ),
         Recovery::Reboot => (Fail, "the driver asks for a reboot of the node"),
-        Recovery::Replacement => (Fail, "a bad memory row could not be remapped; replace the GPU"),
-        Recovery::Unspecified => {
-            (Unknown, "the driver asks for a recovery; `nvidia-smi -q` names it")
-        }
+        Recovery::Replacement => (
+            Fail,
+            "a bad memory row could not be remapped; replace the GPU",
+        ),
+        Recovery::Unspecified => (
+            Unknown,
+            "the driver asks for a recovery; `nvidia-smi -q` names it",
+        ),
     };
     inspection.find(severity, Code::NeedsRecovery, Some(gpu), message.into());
 }
 
 fn inspect_ecc(inspection: &mut Inspection, gpu: &Device) {
     if let Some(count) = gpu.uncorrected_ecc_errors {
-        let message =
-            format!("{} since the driver loaded", counted(count, "uncorrected memory error"));
+        let message = format!(
+            "{} since the driver loaded",
+            counted(count, "uncorrected memory error")
+        );
         inspection.find(Fail, Code::EccErrors, Some(gpu), message);
     }
-    if gpu.problems.iter().any(|problem| problem.aspect() == Aspect::Ecc) {
+    if gpu
+        .problems
+        .iter()
+        .any(|problem| problem.aspect() == Aspect::Ecc)
+    {
         inspection.skip("ECC", "the driver gives no counts");
     }
 }
@@ -120,29 +147,41 @@ fn inspect_error(inspection: &mut Inspection, gpu: &Device, error: &RecentError)
     let is_many = error.count >= MANY_CORRECTED_ERRORS;
     let on_link = |what| format!("{what} on link {}", error.link());
     let (severity, code, what) = match error.kind() {
-        ErrorKind::GpuUnavailable => {
-            (Fail, Code::NeedsRecovery, "the driver called the GPU unavailable".into())
-        }
+        ErrorKind::GpuUnavailable => (
+            Fail,
+            Code::NeedsRecovery,
+            "the driver called the GPU unavailable".into(),
+        ),
         // The lasting count covers these too.
         ErrorKind::EccUncorrected if gpu.uncorrected_ecc_errors.is_some() => return,
-        ErrorKind::EccUncorrected => {
-            (Fail, Code::EccErrors, counted(error.count, "uncorrected memory error"))
-        }
-        ErrorKind::EccCorrected if is_many => {
-            (Warn, Code::EccErrors, counted(error.count, "corrected memory error"))
-        }
+        ErrorKind::EccUncorrected => (
+            Fail,
+            Code::EccErrors,
+            counted(error.count, "uncorrected memory error"),
+        ),
+        ErrorKind::EccCorrected if is_many => (
+            Warn,
+            Code::EccErrors,
+            counted(error.count, "corrected memory error"),
+        ),
         ErrorKind::PcieReplay if is_many => {
             (Warn, Code::LinkErrors, counted(error.count, "PCIe replay"))
         }
-        ErrorKind::LinkReplay if is_many => {
-            (Warn, Code::LinkErrors, on_link(counted(error.count, "replay")))
-        }
-        ErrorKind::LinkCorruption if is_many => {
-            (Warn, Code::LinkErrors, on_link(counted(error.count, "damaged packet")))
-        }
-        ErrorKind::LinkRecovery => {
-            (Warn, Code::LinkErrors, on_link(counted(error.count, "retraining")))
-        }
+        ErrorKind::LinkReplay if is_many => (
+            Warn,
+            Code::LinkErrors,
+            on_link(counted(error.count, "replay")),
+        ),
+        ErrorKind::LinkCorruption if is_many => (
+            Warn,
+            Code::LinkErrors,
+            on_link(counted(error.count, "damaged packet")),
+        ),
+        ErrorKind::LinkRecovery => (
+            Warn,
+            Code::LinkErrors,
+            on_link(counted(error.count, "retraining")),
+        ),
         ErrorKind::Xid => {
             let xid = xid::describe(error.xid());
             let severity = match xid.usual_cause() {
@@ -150,29 +189,46 @@ fn inspect_error(inspection: &mut Inspection, gpu: &Device, error: &RecentError)
                 XidCause::Hardware => Warn,
                 _ => return,
             };
-            (severity, Code::Xid, format!("Xid {} ({})", xid.code, xid.meaning))
+            (
+                severity,
+                Code::Xid,
+                format!("Xid {} ({})", xid.code, xid.meaning),
+            )
         }
         _ => return,
     };
-    inspection.find(severity, code, Some(gpu), format!("{what} in the last five minutes"));
+    inspection.find(
+        severity,
+        code,
+        Some(gpu),
+        format!("{what} in the last five minutes"),
+    );
 }
 
 /// Baseboards hold 4, 8 or 16 GPUs, and guests get a power of two of them.
 fn inspect_count(inspection: &mut Inspection) {
     let count = inspection.node.devices.len();
     let is_switched = (0..count).any(|gpu| inspection.graph.to_switch(gpu).links > 0);
-    let is_meshed = (0..count)
-        .any(|a| (0..count).filter(|b| inspection.graph.direct(a, *b).links > 0).count() >= 3);
+    let is_meshed = (0..count).any(|a| {
+        (0..count)
+            .filter(|b| inspection.graph.direct(a, *b).links > 0)
+            .count()
+            >= 3
+    });
     let devices = &inspection.node.devices;
     let board = count.next_power_of_two();
     // Cards can be bridged in fours, beside any number of others.
-    let are_cards = devices.iter().any(|gpu| matches!(wiring(gpu), Wiring::Bridged { .. }));
+    let are_cards = devices
+        .iter()
+        .any(|gpu| matches!(wiring(gpu), Wiring::Bridged { .. }));
     if count == 0 {
         inspection.find(Warn, Code::NoGpus, None, "the node has no GPU".into());
     } else if count < board && (is_switched || (is_meshed && !are_cards && count + 1 == board)) {
         // Whoever made a file may have been in a container, and so may an agent that sees no bus.
-        let sees_the_bus =
-            devices.iter().flat_map(|gpu| &gpu.pcie).any(|path| !path.root_complex.is_empty());
+        let sees_the_bus = devices
+            .iter()
+            .flat_map(|gpu| &gpu.pcie)
+            .any(|path| !path.root_complex.is_empty());
         let is_sure =
             !inspection.is_imported() && (sees_the_bus || (count + 1 == board && board >= 8));
         inspection.find(
@@ -186,7 +242,9 @@ fn inspect_count(inspection: &mut Inspection) {
 
 /// A port whose place in the machine is unknown might serve them, and so counts.
 fn serves_gpus(serving: &[Port], nic: &Nic, port: &NicPort) -> bool {
-    let is_placed = nic.gpu_distances().any(|distance| distance != PathClass::Unspecified);
+    let is_placed = nic
+        .gpu_distances()
+        .any(|distance| distance != PathClass::Unspecified);
     let is_this = |other: &Port| other.port.is_some_and(|other| std::ptr::eq(other, port));
     !is_placed || serving.iter().any(is_this)
 }
@@ -196,10 +254,18 @@ fn inspect_nics(inspection: &mut Inspection) {
     // Most nodes have no dead port, and never need it.
     let serving = LazyCell::new(|| Network::intended(node).serving());
     let mut active_less_idle = std::collections::HashMap::<&str, i64>::new();
-    let ports = || node.nics.iter().flat_map(|nic| nic.ports.iter().map(move |port| (nic, port)));
+    let ports = || {
+        node.nics
+            .iter()
+            .flat_map(|nic| nic.ports.iter().map(move |port| (nic, port)))
+    };
     for (_, port) in ports() {
         *active_less_idle.entry(&port.link_layer).or_default() +=
-            if port.state() == PortState::Active { 1 } else { -1 };
+            if port.state() == PortState::Active {
+                1
+            } else {
+                -1
+            };
     }
     for (nic, port) in ports()
         .filter(|(_, port)| matches!(port.state(), PortState::Down | PortState::Initializing))
@@ -210,14 +276,22 @@ fn inspect_nics(inspection: &mut Inspection) {
             _ if port.was_active && serves_gpus(&serving, nic, port) => (Fail, "it was active"),
             _ if port.was_active => (Warn, "it was active, but the GPUs use other ports"),
             PortState::Initializing => (Warn, "no subnet manager has activated it"),
-            _ if stands_out => (Warn, "the agent has never seen it active, so it may be a spare"),
+            _ if stands_out => (
+                Warn,
+                "the agent has never seen it active, so it may be a spare",
+            ),
             _ => continue,
         };
         inspection.find(
             severity,
             Code::NicDown,
             None,
-            format!("{} port {} is {}; {history}", nic.name, port.number, word(port.state())),
+            format!(
+                "{} port {} is {}; {history}",
+                nic.name,
+                port.number,
+                word(port.state())
+            ),
         );
     }
 }

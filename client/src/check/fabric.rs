@@ -18,14 +18,20 @@ pub(super) fn inspect(inspection: &mut Inspection) {
     for gpu in inspection.described_gpus() {
         match &gpu.fabric {
             Some(fabric) => inspect_gpu(inspection, gpu, fabric),
-            None if gpu.problems.iter().any(|problem| problem.aspect() == Aspect::Fabric) => {
+            None if gpu
+                .problems
+                .iter()
+                .any(|problem| problem.aspect() == Aspect::Fabric) =>
+            {
                 inspection.skip("fabric", "the driver does not answer")
             }
             None => {}
         }
     }
-    let domains: BTreeSet<&str> =
-        inspection.described_gpus().filter_map(domain::domain_of).collect();
+    let domains: BTreeSet<&str> = inspection
+        .described_gpus()
+        .filter_map(domain::domain_of)
+        .collect();
     if domains.len() > 1 {
         inspection.find(
             Warn,
@@ -37,9 +43,14 @@ pub(super) fn inspect(inspection: &mut Inspection) {
 }
 
 fn inspect_gpu(inspection: &mut Inspection, gpu: &Device, fabric: &Fabric) {
-    let (state, pod_state) =
-        (domain::state_text(fabric), fabric.ualink.as_ref().map(UalinkFabric::state));
-    if fabric.nvlink.as_ref().is_some_and(|nvlink| nvlink.status_code() != 0)
+    let (state, pod_state) = (
+        domain::state_text(fabric),
+        fabric.ualink.as_ref().map(UalinkFabric::state),
+    );
+    if fabric
+        .nvlink
+        .as_ref()
+        .is_some_and(|nvlink| nvlink.status_code() != 0)
         || pod_state == Some(AcceleratorState::Error)
     {
         return inspection.find(
@@ -55,8 +66,11 @@ fn inspect_gpu(inspection: &mut Inspection, gpu: &Device, fabric: &Fabric) {
     if domain::is_down(fabric) || pod_state == Some(AcceleratorState::Unconfigured) {
         let lasted = time_in_state(inspection, |other| !domain::is_up(other));
         let is_stuck = lasted >= STUCK_AFTER && domain::is_down(fabric);
-        let (severity, code) =
-            if is_stuck { (Fail, Code::FabricStuck) } else { (Warn, Code::FabricStarting) };
+        let (severity, code) = if is_stuck {
+            (Fail, Code::FabricStuck)
+        } else {
+            (Warn, Code::FabricStarting)
+        };
         let message = format!("{state} for {} or more", humantime::format_duration(lasted));
         return inspection.find(severity, code, Some(gpu), message);
     }
@@ -66,7 +80,11 @@ fn inspect_gpu(inspection: &mut Inspection, gpu: &Device, fabric: &Fabric) {
     }
     let faults = domain::health_faults(fabric);
     if !faults.is_empty() {
-        let severity = if faults.iter().any(|(is_fatal, _)| *is_fatal) { Fail } else { Warn };
+        let severity = if faults.iter().any(|(is_fatal, _)| *is_fatal) {
+            Fail
+        } else {
+            Warn
+        };
         let faults: Vec<String> = faults.into_iter().map(|(_, fault)| fault).collect();
         inspection.find(
             severity,
@@ -82,19 +100,26 @@ fn inspect_gpu(inspection: &mut Inspection, gpu: &Device, fabric: &Fabric) {
 
 /// The kernel leaves a pod member in this state when its activation fails.
 fn is_only_ready(fabric: &Fabric) -> bool {
-    fabric.ualink.as_ref().is_some_and(|pod| pod.state() == AcceleratorState::Ready)
+    fabric
+        .ualink
+        .as_ref()
+        .is_some_and(|pod| pod.state() == AcceleratorState::Ready)
 }
 
 /// How long all the GPUs in some state have been in it. They wait together, and share one finding.
 fn time_in_state(inspection: &mut Inspection, is_in_state: fn(&Fabric) -> bool) -> Duration {
     inspection.verdict.depends_on_time = true;
-    let fabrics = inspection.described_gpus().filter_map(|gpu| gpu.fabric.as_ref());
+    let fabrics = inspection
+        .described_gpus()
+        .filter_map(|gpu| gpu.fabric.as_ref());
     let since_ms = fabrics
         .filter(|fabric| is_in_state(fabric))
         .filter_map(|fabric| fabric.state_since_uptime_ms)
         .max();
-    let lasted_ms =
-        inspection.uptime_ms.zip(since_ms).map_or(0, |(now, since)| now.saturating_sub(since));
+    let lasted_ms = inspection
+        .uptime_ms
+        .zip(since_ms)
+        .map_or(0, |(now, since)| now.saturating_sub(since));
     Duration::from_secs(lasted_ms / 1000)
 }
 

@@ -11,15 +11,30 @@ pub(super) fn inspect(inspection: &mut Inspection) {
         inspect_down_links(inspection, gpu);
         inspect_symmetry(inspection, gpu);
         inspect_link_rate(inspection, gpu);
-        if let Some((up, all)) =
-            gpu.c2c.and_then(|c2c| c2c.links_up.zip(c2c.links)).filter(|(up, all)| up < all)
+        if let Some((up, all)) = gpu
+            .c2c
+            .and_then(|c2c| c2c.links_up.zip(c2c.links))
+            .filter(|(up, all)| up < all)
         {
-            inspection.find(Fail, Code::C2cDown, Some(gpu), format!("{up} of {all} C2C links up"));
+            inspection.find(
+                Fail,
+                Code::C2cDown,
+                Some(gpu),
+                format!("{up} of {all} C2C links up"),
+            );
         }
-        let unread = gpu.problems.iter().any(|problem| problem.aspect() == Aspect::Links);
+        let unread = gpu
+            .problems
+            .iter()
+            .any(|problem| problem.aspect() == Aspect::Links);
         if has_mig_on(gpu) {
             inspection.skip("link state", "under MIG the driver withdraws NVLink");
-        } else if unread || gpu.links.iter().any(|link| link.state() == LinkState::Unspecified) {
+        } else if unread
+            || gpu
+                .links
+                .iter()
+                .any(|link| link.state() == LinkState::Unspecified)
+        {
             inspection.skip("link state", "the driver does not give it for every link");
         }
     }
@@ -33,7 +48,9 @@ pub(super) fn inspect(inspection: &mut Inspection) {
 }
 
 fn inspect_link_rate(inspection: &mut Inspection, gpu: &Device) {
-    let Some(slow) = wiring::slow_link(&inspection.node.devices, gpu) else { return };
+    let Some(slow) = wiring::slow_link(&inspection.node.devices, gpu) else {
+        return;
+    };
     let message = format!(
         "a link runs at {}; most of the node's run at {}",
         text::rate(slow.bytes_per_second),
@@ -47,7 +64,10 @@ fn inspect_absence(inspection: &mut Inspection) {
     let shows_no_link = |gpu: &Device| {
         gpu.links.is_empty()
             && matches!(wiring(gpu), Wiring::Baseboard { .. })
-            && gpu.problems.iter().all(|problem| problem.aspect() != Aspect::Links)
+            && gpu
+                .problems
+                .iter()
+                .all(|problem| problem.aspect() != Aspect::Links)
     };
     let mut gpus = inspection.described_gpus();
     if gpus.clone().count() > 1 && gpus.all(shows_no_link) {
@@ -60,11 +80,21 @@ fn inspect_absence(inspection: &mut Inspection) {
 
 /// Until the fabric manager has trained them, all links read as down. The fabric's finding says so.
 fn awaits_training(inspection: &Inspection, gpu: &Device) -> bool {
-    let registration = gpu.fabric.as_ref().and_then(|fabric| fabric.nvlink.as_ref());
+    let registration = gpu
+        .fabric
+        .as_ref()
+        .and_then(|fabric| fabric.nvlink.as_ref());
     let is_registering = registration.is_some_and(|nvlink| {
-        matches!(nvlink.state(), RegistrationState::NotStarted | RegistrationState::InProgress)
+        matches!(
+            nvlink.state(),
+            RegistrationState::NotStarted | RegistrationState::InProgress
+        )
     });
-    let is_whole_board = || inspection.described_gpus().all(|other| links_up(other) == 0);
+    let is_whole_board = || {
+        inspection
+            .described_gpus()
+            .all(|other| links_up(other) == 0)
+    };
     is_registering && (!gpu.links.iter().any(was_up) || is_whole_board())
 }
 
@@ -87,9 +117,12 @@ fn inspect_down_links(inspection: &mut Inspection, gpu: &Device) {
             .and_then(|far| devices.get(far as usize))
             .is_some_and(|far| far.status() == DeviceStatus::Lost)
     };
-    let down: Vec<&Link> =
-        down_links(devices, gpu).filter(|link| !leads_to_lost_gpu(link)).collect();
-    let Some(first) = down.first().filter(|_| !awaits_training(inspection, gpu)) else { return };
+    let down: Vec<&Link> = down_links(devices, gpu)
+        .filter(|link| !leads_to_lost_gpu(link))
+        .collect();
+    let Some(first) = down.first().filter(|_| !awaits_training(inspection, gpu)) else {
+        return;
+    };
 
     let up = links_up(gpu);
     let fitted = links_fitted(gpu);
@@ -116,12 +149,19 @@ fn inspect_down_links(inspection: &mut Inspection, gpu: &Device) {
     if most_up > up {
         message += &format!(
             "; {} have {most_up}",
-            counted(sisters().filter(|other| links_up(other) == most_up).count(), "other GPU")
+            counted(
+                sisters().filter(|other| links_up(other) == most_up).count(),
+                "other GPU"
+            )
         );
     }
     inspection.find(
         severity,
-        if first.kind() == LinkKind::Xgmi { Code::XgmiDown } else { Code::NvlinkDown },
+        if first.kind() == LinkKind::Xgmi {
+            Code::XgmiDown
+        } else {
+            Code::NvlinkDown
+        },
         Some(gpu),
         message,
     );
@@ -135,7 +175,10 @@ fn inspect_symmetry(inspection: &mut Inspection, gpu: &Device) {
     };
     let is_read = |gpu: &Device| {
         !gpu.links.is_empty()
-            || gpu.problems.iter().all(|problem| problem.aspect() != Aspect::Links)
+            || gpu
+                .problems
+                .iter()
+                .all(|problem| problem.aspect() != Aspect::Links)
     };
     for peer in inspection.described_gpus() {
         let own = gpu.index as usize;
@@ -163,9 +206,17 @@ fn inspect_link_counts(inspection: &mut Inspection) {
     else {
         return;
     };
-    let Some(typical) = gpus().find(|gpu| links_up(gpu) == usual) else { return };
+    let Some(typical) = gpus().find(|gpu| links_up(gpu) == usual) else {
+        return;
+    };
     let peers = (0..count)
-        .filter(|peer| inspection.graph.one_way(typical.index as usize, *peer).links > 0)
+        .filter(|peer| {
+            inspection
+                .graph
+                .one_way(typical.index as usize, *peer)
+                .links
+                > 0
+        })
         .count();
     // Bridged pairs beside lone cards are by design, and so are MI250's uneven counts.
     let is_uniform_by_design = match typical.links.first().map(Link::kind) {
@@ -193,7 +244,10 @@ fn inspect_link_counts(inspection: &mut Inspection) {
             Fail,
             Code::LinksMissing,
             Some(gpu),
-            format!("{}; {sisters} other GPUs have {usual}", counted(links_up(gpu), "link")),
+            format!(
+                "{}; {sisters} other GPUs have {usual}",
+                counted(links_up(gpu), "link")
+            ),
         );
     }
 }
@@ -201,22 +255,37 @@ fn inspect_link_counts(inspection: &mut Inspection) {
 /// On a four-GPU board a dead link weakens half of the GPUs, so no majority of them shows it. One of
 /// the six pairs does.
 fn inspect_full_mesh(inspection: &mut Inspection) {
-    let (devices, pairs) =
-        (&inspection.node.devices, [(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)]);
+    let (devices, pairs) = (
+        &inspection.node.devices,
+        [(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)],
+    );
     if devices.len() != 4
-        || devices.iter().any(|gpu| gpu.links.is_empty() || links_up(gpu) != gpu.links.len())
+        || devices
+            .iter()
+            .any(|gpu| gpu.links.is_empty() || links_up(gpu) != gpu.links.len())
     {
         return;
     }
     let counts = pairs.map(|(a, b)| inspection.graph.direct(a, b).links);
-    let Some((usual, 5)) = majority(counts.into_iter()) else { return };
-    for ((a, b), count) in pairs.into_iter().zip(counts).filter(|(_, count)| *count < usual) {
+    let Some((usual, 5)) = majority(counts.into_iter()) else {
+        return;
+    };
+    for ((a, b), count) in pairs
+        .into_iter()
+        .zip(counts)
+        .filter(|(_, count)| *count < usual)
+    {
         let message = format!(
             "{} between gpu{a} and gpu{b}; the other pairs have {usual}",
             counted(count, "link")
         );
         [a, b].into_iter().for_each(|gpu| {
-            inspection.find(Fail, Code::LinksMissing, Some(&devices[gpu]), message.clone())
+            inspection.find(
+                Fail,
+                Code::LinksMissing,
+                Some(&devices[gpu]),
+                message.clone(),
+            )
         });
     }
 }

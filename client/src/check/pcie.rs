@@ -9,7 +9,10 @@ use gputopo_shared::pcie::{
 use super::{Code, Inspection, majority};
 
 pub(super) fn inspect(inspection: &mut Inspection) {
-    for gpu in inspection.described_gpus().filter(|gpu| is_way_to_host(gpu)) {
+    for gpu in inspection
+        .described_gpus()
+        .filter(|gpu| is_way_to_host(gpu))
+    {
         inspect_link(inspection, gpu);
         inspect_acs(inspection, gpu);
     }
@@ -26,7 +29,9 @@ fn usual(
     gpu: &Device,
     figure: impl Fn(PcieLink) -> Option<u32>,
 ) -> Option<u32> {
-    let sisters = inspection.described_gpus().filter(|other| other.model == gpu.model);
+    let sisters = inspection
+        .described_gpus()
+        .filter(|other| other.model == gpu.model);
     let (value, count) = majority(sisters.filter_map(own_link).filter_map(figure))?;
     (count >= 2).then_some(value)
 }
@@ -46,15 +51,19 @@ fn inspect_width(inspection: &mut Inspection, gpu: &Device, link: PcieLink) {
 
 /// The generation now is not checked, because idle GPUs lower it.
 fn inspect_generation(inspection: &mut Inspection, gpu: &Device, link: PcieLink) {
-    let Some(most) = link.max_generation else { return };
-    let message =
-        match (link.generation_under_load, usual(inspection, gpu, |link| link.max_generation)) {
-            (Some(loaded), _) => format!("Gen{loaded} under load; slot and card can do Gen{most}"),
-            (_, Some(usual)) if most < usual => {
-                format!("at most Gen{most}; its sister GPUs can do Gen{usual}")
-            }
-            _ => return,
-        };
+    let Some(most) = link.max_generation else {
+        return;
+    };
+    let message = match (
+        link.generation_under_load,
+        usual(inspection, gpu, |link| link.max_generation),
+    ) {
+        (Some(loaded), _) => format!("Gen{loaded} under load; slot and card can do Gen{most}"),
+        (_, Some(usual)) if most < usual => {
+            format!("at most Gen{most}; its sister GPUs can do Gen{usual}")
+        }
+        _ => return,
+    };
     inspection.find(Warn, Code::PcieSpeed, Some(gpu), message);
 }
 
@@ -74,7 +83,10 @@ fn inspect_link(inspection: &mut Inspection, gpu: &Device) {
                 Warn,
                 Code::PcieWidth,
                 Some(gpu),
-                format!("switch {} above it runs x{width}; it can do x{most}", switch.pci_address),
+                format!(
+                    "switch {} above it runs x{width}; it can do x{most}",
+                    switch.pci_address
+                ),
             );
         }
     }
@@ -82,7 +94,11 @@ fn inspect_link(inspection: &mut Inspection, gpu: &Device) {
 
 /// Only ports that peer traffic crosses count: towards a NIC, or a GPU with no faster link.
 fn inspect_acs(inspection: &mut Inspection, gpu: &Device) {
-    let Some(path) = gpu.pcie.as_ref().filter(|path| !path.root_complex.is_empty()) else {
+    let Some(path) = gpu
+        .pcie
+        .as_ref()
+        .filter(|path| !path.root_complex.is_empty())
+    else {
         return inspection.skip("ACS", "the PCIe tree is not visible");
     };
     let node = inspection.node;
@@ -99,8 +115,10 @@ fn inspect_acs(inspection: &mut Inspection, gpu: &Device) {
         .map(|peer| (&peer.pci_address, &peer.pcie))
         .chain(node.nics.iter().map(|nic| (&nic.name, &nic.pcie)));
     for (peer, peer_path) in peers {
-        for switch in
-            peer_path.iter().filter_map(|peer_path| switches_between(path, peer_path)).flatten()
+        for switch in peer_path
+            .iter()
+            .filter_map(|peer_path| switches_between(path, peer_path))
+            .flatten()
         {
             match switch.acs_redirect {
                 Some(true) => {
@@ -108,7 +126,10 @@ fn inspect_acs(inspection: &mut Inspection, gpu: &Device) {
                         Warn,
                         Code::AcsRedirect,
                         Some(gpu),
-                        format!("switch {} redirects its traffic with {peer}", switch.pci_address),
+                        format!(
+                            "switch {} redirects its traffic with {peer}",
+                            switch.pci_address
+                        ),
                     );
                 }
                 Some(false) => {}
@@ -133,7 +154,11 @@ fn inspect_flatness(inspection: &mut Inspection) {
     }
     let host = node.host.as_ref();
     let has_sockets_to_choose_from = host.is_some_and(|host| {
-        host.numa_nodes.iter().filter(|numa| !numa.cpus.is_empty()).count() > 1
+        host.numa_nodes
+            .iter()
+            .filter(|numa| !numa.cpus.is_empty())
+            .count()
+            > 1
     });
     let every_pair = || {
         format!(

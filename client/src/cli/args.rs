@@ -52,7 +52,13 @@ pub struct Common {
     #[arg(long, global = true, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
     pub timeout: Duration,
     /// The output's format
-    #[arg(long, short, global = true, value_name = "FORMAT", default_value = "table")]
+    #[arg(
+        long,
+        short,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "table"
+    )]
     pub output: Format,
     /// The name that agents' certificates must hold [default: gputopo, or the host dialled]
     #[arg(long, global = true, value_name = "NAME", help_heading = "Security")]

@@ -41,16 +41,25 @@ pub struct Selected<'a> {
 
 impl Selected<'_> {
     pub fn gpus(&self) -> impl Iterator<Item = &Device> + Clone {
-        self.node.devices.iter().filter(|gpu| self.bits >> gpu.index & 1 == 1)
+        self.node
+            .devices
+            .iter()
+            .filter(|gpu| self.bits >> gpu.index & 1 == 1)
     }
 }
 
 /// Decodes an entry's node. With no selector, every GPU is selected.
 pub fn select<'a>(selectors: &[GpuSelector], entry: &'a Entry) -> Option<Selected<'a>> {
     let node = entry.node()?;
-    let matching =
-        node.devices.iter().filter(|gpu| selectors.iter().any(|selector| selector.matches(gpu)));
-    let bits = if selectors.is_empty() { u64::MAX } else { bit_set(matching.map(|gpu| gpu.index)) };
+    let matching = node
+        .devices
+        .iter()
+        .filter(|gpu| selectors.iter().any(|selector| selector.matches(gpu)));
+    let bits = if selectors.is_empty() {
+        u64::MAX
+    } else {
+        bit_set(matching.map(|gpu| gpu.index))
+    };
     Some(Selected { entry, node, bits })
 }
 
@@ -90,7 +99,9 @@ impl Context {
 
     fn targets(&self, members: &Members) -> Result<Vec<Target>> {
         let targets = members.resolve()?;
-        targets.iter().try_for_each(|target| self.client.check_exposure(&target.address))?;
+        targets
+            .iter()
+            .try_for_each(|target| self.client.check_exposure(&target.address))?;
         Ok(targets)
     }
 
@@ -128,7 +139,10 @@ impl Context {
                     select(std::slice::from_ref(selector), entry)
                         .is_some_and(|selected| selected.bits != 0)
                 };
-                ensure!(cluster.entries().iter().any(matches), "no GPU matches --gpu {selector}");
+                ensure!(
+                    cluster.entries().iter().any(matches),
+                    "no GPU matches --gpu {selector}"
+                );
             }
         }
         Ok(cluster)
@@ -154,8 +168,13 @@ impl Context {
         } else {
             ProgressBar::hidden()
         };
-        progress.set_style(ProgressStyle::with_template("asking {wide_bar} {pos}/{len} nodes")?);
-        let cluster = self.client.fetch_with_progress(targets, || progress.inc(1)).await;
+        progress.set_style(ProgressStyle::with_template(
+            "asking {wide_bar} {pos}/{len} nodes",
+        )?);
+        let cluster = self
+            .client
+            .fetch_with_progress(targets, || progress.inc(1))
+            .await;
         progress.finish_and_clear();
         Ok(cluster)
     }
@@ -180,7 +199,10 @@ impl Context {
     /// An empty table in the format asked for. A column is `TITLE|csv_name`, or either alone:
     /// upper case shows only in tables, and lower case only in CSV. A leading `>` aligns right.
     pub fn table(&self, columns: &[&str]) -> Result<Table> {
-        ensure!(self.format != Format::Hostlist, "-o hostlist is only for `check` and `place`");
+        ensure!(
+            self.format != Format::Hostlist,
+            "-o hostlist is only for `check` and `place`"
+        );
         Ok(Table::new(columns, self.format == Format::Csv))
     }
 
@@ -193,7 +215,10 @@ impl Context {
         let is_plain = list
             .chars()
             .all(|character| character.is_ascii_alphanumeric() || "-_.,:[]~".contains(character));
-        ensure!(is_plain && !list.starts_with('-'), "not a list of host names: {list}");
+        ensure!(
+            is_plain && !list.starts_with('-'),
+            "not a list of host names: {list}"
+        );
         if !list.is_empty() {
             writeln!(self.out, "{list}")?;
         }
@@ -225,12 +250,19 @@ impl Context {
                 count - MAX_TROUBLE_LINES
             ));
         }
-        Ok(if count == 0 { exit::FINE } else { exit::COULD_NOT_TELL })
+        Ok(if count == 0 {
+            exit::FINE
+        } else {
+            exit::COULD_NOT_TELL
+        })
     }
 }
 
 pub fn read_files(paths: &[std::path::PathBuf]) -> Result<Cluster> {
-    let files = paths.iter().map(|path| import::read(path)).collect::<Result<Vec<_>, _>>()?;
+    let files = paths
+        .iter()
+        .map(|path| import::read(path))
+        .collect::<Result<Vec<_>, _>>()?;
     let cluster = Cluster::new(files.into_iter().flatten());
     ensure!(!cluster.entries().is_empty(), "the snapshot holds no node");
     Ok(cluster)

@@ -19,10 +19,16 @@ const MAX_COLONS_IN_NODES: usize = 16;
 /// What all the arguments name together, with each node once. It needs the cluster, because a
 /// node's name can hold colons too.
 pub fn parse(arguments: &[String], cluster: &Cluster) -> Result<Vec<NodeGpus>, InputError> {
-    let mut list = GpuList { cluster, by_position: BTreeMap::new(), mentions: 0 };
+    let mut list = GpuList {
+        cluster,
+        by_position: BTreeMap::new(),
+        mentions: 0,
+    };
     for argument in arguments {
         match argument.strip_prefix('@').map(Path::new) {
-            Some(path) => list.add_file(path).map_err(|error| error.at(path.display()))?,
+            Some(path) => list
+                .add_file(path)
+                .map_err(|error| error.at(path.display()))?,
             None => content_lines(argument).try_for_each(|(_, line)| list.add_line(line))?,
         }
     }
@@ -44,7 +50,9 @@ impl Named {
         let mut named = Self::default();
         for name in gpus.split(',').filter(|name| !name.is_empty()) {
             match GpuSelector::parse_list(name) {
-                Ok(selectors) => selectors.into_iter().for_each(|selector| named.add(selector)),
+                Ok(selectors) => selectors
+                    .into_iter()
+                    .for_each(|selector| named.add(selector)),
                 Err(_) => named.names.extend([name.into()]),
             }
         }
@@ -119,15 +127,24 @@ impl GpuList<'_> {
             return Some(vec![position]);
         }
         let names = expand(nodes).ok().filter(|names| !names.is_empty())?;
-        names.iter().map(|name| self.cluster.position(name)).collect()
+        names
+            .iter()
+            .map(|name| self.cluster.position(name))
+            .collect()
     }
 
     /// The longest start of the word that names nodes wins.
     fn split<'w>(&self, word: &'w str) -> Option<Item<'w>> {
-        let colons = word.match_indices(':').take(MAX_COLONS_IN_NODES).map(|(colon, _)| colon);
+        let colons = word
+            .match_indices(':')
+            .take(MAX_COLONS_IN_NODES)
+            .map(|(colon, _)| colon);
         let ends: Vec<usize> = colons.chain([word.len()]).collect();
         ends.into_iter().rev().find_map(|end| {
-            Some(Item { nodes: self.positions(&word[..end])?, gpus: word.get(end + 1..) })
+            Some(Item {
+                nodes: self.positions(&word[..end])?,
+                gpus: word.get(end + 1..),
+            })
         })
     }
 
@@ -171,7 +188,10 @@ impl GpuList<'_> {
                 });
             }
             if named.is_whole_node {
-                messages.push(NodeGpus { node: node.into(), ..NodeGpus::default() });
+                messages.push(NodeGpus {
+                    node: node.into(),
+                    ..NodeGpus::default()
+                });
             }
         }
         messages
@@ -180,5 +200,8 @@ impl GpuList<'_> {
 
 fn has_comma_between_nodes(word: &str) -> bool {
     let outside_brackets: String = word.split(['[', ']']).step_by(2).collect();
-    outside_brackets.split(':').next().is_some_and(|nodes| nodes.contains(','))
+    outside_brackets
+        .split(':')
+        .next()
+        .is_some_and(|nodes| nodes.contains(','))
 }

@@ -23,7 +23,11 @@ pub fn print(context: &mut Context, value: &impl Serialize) -> Result<()> {
                 character.into()
             }
         };
-        writeln!(context.out, "{}", line.chars().map(escape).collect::<String>())?;
+        writeln!(
+            context.out,
+            "{}",
+            line.chars().map(escape).collect::<String>()
+        )?;
     }
     Ok(())
 }
@@ -66,12 +70,22 @@ pub fn print_nodes<Body: Serialize + Default>(
 ) -> Result<u8> {
     let selectors = context.selectors.clone();
     fn header<Body>(entry: &Entry, body: Body) -> NodeJson<'_, Body> {
-        NodeJson { name: entry.name(), state: word(entry.state()), error: entry.trouble(), body }
+        NodeJson {
+            name: entry.name(),
+            state: word(entry.state()),
+            error: entry.trouble(),
+            body,
+        }
     }
     let node = |entry| match select(&selectors, entry) {
         Some(selected) => (selected.bits != 0).then(|| header(entry, body(selected))),
         None => Some(header(entry, Body::default())),
     };
-    print(context, &Nodes { nodes: Lazy(|| cluster.entries().iter().filter_map(node)) })?;
+    print(
+        context,
+        &Nodes {
+            nodes: Lazy(|| cluster.entries().iter().filter_map(node)),
+        },
+    )?;
     context.finish(cluster)
 }

@@ -18,7 +18,10 @@ pub struct Output {
 
 impl Output {
     pub fn new(when_unread: WhenUnread) -> Self {
-        Self { stdout: io::stdout(), when_unread }
+        Self {
+            stdout: io::stdout(),
+            when_unread,
+        }
     }
 
     fn is_ignored(&self, error: &io::Error) -> bool {

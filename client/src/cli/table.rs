@@ -18,11 +18,19 @@ pub struct Cell {
 
 impl Cell {
     pub fn with_raw(shown: String, raw: impl ToString) -> Self {
-        Self { shown, raw: Some(raw.to_string()), colour: None }
+        Self {
+            shown,
+            raw: Some(raw.to_string()),
+            colour: None,
+        }
     }
 
     pub fn text(&self) -> &str {
-        if self.shown.is_empty() { "-" } else { &self.shown }
+        if self.shown.is_empty() {
+            "-"
+        } else {
+            &self.shown
+        }
     }
 
     /// Coloured by how bad it is; `None` is good.
@@ -33,7 +41,10 @@ impl Cell {
             Some(Severity::Warn) => AnsiColor::Yellow,
             Some(_) => AnsiColor::Magenta,
         };
-        Self { colour: Some(colour), ..self }
+        Self {
+            colour: Some(colour),
+            ..self
+        }
     }
 }
 
@@ -94,8 +105,11 @@ impl Table {
                 width: 0,
             }
         };
-        let mut table =
-            Self { columns: columns.iter().map(column).collect(), is_csv, rows: Vec::new() };
+        let mut table = Self {
+            columns: columns.iter().map(column).collect(),
+            is_csv,
+            rows: Vec::new(),
+        };
         let headings = table
             .columns
             .iter()
@@ -115,8 +129,10 @@ impl Table {
     /// One cell for each column, those that this format leaves out included.
     pub fn add(&mut self, cells: Vec<Cell>) {
         debug_assert_eq!(cells.len(), self.columns.len());
-        let shown =
-            cells.into_iter().zip(&mut self.columns).filter(|(_, column)| column.heading.is_some());
+        let shown = cells
+            .into_iter()
+            .zip(&mut self.columns)
+            .filter(|(_, column)| column.heading.is_some());
         let prepare = |(mut cell, column): (Cell, &mut Column)| {
             cell.shown = if self.is_csv {
                 defuse(&cell.raw.take().unwrap_or(cell.shown))
@@ -159,9 +175,11 @@ impl Table {
         let (colour, mut line) = (use_colour(), String::new());
         for row in self.rows.drain(..) {
             line.clear();
-            for (cell, column) in
-                row.iter().zip(self.columns.iter().filter(|column| column.heading.is_some()))
-            {
+            for (cell, column) in row.iter().zip(
+                self.columns
+                    .iter()
+                    .filter(|column| column.heading.is_some()),
+            ) {
                 let padding = " ".repeat(column.width - cell.shown.width());
                 let (before, after) = if column.is_right_aligned {
                     (padding.as_str(), "")
@@ -183,7 +201,12 @@ mod tests {
 
     fn printed(is_csv: bool) -> String {
         let mut table = Table::new(&["NAME|name", ">SIZE|size_bytes", "uuid", "NOTE"], is_csv);
-        table.add(cells!["=cmd()\x1b", Cell::with_raw("1 KiB".into(), 1024), "a,b", None::<u32>]);
+        table.add(cells![
+            "=cmd()\x1b",
+            Cell::with_raw("1 KiB".into(), 1024),
+            "a,b",
+            None::<u32>
+        ]);
         let mut out = Vec::new();
         table.drain_into(&mut out).unwrap();
         String::from_utf8(out).unwrap()
@@ -191,7 +214,13 @@ mod tests {
 
     #[test]
     fn each_format_has_its_columns_and_outside_text_stays_text() {
-        assert_eq!(printed(true), "name,size_bytes,uuid\n'=cmd()\\u{1b},1024,\"a,b\"\n");
-        assert_eq!(printed(false), "NAME           SIZE  NOTE\n=cmd()\\u{1b}  1 KiB  -\n");
+        assert_eq!(
+            printed(true),
+            "name,size_bytes,uuid\n'=cmd()\\u{1b},1024,\"a,b\"\n"
+        );
+        assert_eq!(
+            printed(false),
+            "NAME           SIZE  NOTE\n=cmd()\\u{1b}  1 KiB  -\n"
+        );
     }
 }

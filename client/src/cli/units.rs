@@ -9,17 +9,26 @@ use gputopo_shared::text::{self, word};
 use super::table::Cell;
 
 pub fn rate(bytes_per_second: Option<u64>) -> Cell {
-    bytes_per_second.map(|bytes| Cell::with_raw(text::rate(bytes), bytes)).into()
+    bytes_per_second
+        .map(|bytes| Cell::with_raw(text::rate(bytes), bytes))
+        .into()
 }
 
 pub fn memory(bytes: Option<u64>) -> Cell {
     bytes
-        .map(|bytes| Cell::with_raw(format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)), bytes))
+        .map(|bytes| {
+            Cell::with_raw(
+                format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
+                bytes,
+            )
+        })
         .into()
 }
 
 pub fn measured<T: Into<f64> + ToString + Copy>(value: Option<T>, unit: &str) -> Cell {
-    value.map(|value| Cell::with_raw(format!("{:.0}{unit}", value.into()), value)).into()
+    value
+        .map(|value| Cell::with_raw(format!("{:.0}{unit}", value.into()), value))
+        .into()
 }
 
 /// RFC 3339, in UTC.
@@ -35,13 +44,17 @@ pub fn time(unix_ms: u64) -> Cell {
 /// The generation and the width under load. Lanes that an idle GPU may have given up are no fault.
 pub fn pcie(link: Option<PcieLink>) -> Cell {
     let link = link.unwrap_or_default();
-    let generation =
-        working_generation(&link).map(|generation| format!("Gen{generation} ")).unwrap_or_default();
+    let generation = working_generation(&link)
+        .map(|generation| format!("Gen{generation} "))
+        .unwrap_or_default();
     match (working_width(&link), link.max_width) {
         (Some(width), Some(most)) if width < most => {
             Cell::from(format!("{generation}x{width} of {most}")).graded(Some(Severity::Warn))
         }
-        (width, _) => width.or(link.width).map(|width| format!("{generation}x{width}")).into(),
+        (width, _) => width
+            .or(link.width)
+            .map(|width| format!("{generation}x{width}"))
+            .into(),
     }
 }
 
@@ -68,7 +81,10 @@ pub fn reasons(gpu: &Device, aspects: &[Aspect]) -> String {
     let relevant = gpu.problems.iter().filter(|problem| {
         problem.aspect() == Aspect::Device || aspects.contains(&problem.aspect())
     });
-    relevant.map(|problem| problem.detail.as_str()).collect::<Vec<_>>().join("; ")
+    relevant
+        .map(|problem| problem.detail.as_str())
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 /// A domain id with its UUID shortened.

@@ -69,7 +69,10 @@ fn lines(node: &Node) -> Result<Vec<String>, &'static str> {
             (!is_partitioned).then(|| {
                 format!(
                     "Links={}",
-                    (0..node.devices.len()).map(count).collect::<Vec<_>>().join(",")
+                    (0..node.devices.len())
+                        .map(count)
+                        .collect::<Vec<_>>()
+                        .join(",")
                 )
             }),
             Some(format!("Flags={flags}")),
@@ -101,7 +104,9 @@ fn cores(node: &Node, gpu: &Device) -> Option<IdSet> {
     let near: IdSet = gpu.cpu_affinity.parse().ok()?;
     let (mut first, mut all) = (0u32, Vec::new());
     for socket in &node.host.as_ref()?.sockets {
-        let next = first.checked_add(socket.cores).filter(|next| *next <= 1 << 16)?;
+        let next = first
+            .checked_add(socket.cores)
+            .filter(|next| *next <= 1 << 16)?;
         if socket.cpus.parse::<IdSet>().ok()?.intersects(&near) {
             all.push(first..next);
         }

@@ -8,7 +8,12 @@ use crate::Groups;
 
 /// The levels of the site's groups, from the leaves up. Kueue takes 16 levels, and two are ours.
 fn group_labels(groups: &Groups) -> impl DoubleEndedIterator<Item = (usize, String)> {
-    let levels = groups.all.iter().map(|group| group.level + 1).max().unwrap_or(0);
+    let levels = groups
+        .all
+        .iter()
+        .map(|group| group.level + 1)
+        .max()
+        .unwrap_or(0);
     (0..levels.min(14)).map(|level| (level, format!("gputopo.io/group-level-{level}")))
 }
 
@@ -31,11 +36,18 @@ pub(super) fn labels(
         let lineage: Vec<usize> = groups.lineage(groups.of_node.get(name).copied()).collect();
         // Kueue leaves out a node that lacks a level, so each gets all: its highest group up to that level.
         let group = |(level, key): (usize, String)| {
-            let group =
-                lineage.iter().map(|group| &groups.all[*group]).rfind(|group| group.level <= level);
-            (key, label_value(&group.map_or(format!("node-{name}"), |group| group.name.clone())))
+            let group = lineage
+                .iter()
+                .map(|group| &groups.all[*group])
+                .rfind(|group| group.level <= level);
+            (
+                key,
+                label_value(&group.map_or(format!("node-{name}"), |group| group.name.clone())),
+            )
         };
-        let own = node_labels(name, &node).into_iter().map(|(key, value)| (key.to_owned(), value));
+        let own = node_labels(name, &node)
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value));
         items.extend(
             own.chain(group_labels(groups).map(group))
                 .map(|(key, value)| format!("\n        {key}: \"{value}\"")),
@@ -52,7 +64,9 @@ pub(super) fn kueue(groups: &Groups) -> String {
         .rev()
         .map(|(_, key)| key)
         .chain([FABRIC_DOMAIN, "kubernetes.io/hostname"].map(String::from));
-    let levels: String = keys.map(|key| format!("    - nodeLabel: {key}\n")).collect();
+    let levels: String = keys
+        .map(|key| format!("    - nodeLabel: {key}\n"))
+        .collect();
     let head = |kind| {
         format!(
             "apiVersion: kueue.x-k8s.io/v1beta2\nkind: {kind}\nmetadata:\n  name: gputopo\nspec:\n"

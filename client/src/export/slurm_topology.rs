@@ -38,7 +38,10 @@ impl Layout {
         let smallest = domains.values().map(Vec::len).min().unwrap_or(0);
         Ok(Self {
             block_nodes: options.block_nodes.unwrap_or(smallest),
-            blocks: domains.into_iter().map(|(name, nodes)| (name, compress(nodes))).collect(),
+            blocks: domains
+                .into_iter()
+                .map(|(name, nodes)| (name, compress(nodes)))
+                .collect(),
             switches: if options.groups.all.is_empty() {
                 Vec::new()
             } else {
@@ -75,7 +78,11 @@ impl Layout {
             "{HEADER}# For TopologyPlugin=topology/block.\n{blocks}BlockSizes={}\n",
             self.block_nodes
         );
-        if blocks.is_empty() { Err(Self::nothing_to_write()) } else { Ok(text) }
+        if blocks.is_empty() {
+            Err(Self::nothing_to_write())
+        } else {
+            Ok(text)
+        }
     }
 
     /// Slurm requires `topology` as each entry's first key.
@@ -103,7 +110,11 @@ impl Layout {
             };
             text.extend(self.switches.iter().map(switch));
         }
-        if text.is_empty() { Err(Self::nothing_to_write()) } else { Ok(format!("{HEADER}{text}")) }
+        if text.is_empty() {
+            Err(Self::nothing_to_write())
+        } else {
+            Ok(format!("{HEADER}{text}"))
+        }
     }
 }
 
@@ -111,18 +122,31 @@ impl Layout {
 /// switches that have no common ancestor.
 fn tree(options: &Options, ungrouped: &[&str]) -> Result<Vec<(String, bool, String)>, ExportError> {
     let list = |names: &mut dyn Iterator<Item = &str>| {
-        Ok::<_, ExportError>(compress(names.map(plain_name).collect::<Result<Vec<_>, _>>()?))
+        Ok::<_, ExportError>(compress(
+            names.map(plain_name).collect::<Result<Vec<_>, _>>()?,
+        ))
     };
     let (mut switches, mut tops) = (BTreeMap::new(), BTreeSet::new());
     let occupied = options.groups.names_with_nodes_below();
-    for group in options.groups.all.iter().filter(|group| occupied.contains(group.name.as_str())) {
-        let children = group.children.iter().filter(|child| occupied.contains(child.as_str()));
+    for group in options
+        .groups
+        .all
+        .iter()
+        .filter(|group| occupied.contains(group.name.as_str()))
+    {
+        let children = group
+            .children
+            .iter()
+            .filter(|child| occupied.contains(child.as_str()));
         let members = list(&mut group.nodes.iter().chain(children).map(String::as_str))?;
         switches.insert((group.level, plain_name(&group.name)?), members);
         tops.extend(group.parent.is_none().then_some(group.name.as_str()));
     }
     if !ungrouped.is_empty() {
-        switches.insert((0, "gputopo-ungrouped"), list(&mut ungrouped.iter().copied())?);
+        switches.insert(
+            (0, "gputopo-ungrouped"),
+            list(&mut ungrouped.iter().copied())?,
+        );
         tops.insert("gputopo-ungrouped");
     }
     if tops.len() > 1 {

@@ -35,14 +35,19 @@ fn expand_item(item: &str, room: usize) -> Result<Vec<String>, InputError> {
     let mut names = vec![String::new()];
     let mut rest = item;
     // Brackets with a colon inside hold an IPv6 address.
-    while let Some((prefix, after)) = rest
-        .split_once('[')
-        .filter(|(_, after)| !after.split(']').next().is_some_and(|inside| inside.contains(':')))
-    {
+    while let Some((prefix, after)) = rest.split_once('[').filter(|(_, after)| {
+        !after
+            .split(']')
+            .next()
+            .is_some_and(|inside| inside.contains(':'))
+    }) {
         let Some((inside, after)) = after.split_once(']') else {
             return invalid!("`[` is never closed");
         };
-        let ranges = inside.split(',').map(parse_range).collect::<Result<Vec<_>, _>>()?;
+        let ranges = inside
+            .split(',')
+            .map(parse_range)
+            .collect::<Result<Vec<_>, _>>()?;
         let count = ranges.iter().fold(0u64, |count, (first, last, _)| {
             count.saturating_add(last - first).saturating_add(1)
         });
@@ -75,7 +80,11 @@ fn expand_item(item: &str, room: usize) -> Result<Vec<String>, InputError> {
 /// First, last, and the digits to pad to.
 fn parse_range(range: &str) -> Result<(u64, u64, usize), InputError> {
     let (first, last) = range.split_once('-').unwrap_or((range, range));
-    match (first.trim().parse(), last.trim().parse(), first.trim().len()) {
+    match (
+        first.trim().parse(),
+        last.trim().parse(),
+        first.trim().len(),
+    ) {
         (Ok(first), Ok(last), width @ ..=20) if first <= last => Ok((first, last, width)),
         _ => invalid!("{} is not a number or a rising range", excerpt(range)),
     }
@@ -83,7 +92,10 @@ fn parse_range(range: &str) -> Result<(u64, u64, usize), InputError> {
 
 /// The text before a name's last digits, and those digits.
 fn split_number(name: &str) -> (&str, &str) {
-    name.split_at(name.trim_end_matches(|character: char| character.is_ascii_digit()).len())
+    name.split_at(
+        name.trim_end_matches(|character: char| character.is_ascii_digit())
+            .len(),
+    )
 }
 
 /// A sort key that puts `n2` before `n10`.
@@ -121,11 +133,18 @@ pub fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
         }
     }
     let run = |(first, last): &(&str, &str)| {
-        if first == last { first.to_string() } else { format!("{first}-{last}") }
+        if first == last {
+            first.to_string()
+        } else {
+            format!("{first}-{last}")
+        }
     };
     let group = |((prefix, _), runs): ((&str, bool), Vec<(&str, &str)>)| match runs[..] {
         [(first, last)] if first == last => format!("{prefix}{first}"),
-        _ => format!("{prefix}[{}]", runs.iter().map(run).collect::<Vec<_>>().join(",")),
+        _ => format!(
+            "{prefix}[{}]",
+            runs.iter().map(run).collect::<Vec<_>>().join(",")
+        ),
     };
     groups.into_iter().map(group).collect::<Vec<_>>().join(",")
 }
@@ -138,7 +157,10 @@ mod tests {
 
     #[test]
     fn ranges_keep_their_padding_and_multiply() {
-        assert_eq!(expand("r[1-2]t[09-10],x").unwrap(), ["r1t09", "r1t10", "r2t09", "r2t10", "x"]);
+        assert_eq!(
+            expand("r[1-2]t[09-10],x").unwrap(),
+            ["r1t09", "r1t10", "r2t09", "r2t10", "x"]
+        );
         assert_eq!(
             compress(["h112", "h041", "g9", "g10", "g8", "login"]),
             "g[8-10],h[041,112],login"

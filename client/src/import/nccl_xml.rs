@@ -36,7 +36,10 @@ pub(super) fn parse(text: &str, start: usize) -> Result<Vec<Node>, InputError> {
     let xml =
         "\n".repeat(text[..start].matches('\n').count()) + &text[start..end].replace('\u{a0}', " ");
     check_depth(&xml)?;
-    let options = ParsingOptions { nodes_limit: MAX_ELEMENTS, ..ParsingOptions::default() };
+    let options = ParsingOptions {
+        nodes_limit: MAX_ELEMENTS,
+        ..ParsingOptions::default()
+    };
     let document = Document::parse_with_options(&xml, options).map_err(|error| {
         let line = if matches!(
             error,
@@ -52,10 +55,13 @@ pub(super) fn parse(text: &str, start: usize) -> Result<Vec<Node>, InputError> {
     let mut hosts: Vec<(Option<&str>, Node)> = Vec::new();
     for cpu in children(document.root_element(), "cpu") {
         let hash = cpu.attribute("host_hash");
-        let position = hosts.iter().rposition(|(known, _)| *known == hash).unwrap_or_else(|| {
-            hosts.push((hash, Node::default()));
-            hosts.len() - 1
-        });
+        let position = hosts
+            .iter()
+            .rposition(|(known, _)| *known == hash)
+            .unwrap_or_else(|| {
+                hosts.push((hash, Node::default()));
+                hosts.len() - 1
+            });
         read_cpu(cpu, &mut hosts[position].1)?;
     }
     if hosts.iter().all(|(_, node)| node.devices.is_empty()) {
@@ -104,7 +110,9 @@ fn children<'a>(
     parent: Element<'a, 'a>,
     name: &'static str,
 ) -> impl Iterator<Item = Element<'a, 'a>> {
-    parent.children().filter(move |child| child.has_tag_name(name))
+    parent
+        .children()
+        .filter(move |child| child.has_tag_name(name))
 }
 
 /// An attribute that may be missing or empty, but not wrong.
@@ -113,7 +121,11 @@ fn attribute<T>(
     name: &str,
     parse: impl FnOnce(&str) -> Option<T>,
 ) -> Result<Option<T>, InputError> {
-    let Some(text) = element.attribute(name).map(str::trim).filter(|text| !text.is_empty()) else {
+    let Some(text) = element
+        .attribute(name)
+        .map(str::trim)
+        .filter(|text| !text.is_empty())
+    else {
         return Ok(None);
     };
     parse(text)
@@ -133,7 +145,9 @@ fn decimal(element: Element, name: &str) -> Result<Option<u32>, InputError> {
 }
 
 fn hex(element: Element, name: &str) -> Result<Option<u32>, InputError> {
-    attribute(element, name, |text| u32::from_str_radix(text.trim_start_matches("0x"), 16).ok())
+    attribute(element, name, |text| {
+        u32::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+    })
 }
 
 /// The NUMA node and the CPUs that a device is under.
@@ -142,16 +156,28 @@ type Place = (Option<u32>, String);
 fn read_cpu(cpu: Element, node: &mut Node) -> Result<(), InputError> {
     let place = (
         decimal(cpu, "numaid")?,
-        attribute(cpu, "affinity", IdSet::from_hex_mask)?.unwrap_or_default().to_string(),
+        attribute(cpu, "affinity", IdSet::from_hex_mask)?
+            .unwrap_or_default()
+            .to_string(),
     );
     node.host
         .get_or_insert_default()
         .numa_nodes
-        .extend(place.0.map(|id| NumaNode { id, cpus: place.1.clone() }));
+        .extend(place.0.map(|id| NumaNode {
+            id,
+            cpus: place.1.clone(),
+        }));
     for top in children(cpu, "pci") {
         read_pci(top, &place, PciePath::default(), node)?;
     }
-    add_nics(cpu, &Nic { numa_node: place.0, ..Nic::default() }, node)
+    add_nics(
+        cpu,
+        &Nic {
+            numa_node: place.0,
+            ..Nic::default()
+        },
+        node,
+    )
 }
 
 fn read_pci(
@@ -168,12 +194,17 @@ fn read_pci(
     }
     // NCCL records the most that the link can do, not how it has trained.
     let link = PcieLink {
-        max_generation: pci.attribute("link_speed").and_then(interconnect::pcie_generation),
+        max_generation: pci
+            .attribute("link_speed")
+            .and_then(interconnect::pcie_generation),
         width: decimal(pci, "link_width")?.filter(|lanes| (1..=32).contains(lanes)),
         ..PcieLink::default()
     };
     let link = (link != PcieLink::default()).then_some(link);
-    let (class, gpu) = (hex(pci, "class")?.map(|class| class >> 16), children(pci, "gpu").next());
+    let (class, gpu) = (
+        hex(pci, "class")?.map(|class| class >> 16),
+        children(pci, "gpu").next(),
+    );
     let (vendor_id, device_id) = (hex(pci, "vendor")?, hex(pci, "device")?);
 
     if gpu.is_some() || matches!(class, Some(0x03 | 0x12)) {
@@ -186,8 +217,10 @@ fn read_pci(
         });
         (device.pci_address, device.pci_device_id, device.pcie) =
             (address, device_id, Some(PciePath { link, ..path }));
-        (device.numa_affinity, device.cpu_affinity) =
-            (place.0.map(|id| id.to_string()).unwrap_or_default(), place.1.clone());
+        (device.numa_affinity, device.cpu_affinity) = (
+            place.0.map(|id| id.to_string()).unwrap_or_default(),
+            place.1.clone(),
+        );
         node.devices.push(device);
     } else if class == Some(0x02) || children(pci, "nic").next().is_some() {
         let card = Nic {
@@ -229,14 +262,22 @@ fn add_nics(parent: Element, card: &Nic, node: &mut Node) -> Result<(), InputErr
             continue;
         }
         // It fuses devices into one, as `mlx5_0+mlx5_1`, and adds their speeds up.
-        let names: Vec<&str> = net.attribute("name").unwrap_or(&card.name).split('+').collect();
+        let names: Vec<&str> = net
+            .attribute("name")
+            .unwrap_or(&card.name)
+            .split('+')
+            .collect();
         let megabits =
             decimal(net, "speed")?.filter(|megabits| (1..=MAX_NIC_MEGABITS).contains(megabits));
         for name in &names {
             let port = NicPort {
                 // It also numbers the devices of one card as its ports. Only mlx4 has more than one.
                 number: if name.starts_with("mlx4") { number } else { 1 },
-                link_layer: if name.starts_with("cxi") { SLINGSHOT.into() } else { String::new() },
+                link_layer: if name.starts_with("cxi") {
+                    SLINGSHOT.into()
+                } else {
+                    String::new()
+                },
                 bytes_per_second: megabits
                     .map(|megabits| u64::from(megabits) * MEGABYTE / 8 / names.len() as u64),
                 ..NicPort::default()
@@ -250,9 +291,11 @@ fn add_nics(parent: Element, card: &Nic, node: &mut Node) -> Result<(), InputErr
             match node.nics.iter_mut().find(|nic| nic.name == *name) {
                 Some(nic) if nic.ports.iter().any(|known| known.number == port.number) => {}
                 Some(nic) => nic.ports.push(port),
-                None => {
-                    node.nics.push(Nic { name: (*name).into(), ports: vec![port], ..card.clone() })
-                }
+                None => node.nics.push(Nic {
+                    name: (*name).into(),
+                    ports: vec![port],
+                    ..card.clone()
+                }),
             }
         }
     }
@@ -260,21 +303,33 @@ fn add_nics(parent: Element, card: &Nic, node: &mut Node) -> Result<(), InputErr
 }
 
 fn unknown_links(detail: &str) -> Problem {
-    Problem { aspect: Aspect::Links.into(), cause: Cause::NotFound.into(), detail: detail.into() }
+    Problem {
+        aspect: Aspect::Links.into(),
+        cause: Cause::NotFound.into(),
+        detail: detail.into(),
+    }
 }
 
 fn gpu_of_hint_file() -> Device {
     let problems = vec![unknown_links("the file does not describe this GPU's links")];
-    Device { problems, ..Device::default() }
+    Device {
+        problems,
+        ..Device::default()
+    }
 }
 
 fn read_gpu(gpu: Element, vendor_id: Option<u32>) -> Result<Device, InputError> {
     let mut device = Device::default();
-    let mut template = Link { state: LinkState::Up.into(), ..Link::default() };
+    let mut template = Link {
+        state: LinkState::Up.into(),
+        ..Link::default()
+    };
     // In RCCL's files `sm` counts compute units.
     if gpu.has_attribute("gcn") || vendor_id == Some(0x1002) {
         device.set_vendor(Vendor::Amd);
-        device.architecture = match gpu.attribute("gcn").and_then(|target| target.split(':').next())
+        device.architecture = match gpu
+            .attribute("gcn")
+            .and_then(|target| target.split(':').next())
         {
             Some("910") => "gfx90a".into(),
             target => target
@@ -304,8 +359,9 @@ fn read_gpu(gpu: Element, vendor_id: Option<u32>) -> Result<Device, InputError> 
                 &format!("more than the limit of {MAX_LINKS_PER_GPU} links on one GPU"),
             ));
         }
-        let target =
-            bundle.attribute("target").and_then(|target| target.parse::<PciAddress>().ok());
+        let target = bundle
+            .attribute("target")
+            .and_then(|target| target.parse::<PciAddress>().ok());
         let far_end = match hex(bundle, "tclass")? {
             Some(0x06_8001) => FarEnd::Cpu,
             Some(0x06_8000) => FarEnd::Switch,
@@ -319,29 +375,45 @@ fn read_gpu(gpu: Element, vendor_id: Option<u32>) -> Result<Device, InputError> 
         };
         device.links.extend(std::iter::repeat_n(link, count));
     }
-    device.links.iter_mut().zip(0..).for_each(|(link, index)| link.index = index);
+    device
+        .links
+        .iter_mut()
+        .zip(0..)
+        .for_each(|(link, index)| link.index = index);
     if let Some(c2c) = children(gpu, "c2c").next() {
         let link_bytes_per_second =
             decimal(c2c, "bw")?.map(|megabytes| u64::from(megabytes) * MEGABYTE);
-        device.c2c =
-            Some(C2c { links: None, links_up: decimal(c2c, "count")?, link_bytes_per_second });
+        device.c2c = Some(C2c {
+            links: None,
+            links_up: decimal(c2c, "count")?,
+            link_bytes_per_second,
+        });
     }
     Ok(device)
 }
 
 /// Files that people have written or edited hold links that no machine has.
 fn correct_links(gpu: &mut Device, gpu_addresses: &HashSet<String>) {
-    if gpu.links.iter().any(|link| link.far_pci_address == gpu.pci_address) {
+    if gpu
+        .links
+        .iter()
+        .any(|link| link.far_pci_address == gpu.pci_address)
+    {
         gpu.links.clear();
-        gpu.problems
-            .push(unknown_links("the file links this GPU to itself, so the far end is unknown"));
+        gpu.problems.push(unknown_links(
+            "the file links this GPU to itself, so the far end is unknown",
+        ));
     }
     // A "switch" at a peer's address stands for the way to that peer, and each such way is the same links.
     let is_peer_as_switch = |link: &Link| {
         link.far_end() == FarEnd::Switch && gpu_addresses.contains(&link.far_pci_address)
     };
-    let ways = gpu.links.chunk_by(|a, b| a.far_pci_address == b.far_pci_address);
-    let widest = ways.filter(|way| is_peer_as_switch(&way[0])).max_by_key(|way| way.len());
+    let ways = gpu
+        .links
+        .chunk_by(|a, b| a.far_pci_address == b.far_pci_address);
+    let widest = ways
+        .filter(|way| is_peer_as_switch(&way[0]))
+        .max_by_key(|way| way.len());
     if let Some(widest) = widest {
         let hidden = widest.iter().zip(0..).map(|(link, index)| Link {
             index,
@@ -353,18 +425,36 @@ fn correct_links(gpu: &mut Device, gpu_addresses: &HashSet<String>) {
 }
 
 fn finish(mut node: Node) -> Result<Node, InputError> {
-    node.devices.sort_by_cached_key(|gpu| gpu.pci_address.parse::<PciAddress>().ok());
-    if let Some(pair) =
-        node.devices.windows(2).find(|pair| pair[0].pci_address == pair[1].pci_address)
+    node.devices
+        .sort_by_cached_key(|gpu| gpu.pci_address.parse::<PciAddress>().ok());
+    if let Some(pair) = node
+        .devices
+        .windows(2)
+        .find(|pair| pair[0].pci_address == pair[1].pci_address)
     {
-        return invalid!("two GPUs of one host have the address {}", pair[0].pci_address);
+        return invalid!(
+            "two GPUs of one host have the address {}",
+            pair[0].pci_address
+        );
     }
-    let gpu_addresses = node.devices.iter().map(|gpu| gpu.pci_address.clone()).collect();
-    node.devices.iter_mut().for_each(|gpu| correct_links(gpu, &gpu_addresses));
-    node.host.iter_mut().for_each(|host| host.numa_nodes.sort_by_key(|numa| numa.id));
+    let gpu_addresses = node
+        .devices
+        .iter()
+        .map(|gpu| gpu.pci_address.clone())
+        .collect();
+    node.devices
+        .iter_mut()
+        .for_each(|gpu| correct_links(gpu, &gpu_addresses));
+    node.host
+        .iter_mut()
+        .for_each(|host| host.numa_nodes.sort_by_key(|numa| numa.id));
     node.sources = super::source(
         "NCCL topology XML",
-        format!("{}, {}", counted(node.devices.len(), "GPU"), counted(node.nics.len(), "NIC")),
+        format!(
+            "{}, {}",
+            counted(node.devices.len(), "GPU"),
+            counted(node.nics.len(), "NIC")
+        ),
     );
     Ok(node)
 }

@@ -11,14 +11,23 @@ const SWITCHED_COUNTS: [usize; 5] = [6, 8, 12, 18, 36];
 /// Each GPU's links, and words on what was inferred.
 pub(super) fn infer(matrix: &[&[Cell]]) -> (Vec<Vec<Link>>, &'static str) {
     let gpus = 0..matrix.len();
-    let reported =
-        |a: usize, b: usize| if let Cell::Nvlinks(count) = matrix[a][b] { count } else { 0 };
+    let reported = |a: usize, b: usize| {
+        if let Cell::Nvlinks(count) = matrix[a][b] {
+            count
+        } else {
+            0
+        }
+    };
     let between = |a, b| reported(a, b).min(reported(b, a));
     // Through a switch a pair has the lesser of its two counts, so a GPU's best pair shows its own.
-    let own: Vec<usize> =
-        gpus.clone().map(|a| gpus.clone().map(|b| between(a, b)).max().unwrap_or(0)).collect();
+    let own: Vec<usize> = gpus
+        .clone()
+        .map(|a| gpus.clone().map(|b| between(a, b)).max().unwrap_or(0))
+        .collect();
     let linked = own.iter().filter(|count| **count > 0).count();
-    let fits_a_switch = gpus.clone().all(|a| (0..a).all(|b| between(a, b) == own[a].min(own[b])));
+    let fits_a_switch = gpus
+        .clone()
+        .all(|a| (0..a).all(|b| between(a, b) == own[a].min(own[b])));
     let most = own.iter().copied().max().unwrap_or(0);
     let is_switched =
         fits_a_switch && (linked > 4 || (linked > 2 && SWITCHED_COUNTS.contains(&most)));

@@ -41,7 +41,11 @@ fn words(line: &str) -> Vec<String> {
                 '`' | '>' | '|' | '#' | '\u{feff}' | '\u{fffd}' | '\u{241b}' | '\u{200b}'
             )
     };
-    plain.split(is_gap).filter(|word| !word.is_empty()).map(String::from).collect()
+    plain
+        .split(is_gap)
+        .filter(|word| !word.is_empty())
+        .map(String::from)
+        .collect()
 }
 
 fn parse_cell(word: &str) -> Option<Cell> {
@@ -59,26 +63,38 @@ fn parse_cell(word: &str) -> Option<Cell> {
 }
 
 fn is_gpu_name(word: &str) -> bool {
-    word.strip_prefix("GPU").is_some_and(|number| number.parse::<u32>().is_ok())
+    word.strip_prefix("GPU")
+        .is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
 fn is_header(words: &[String]) -> bool {
     words.first().is_some_and(|first| first == "GPU0")
-        && words.get(1).is_none_or(|second| parse_cell(second).is_none())
+        && words
+            .get(1)
+            .is_none_or(|second| parse_cell(second).is_none())
 }
 
 fn parse_header(words: &[String]) -> Result<Header, InputError> {
-    let gpus =
-        words.iter().zip(0..).take_while(|(word, number)| **word == format!("GPU{number}")).count();
-    let nics: Vec<String> =
-        words[gpus..].iter().take_while(|word| *word != "CPU").cloned().collect();
+    let gpus = words
+        .iter()
+        .zip(0..)
+        .take_while(|(word, number)| **word == format!("GPU{number}"))
+        .count();
+    let nics: Vec<String> = words[gpus..]
+        .iter()
+        .take_while(|word| *word != "CPU")
+        .cloned()
+        .collect();
     let is_glued = |name: &&String| {
         name.starts_with("GPU")
             || name.contains("CPU")
             || name.matches("NIC").count() + name.matches("mlx").count() > 1
     };
     if let Some(name) = nics.iter().find(is_glued) {
-        return invalid!("the heading {} is out of order, or two run together", excerpt(name));
+        return invalid!(
+            "the heading {} is out of order, or two run together",
+            excerpt(name)
+        );
     }
     if gpus > MAX_GPUS_PER_NODE {
         return invalid!("{gpus} GPUs; the limit is {MAX_GPUS_PER_NODE}");
@@ -91,7 +107,11 @@ fn parse_header(words: &[String]) -> Result<Header, InputError> {
         "CPU Affinity NUMA Affinity GPU NUMA ID",
     ];
     match known.iter().position(|headings| *headings == rest) {
-        Some(affinity_columns) => Ok(Header { gpus, nics, affinity_columns }),
+        Some(affinity_columns) => Ok(Header {
+            gpus,
+            nics,
+            affinity_columns,
+        }),
         None => invalid!("unknown headings {}", excerpt(&rest)),
     }
 }
@@ -116,7 +136,8 @@ fn parse_affinities(words: &[String], columns: usize) -> Result<[IdSet; 3], Inpu
         if word == "N/A" {
             Ok(IdSet::default())
         } else {
-            word.parse().map_err(|error| InputError(format!("{} is {error}", excerpt(word))))
+            word.parse()
+                .map_err(|error| InputError(format!("{} is {error}", excerpt(word))))
         }
     };
     Ok([set(placed[0])?, set(placed[1])?, set(placed[2])?])
@@ -136,12 +157,20 @@ fn parse_row(
         );
     }
     let width = header.gpus + header.nics.len();
-    let cells: Vec<Cell> = words[1..].iter().map_while(|word| parse_cell(word)).collect();
+    let cells: Vec<Cell> = words[1..]
+        .iter()
+        .map_while(|word| parse_cell(word))
+        .collect();
     if cells.len() != width {
         let next = words
             .get(1 + cells.len())
-            .map_or("the line ends".into(), |word| format!("{} follows", excerpt(word)));
-        return invalid!("{} for {width} columns, then {next}", counted(cells.len(), "cell"));
+            .map_or("the line ends".into(), |word| {
+                format!("{} follows", excerpt(word))
+            });
+        return invalid!(
+            "{} for {width} columns, then {next}",
+            counted(cells.len(), "cell")
+        );
     }
     if cells
         .iter()
@@ -164,12 +193,15 @@ pub(super) fn parse(text: &str) -> Result<Node, InputError> {
     let starts_with_gpu = |(_, words): &(usize, Vec<String>)| {
         words[0] == "GPU0"
             || (words[0].starts_with("GPU")
-                && words.get(1).is_some_and(|cell| parse_cell(cell).is_some() || is_gpu_name(cell)))
+                && words
+                    .get(1)
+                    .is_some_and(|cell| parse_cell(cell).is_some() || is_gpu_name(cell)))
     };
     let (header_line, header) = match lines.find(starts_with_gpu) {
-        Some((line, words)) if is_header(&words) => {
-            (line, parse_header(&words).map_err(|error| error.at_line(line))?)
-        }
+        Some((line, words)) if is_header(&words) => (
+            line,
+            parse_header(&words).map_err(|error| error.at_line(line))?,
+        ),
         Some((line, words)) if words.iter().take(2).all(|word| is_gpu_name(word)) => {
             return invalid!(
                 "line {line}: the table starts at {}, not GPU0, so it has been cut; paste all of it",
@@ -189,7 +221,10 @@ pub(super) fn parse(text: &str) -> Result<Node, InputError> {
     for gpu in 0..header.gpus {
         let Some((line, words)) = lines.next() else {
             let last = rows.last().map_or(header_line, |row| row.line);
-            return invalid!("line {last}: the table ends after {gpu} of {} GPU rows", header.gpus);
+            return invalid!(
+                "line {last}: the table ends after {gpu} of {} GPU rows",
+                header.gpus
+            );
         };
         rows.push(parse_row(line, &words, gpu, &header).map_err(|error| error.at_line(line))?);
     }
@@ -225,7 +260,13 @@ fn check_mirror(rows: &[Row]) -> Result<(), InputError> {
 }
 
 fn build(rows: &[Row], nic_names: Vec<String>) -> Node {
-    let class = |cell: &Cell| if let Cell::Pcie(class) = cell { (*class).into() } else { 0 };
+    let class = |cell: &Cell| {
+        if let Cell::Pcie(class) = cell {
+            (*class).into()
+        } else {
+            0
+        }
+    };
     let matrix: Vec<&[Cell]> = rows.iter().map(|row| &row.cells[..rows.len()]).collect();
     let (links, inference) = smi_links::infer(&matrix);
     let gpu = |((row, links), index): ((&Row, _), u32)| Device {

@@ -13,13 +13,19 @@ fn named(gpus: u64) -> String {
 }
 
 /// A cut's rate and links, and how to describe it. Words are made only for the weakest.
-type Cut<'a> = ((Option<u64>, Option<u32>), Box<dyn FnOnce() -> (BottleneckKind, String) + 'a>);
+type Cut<'a> = (
+    (Option<u64>, Option<u32>),
+    Box<dyn FnOnce() -> (BottleneckKind, String) + 'a>,
+);
 
 pub(super) fn of(placer: &Placer, nodes: &[(usize, u64)]) -> Option<Bottleneck> {
     // Each fabric domain is an island, and so is each node outside one.
     let mut islands = BTreeMap::<Result<usize, usize>, Vec<(usize, u64)>>::new();
     for node in nodes {
-        islands.entry(placer.domain_holding(*node).ok_or(node.0)).or_default().push(*node);
+        islands
+            .entry(placer.domain_holding(*node).ok_or(node.0))
+            .or_default()
+            .push(*node);
     }
     let inner = islands.values().filter_map(|island| match island[..] {
         [(position, gpus)] => within_node(placer, position, gpus),
@@ -52,10 +58,16 @@ fn within_node(placer: &Placer, position: usize, gpus: u64) -> Option<Cut<'_>> {
         let describe = move || {
             let pair = format!("between gpu{a} and gpu{b}");
             if class == PathClass::Xgmi {
-                return (BottleneckKind::Links, format!("{name}: XGMI through other GPUs, {pair}"));
+                return (
+                    BottleneckKind::Links,
+                    format!("{name}: XGMI through other GPUs, {pair}"),
+                );
             }
             let class = class_label(class).unwrap_or("path unknown");
-            (BottleneckKind::Pcie, format!("{name}: PCIe ({class}) {pair}"))
+            (
+                BottleneckKind::Pcie,
+                format!("{name}: PCIe ({class}) {pair}"),
+            )
         };
         return Some(((rate, None), Box::new(describe)));
     }
@@ -65,7 +77,11 @@ fn within_node(placer: &Placer, position: usize, gpus: u64) -> Option<Cut<'_>> {
     let describe = move || {
         (
             BottleneckKind::Links,
-            format!("{name}: the links between {} and {}", named(side), named(gpus & !side)),
+            format!(
+                "{name}: the links between {} and {}",
+                named(side),
+                named(gpus & !side)
+            ),
         )
     };
     Some(((shape.bytes_per_second(weight), links), Box::new(describe)))
@@ -77,7 +93,9 @@ fn within_domain<'a>(placer: &'a Placer, island: &[(usize, u64)]) -> Option<Cut<
         (
             (
                 shape.bytes_per_second(shape.to_switch[gpu].weight.into()),
-                shape.links_are_counted.then_some(shape.to_switch[gpu].links.into()),
+                shape
+                    .links_are_counted
+                    .then_some(shape.to_switch[gpu].links.into()),
             ),
             position,
             gpu,
@@ -93,7 +111,10 @@ fn within_domain<'a>(placer: &'a Placer, island: &[(usize, u64)]) -> Option<Cut<
         Box::new(move || {
             (
                 BottleneckKind::Links,
-                format!("{}: the links between gpu{gpu} and the fabric", placer.name(position)),
+                format!(
+                    "{}: the links between gpu{gpu} and the fabric",
+                    placer.name(position)
+                ),
             )
         }),
     ))
@@ -110,10 +131,20 @@ fn to_network<'a>(placer: &'a Placer, domain: Option<usize>, island: &[(usize, u
         }
         offer.network_bytes_per_second(gpus)
     };
-    let rate = island.iter().try_fold(0u64, |sum, node| sum.checked_add(of_node(node)?));
+    let rate = island
+        .iter()
+        .try_fold(0u64, |sum, node| sum.checked_add(of_node(node)?));
     let name = placer.name(island[0].0);
-    let domain = domain.filter(|_| island.len() > 1).map(|domain| &placer.domains[domain].id);
-    let location =
-        move || domain.map_or(format!("{name}: its NICs"), |id| format!("domain {id}: its NICs"));
-    ((rate, None), Box::new(move || (BottleneckKind::Network, location())))
+    let domain = domain
+        .filter(|_| island.len() > 1)
+        .map(|domain| &placer.domains[domain].id);
+    let location = move || {
+        domain.map_or(format!("{name}: its NICs"), |id| {
+            format!("domain {id}: its NICs")
+        })
+    };
+    (
+        (rate, None),
+        Box::new(move || (BottleneckKind::Network, location())),
+    )
 }

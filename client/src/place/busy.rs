@@ -54,7 +54,10 @@ impl Busy {
             return Err(error);
         }
         self.forget(placer, &gpus.node);
-        self.by_node.insert(placer.name(position).into(), by_pci_address(placer, position, gpus));
+        self.by_node.insert(
+            placer.name(position).into(),
+            by_pci_address(placer, position, gpus),
+        );
         Ok(())
     }
 
@@ -90,7 +93,9 @@ impl Busy {
         }
         let mut held = Held::nothing_in(placer);
         for gpus in self.by_node.values() {
-            let Ok(position) = placer.position(&gpus.node) else { continue };
+            let Ok(position) = placer.position(&gpus.node) else {
+                continue;
+            };
             if held.add(placer, gpus).is_err() {
                 held.set(position, placer.nodes[position].all);
             }
@@ -108,9 +113,15 @@ impl std::fmt::Debug for Busy {
 /// Indexes shift when a node comes back without one of its GPUs. Addresses do not.
 fn by_pci_address(placer: &Placer, position: usize, gpus: NodeGpus) -> NodeGpus {
     let known = &placer.offer(position).gpus;
-    let mut stable = NodeGpus { indexes: Vec::new(), ..gpus };
+    let mut stable = NodeGpus {
+        indexes: Vec::new(),
+        ..gpus
+    };
     for index in gpus.indexes {
-        match known.get(index as usize).filter(|gpu| !gpu.pci_address.is_empty()) {
+        match known
+            .get(index as usize)
+            .filter(|gpu| !gpu.pci_address.is_empty())
+        {
             Some(gpu) => stable.names.push(gpu.pci_address.clone()),
             None => stable.indexes.push(index),
         }
@@ -138,22 +149,38 @@ mod tests {
             let message = ClusterNode {
                 name: (*name).into(),
                 state: NodeState::Fresh.into(),
-                node: Some(Node { agent: Some(Agent::default()), devices, ..Node::default() }),
+                node: Some(Node {
+                    agent: Some(Agent::default()),
+                    devices,
+                    ..Node::default()
+                }),
                 ..ClusterNode::default()
             };
             Entry::from_message(message).unwrap()
         };
-        Placer::new(Cluster::new(nodes.iter().map(entry)).into(), Groups::default())
+        Placer::new(
+            Cluster::new(nodes.iter().map(entry)).into(),
+            Groups::default(),
+        )
     }
 
     fn on(node: &str, indexes: &[u32]) -> NodeGpus {
-        NodeGpus { node: node.into(), indexes: indexes.into(), names: Vec::new() }
+        NodeGpus {
+            node: node.into(),
+            indexes: indexes.into(),
+            names: Vec::new(),
+        }
     }
 
     /// The largest job that fits, as `node:gpus` for each node.
     fn all_free(placer: &Placer, busy: &Busy) -> Vec<String> {
-        let request = |gpus| PlaceRequest { gpus, ..PlaceRequest::default() };
-        let largest = (1..10).rev().find_map(|gpus| placer.choose(&request(gpus), busy).ok());
+        let request = |gpus| PlaceRequest {
+            gpus,
+            ..PlaceRequest::default()
+        };
+        let largest = (1..10)
+            .rev()
+            .find_map(|gpus| placer.choose(&request(gpus), busy).ok());
         let nodes = largest.iter().flat_map(|choice| choice.nodes());
         nodes.map(|(node, gpus)| format!("{node}:{gpus}")).collect()
     }
@@ -162,7 +189,10 @@ mod tests {
     fn it_keeps_its_nodes_while_others_join_and_its_own_leave() {
         let mut busy = Busy::default();
         busy.set(&placer(&["b"], &[1, 2]), on("b", &[0])).unwrap();
-        assert_eq!(all_free(&placer(&["a", "b"], &[1, 2]), &busy), ["a:0-1", "b:1"]);
+        assert_eq!(
+            all_free(&placer(&["a", "b"], &[1, 2]), &busy),
+            ["a:0-1", "b:1"]
+        );
 
         busy.set(&placer(&["a"], &[1, 2]), on("a", &[1])).unwrap();
         let both = placer(&["a", "b"], &[1, 2]);
@@ -174,7 +204,8 @@ mod tests {
     #[test]
     fn it_keeps_its_gpus_when_indexes_shift() {
         let mut busy = Busy::default();
-        busy.set(&placer(&["a"], &[1, 2, 3]), on("a", &[1])).unwrap();
+        busy.set(&placer(&["a"], &[1, 2, 3]), on("a", &[1]))
+            .unwrap();
         assert_eq!(all_free(&placer(&["a"], &[2, 3]), &busy), ["a:1"]);
         assert_eq!(all_free(&placer(&["a"], &[1, 3]), &busy), [""; 0]);
     }
@@ -191,8 +222,11 @@ mod tests {
     #[test]
     fn the_requests_own_list_counts_too() {
         let placer = placer(&["a"], &[1, 2]);
-        let request =
-            PlaceRequest { gpus: 2, busy: vec![on("a", &[0])], ..PlaceRequest::default() };
+        let request = PlaceRequest {
+            gpus: 2,
+            busy: vec![on("a", &[0])],
+            ..PlaceRequest::default()
+        };
         assert!(placer.choose(&request, &Busy::default()).is_err());
     }
 }

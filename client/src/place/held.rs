@@ -19,7 +19,10 @@ pub(super) struct Held {
 
 impl Held {
     pub fn nothing_in(placer: &Placer) -> Self {
-        Self { gpus: vec![0; placer.nodes.len()], partitions: HashMap::new() }
+        Self {
+            gpus: vec![0; placer.nodes.len()],
+            partitions: HashMap::new(),
+        }
     }
 
     /// The GPUs of a node of which any part is held.
@@ -31,7 +34,10 @@ impl Held {
         if self.touched(position) >> gpu & 1 == 0 {
             0
         } else {
-            self.partitions.get(&(position, gpu)).copied().unwrap_or(u64::MAX)
+            self.partitions
+                .get(&(position, gpu))
+                .copied()
+                .unwrap_or(u64::MAX)
         }
     }
 
@@ -53,7 +59,11 @@ impl Held {
         }
         let at_node = |error: InputError| error.at(&named.node);
         for index in &named.indexes {
-            self.hold(position, placer.checked_index(position, *index).map_err(at_node)?, None);
+            self.hold(
+                position,
+                placer.checked_index(position, *index).map_err(at_node)?,
+                None,
+            );
         }
         for name in &named.names {
             let (gpu, partition) = placer.find(position, name).map_err(at_node)?;
@@ -67,8 +77,10 @@ impl Held {
 
     fn hold(&mut self, position: usize, gpu: usize, partition: Option<usize>) {
         if let Some(partition) = partition {
-            self.partitions
-                .insert((position, gpu), self.held_partitions(position, gpu) | 1 << partition);
+            self.partitions.insert(
+                (position, gpu),
+                self.held_partitions(position, gpu) | 1 << partition,
+            );
         } else if !self.partitions.is_empty() {
             self.partitions.remove(&(position, gpu));
         }
@@ -112,8 +124,9 @@ impl Placer {
     /// A GPU's index, and a partition's if the name is one's.
     fn find(&self, position: usize, name: &str) -> Result<(usize, Option<usize>), InputError> {
         let offer = self.offer(position);
-        if let Some((Ok(gpu), Ok(partition))) =
-            name.split_once('.').map(|(gpu, partition)| (gpu.parse(), partition.parse::<usize>()))
+        if let Some((Ok(gpu), Ok(partition))) = name
+            .split_once('.')
+            .map(|(gpu, partition)| (gpu.parse(), partition.parse::<usize>()))
         {
             let gpu = self.checked_index(position, gpu)?;
             return if partition < offer.partitions[gpu].len() {
@@ -122,7 +135,10 @@ impl Placer {
                 invalid!("it has no partition {name}")
             };
         }
-        let selector = match name.parse().map_err(|error| InputError(format!("{error}")))? {
+        let selector = match name
+            .parse()
+            .map_err(|error| InputError(format!("{error}")))?
+        {
             GpuSelector::Index(index) => return Ok((self.checked_index(position, index)?, None)),
             selector => selector,
         };
@@ -133,13 +149,23 @@ impl Placer {
             .position(|gpu| selector.matches_ids(gpu.index, &gpu.uuid, &gpu.pci_address))
             .map(|gpu| (gpu, None));
         let part = || {
-            offer.partitions.iter().enumerate().find_map(|(gpu, parts)| {
-                Some((
-                    gpu,
-                    Some(parts.iter().position(|part| selector.matches_ids(0, &part.uuid, ""))?),
-                ))
-            })
+            offer
+                .partitions
+                .iter()
+                .enumerate()
+                .find_map(|(gpu, parts)| {
+                    Some((
+                        gpu,
+                        Some(
+                            parts
+                                .iter()
+                                .position(|part| selector.matches_ids(0, &part.uuid, ""))?,
+                        ),
+                    ))
+                })
         };
-        whole.or_else(part).ok_or_else(|| InputError(format!("it has no GPU {selector}")))
+        whole
+            .or_else(part)
+            .ok_or_else(|| InputError(format!("it has no GPU {selector}")))
     }
 }

@@ -71,9 +71,13 @@ impl Placer {
         };
         let (mut shape_ids, mut kind_ids) =
             (HashMap::<u64, usize>::new(), HashMap::<&Kind, u32>::new());
-        let link_faults =
-            [Code::NvlinkDown, Code::XgmiDown, Code::LinksMissing, Code::LinkAsymmetric]
-                .map(Code::name);
+        let link_faults = [
+            Code::NvlinkDown,
+            Code::XgmiDown,
+            Code::LinksMissing,
+            Code::LinkAsymmetric,
+        ]
+        .map(Code::name);
         let gpu_missing = Code::GpuMissing.name();
 
         for (position, entry) in cluster.entries().iter().enumerate() {
@@ -91,7 +95,11 @@ impl Placer {
             placer.nodes.push(NodeFacts {
                 shape: shape as u32,
                 domain: None,
-                group: placer.groups.of_node.get(entry.name()).map(|group| *group as u32),
+                group: placer
+                    .groups
+                    .of_node
+                    .get(entry.name())
+                    .map(|group| *group as u32),
                 in_domain: 0,
                 all: entry.data.as_ref().map_or(0, |data| data.all_gpus()),
                 is_failing: findings[position]
@@ -142,12 +150,17 @@ impl Placer {
     fn index_domains(&mut self, cluster: &Cluster) {
         for (id, members) in domains::members(cluster) {
             let lineage = |(position, _): &(usize, u64)| {
-                self.groups.lineage(self.nodes[*position].group.map(|group| group as usize))
+                self.groups
+                    .lineage(self.nodes[*position].group.map(|group| group as usize))
             };
             let holds_all = |group: &usize| {
-                members.iter().all(|member| lineage(member).any(|above| above == *group))
+                members
+                    .iter()
+                    .all(|member| lineage(member).any(|above| above == *group))
             };
-            let group = members.first().and_then(|first| lineage(first).find(holds_all));
+            let group = members
+                .first()
+                .and_then(|first| lineage(first).find(holds_all));
             for (position, gpus) in members {
                 let (node, gpus) = (
                     &mut self.nodes[position],
@@ -157,7 +170,10 @@ impl Placer {
                     (node.domain, node.in_domain) = (Some(self.domains.len() as u32), gpus);
                 }
             }
-            self.domains.push(DomainFacts { id: id.into(), group });
+            self.domains.push(DomainFacts {
+                id: id.into(),
+                group,
+            });
         }
     }
 
@@ -180,12 +196,17 @@ impl Placer {
     /// The domain that holds some GPUs of a node, all of them.
     pub(super) fn domain_holding(&self, (position, gpus): (usize, u64)) -> Option<usize> {
         let node = &self.nodes[position];
-        node.domain.filter(|_| gpus & !node.in_domain == 0).map(|domain| domain as usize)
+        node.domain
+            .filter(|_| gpus & !node.in_domain == 0)
+            .map(|domain| domain as usize)
     }
 
     pub(super) fn common_domain(&self, nodes: &[(usize, u64)]) -> Option<usize> {
-        self.domain_holding(*nodes.first()?)
-            .filter(|domain| nodes.iter().all(|node| self.domain_holding(*node) == Some(*domain)))
+        self.domain_holding(*nodes.first()?).filter(|domain| {
+            nodes
+                .iter()
+                .all(|node| self.domain_holding(*node) == Some(*domain))
+        })
     }
 }
 
@@ -194,5 +215,7 @@ fn offer_of(cluster: &Cluster, position: usize) -> &Offer {
     cluster.entries()[position]
         .data
         .as_ref()
-        .map_or(&NOTHING, |data| data.offer.get_or_init(|| Offer::of(&data.node())))
+        .map_or(&NOTHING, |data| {
+            data.offer.get_or_init(|| Offer::of(&data.node()))
+        })
 }

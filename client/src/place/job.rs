@@ -56,7 +56,12 @@ impl<'a> Job<'a> {
         request: &'a PlaceRequest,
         busy: &'a Held,
     ) -> Result<Self, InputError> {
-        let size = match (request.gpus, request.nodes, request.gpus_per_node, request.partitions) {
+        let size = match (
+            request.gpus,
+            request.nodes,
+            request.gpus_per_node,
+            request.partitions,
+        ) {
             (gpus @ 1.., 0, 0, 0) => Size::Total(gpus),
             (0, nodes @ 1.., gpus @ 1.., 0) => Size::PerNode { nodes, gpus },
             (0, 0, 0, partitions @ 1..) if request.included.is_empty() => {
@@ -74,11 +79,14 @@ impl<'a> Job<'a> {
         if Vendor::try_from(request.vendor).is_err() {
             return invalid!("vendor {} is unknown to this release", request.vendor);
         }
-        let mut excluded =
-            vec![
-                0;
-                if request.excluded_nodes.is_empty() { 0 } else { placer.nodes.len().div_ceil(64) }
-            ];
+        let mut excluded = vec![
+            0;
+            if request.excluded_nodes.is_empty() {
+                0
+            } else {
+                placer.nodes.len().div_ceil(64)
+            }
+        ];
         for name in &request.excluded_nodes {
             let position = placer.position(name)?;
             excluded[position / 64] |= 1 << (position % 64);
@@ -91,7 +99,9 @@ impl<'a> Job<'a> {
                 // What is asked of a node that has not answered can never be met.
                 included.insert(
                     position,
-                    Some(named.touched(position)).filter(|gpus| *gpus != 0).unwrap_or(1),
+                    Some(named.touched(position))
+                        .filter(|gpus| *gpus != 0)
+                        .unwrap_or(1),
                 );
             }
         }
@@ -109,15 +119,23 @@ impl<'a> Job<'a> {
     }
 
     pub fn is_excluded(&self, node: usize) -> bool {
-        self.excluded.get(node / 64).is_some_and(|nodes| nodes >> (node % 64) & 1 == 1)
+        self.excluded
+            .get(node / 64)
+            .is_some_and(|nodes| nodes >> (node % 64) & 1 == 1)
     }
 
     /// The class of a holding, and its GPUs that suit the job, busy or not.
     pub fn suitable(&self, holding: &Holding) -> Option<(usize, u64)> {
-        let healthy =
-            if self.request.allow_degraded { holding.healthy_or_degraded } else { holding.healthy };
-        let near_enough =
-            if self.guarantees.nic_near_each_gpu { holding.near_a_nic } else { u64::MAX };
+        let healthy = if self.request.allow_degraded {
+            holding.healthy_or_degraded
+        } else {
+            holding.healthy
+        };
+        let near_enough = if self.guarantees.nic_near_each_gpu {
+            holding.near_a_nic
+        } else {
+            u64::MAX
+        };
         self.class_of_kind[holding.kind as usize]
             .filter(|_| !self.is_excluded(holding.node as usize))
             .map(|class| (class as usize, healthy & near_enough))
@@ -132,18 +150,26 @@ impl<'a> Job<'a> {
 
     /// For each class, its nodes with a free GPU, in the cluster's order.
     pub fn candidates_by_class(&self) -> Vec<Vec<Candidate>> {
-        let mut classes =
-            vec![
-                Vec::<Candidate>::new();
-                self.class_of_kind.iter().flatten().max().map_or(0, |last| *last as usize + 1)
-            ];
+        let mut classes = vec![
+            Vec::<Candidate>::new();
+            self.class_of_kind
+                .iter()
+                .flatten()
+                .max()
+                .map_or(0, |last| *last as usize + 1)
+        ];
         for holding in &self.placer.holdings {
-            let Some((class, gpus)) = self.suitable(holding) else { continue };
+            let Some((class, gpus)) = self.suitable(holding) else {
+                continue;
+            };
             let free = gpus & holding.whole & !self.busy.touched(holding.node as usize);
             match classes[class].last_mut() {
                 Some(last) if last.node == holding.node => last.free |= free,
                 _ if free == 0 => {}
-                _ => classes[class].push(Candidate { node: holding.node, free }),
+                _ => classes[class].push(Candidate {
+                    node: holding.node,
+                    free,
+                }),
             }
         }
         classes
@@ -170,12 +196,20 @@ impl<'a> Job<'a> {
         count: u32,
         also: impl Fn(u64) -> bool,
     ) -> Option<Found> {
-        let Guarantees { linked, min_bytes_per_second: least, .. } =
-            if count > 1 { self.guarantees } else { Guarantees::default() };
+        let Guarantees {
+            linked,
+            min_bytes_per_second: least,
+            ..
+        } = if count > 1 {
+            self.guarantees
+        } else {
+            Guarantees::default()
+        };
         let needs_links = linked || least > shape.fastest_pcie_bytes_per_second;
         let min_cut = if needs_links {
-            least.div_ceil(shape.unit_bytes_per_second.unwrap_or(1)).clamp(1, i32::MAX as u64)
-                as i32
+            least
+                .div_ceil(shape.unit_bytes_per_second.unwrap_or(1))
+                .clamp(1, i32::MAX as u64) as i32
         } else {
             0
         };
@@ -187,7 +221,16 @@ impl<'a> Job<'a> {
             }
         };
         let accepts = |set, cut| also(set) && (least == 0 || rate(set, cut) >= Some(least));
-        search::best(shape, Query { free, required, count, min_cut, accepts: &accepts })
+        search::best(
+            shape,
+            Query {
+                free,
+                required,
+                count,
+                min_cut,
+                accepts: &accepts,
+            },
+        )
     }
 }
 
@@ -201,16 +244,31 @@ fn classify(kinds: &[Kind], request: &PlaceRequest) -> Vec<Option<u32>> {
     let wanted = words(&request.model);
     let mut classes = BTreeMap::new();
     let class = |kind| {
-        let Kind { vendor, model, memory_bytes }: &Kind = kind;
+        let Kind {
+            vendor,
+            model,
+            memory_bytes,
+        }: &Kind = kind;
         // By whole words, so that B200 does not match GB200.
         let suits = [Vendor::Unspecified, *vendor].contains(&request.vendor())
             && memory_bytes.unwrap_or(0)
-                >= if request.partitions > 0 { 0 } else { request.min_memory_bytes }
+                >= if request.partitions > 0 {
+                    0
+                } else {
+                    request.min_memory_bytes
+                }
             && wanted.iter().all(|word| words(model).contains(word));
         let next = classes.len() as u32;
         suits.then(|| {
             *classes
-                .entry((*vendor, if request.allow_mixed_models { "" } else { model.as_str() }))
+                .entry((
+                    *vendor,
+                    if request.allow_mixed_models {
+                        ""
+                    } else {
+                        model.as_str()
+                    },
+                ))
                 .or_insert(next)
         })
     };

@@ -48,7 +48,12 @@ impl Offer {
         let mut hasher = DefaultHasher::new();
         shape.hash(&mut hasher);
         let those = |test: fn(&Device) -> bool| {
-            bit_set(node.devices.iter().filter(|gpu| test(gpu)).map(|gpu| gpu.index))
+            bit_set(
+                node.devices
+                    .iter()
+                    .filter(|gpu| test(gpu))
+                    .map(|gpu| gpu.index),
+            )
         };
         let mut offer = Self {
             shape: shape.into(),
@@ -63,8 +68,10 @@ impl Offer {
                 .is_some_and(|agent| agent.origin() == Origin::Imported),
             ..Self::default()
         };
-        offer.port_bytes_per_second =
-            Port::all_of(node).iter().map(Port::bytes_per_second).collect();
+        offer.port_bytes_per_second = Port::all_of(node)
+            .iter()
+            .map(Port::bytes_per_second)
+            .collect();
         let network = Network::working(node);
         offer.link_layer = network.link_layer().into();
         let mut first_choices = vec![0; offer.port_bytes_per_second.len()];
@@ -78,7 +85,9 @@ impl Offer {
             }
             offer.add_kind(gpu);
             offer.partitions.push(gpu.partitions.clone());
-            offer.gpu_ports.push(ports.iter().map(|port| port.id).collect());
+            offer
+                .gpu_ports
+                .push(ports.iter().map(|port| port.id).collect());
             offer.gpus.push(PlacedGpu {
                 index: gpu.index,
                 uuid: gpu.uuid.clone(),
@@ -87,7 +96,10 @@ impl Offer {
                 numa_node: home_numa_node(gpu),
                 nic: first.and_then(Port::name).unwrap_or_default(),
                 nics: ports.iter().filter_map(Port::name).collect(),
-                nic_distance: first.map(|port| port.distance_to(gpu)).unwrap_or_default().into(),
+                nic_distance: first
+                    .map(|port| port.distance_to(gpu))
+                    .unwrap_or_default()
+                    .into(),
                 partitions: Vec::new(),
             });
         }
@@ -103,14 +115,16 @@ impl Offer {
         }
         ports.sort_unstable();
         ports.dedup();
-        ports
-            .into_iter()
-            .try_fold(0u64, |sum, port: &usize| sum.checked_add(self.port_bytes_per_second[*port]?))
+        ports.into_iter().try_fold(0u64, |sum, port: &usize| {
+            sum.checked_add(self.port_bytes_per_second[*port]?)
+        })
     }
 
     fn add_kind(&mut self, gpu: &Device) {
-        let by_id =
-            gpu.pci_device_id.filter(|_| gpu.model.is_empty()).map(|id| format!("device {id:04x}"));
+        let by_id = gpu
+            .pci_device_id
+            .filter(|_| gpu.model.is_empty())
+            .map(|id| format!("device {id:04x}"));
         let kind = Kind {
             vendor: gpu.vendor(),
             model: by_id.unwrap_or(gpu.model.clone()),
@@ -135,6 +149,8 @@ fn can_run_jobs(gpu: &Device) -> bool {
 /// Under the GPU's host bridge; on Grace, on its CPU.
 fn is_near(port: &Port, gpu: &Device) -> bool {
     let shares_a_cpu = port.nic.numa_node.is_some() && port.nic.numa_node == home_numa_node(gpu);
-    matches!(port.distance_to(gpu), PathClass::Pix | PathClass::Pxb | PathClass::Phb)
-        || (gpu.c2c.is_some() && shares_a_cpu)
+    matches!(
+        port.distance_to(gpu),
+        PathClass::Pix | PathClass::Pxb | PathClass::Phb
+    ) || (gpu.c2c.is_some() && shares_a_cpu)
 }

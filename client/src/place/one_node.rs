@@ -17,7 +17,12 @@ pub type Quality = (u64, i64);
 type Rank = (Quality, Reverse<(bool, u32, u32)>);
 
 pub fn quality(shape: &Shape, found: Found) -> Quality {
-    (shape.bytes_per_second(found.cut).unwrap_or(found.cut as u64), found.cohesion)
+    (
+        shape
+            .bytes_per_second(found.cut)
+            .unwrap_or(found.cut as u64),
+        found.cohesion,
+    )
 }
 
 /// What is known of one shape during one request.
@@ -38,11 +43,20 @@ pub(super) fn best(job: &Job, classes: &[Vec<Candidate>], count: u32) -> Option<
     let mut memos: Vec<Option<Box<Memo>>> = Vec::new();
     let mut best: Option<(Rank, u64, bool)> = None;
 
-    for candidate in classes.iter().flatten().filter(fits).take_while(|_| job.included.len() <= 1) {
+    for candidate in classes
+        .iter()
+        .flatten()
+        .filter(fits)
+        .take_while(|_| job.included.len() <= 1)
+    {
         let facts = &placer.nodes[candidate.node as usize];
         let (shape, nodes_alike) = &placer.shapes[facts.shape as usize];
         let search = |free| job.search(shape, free, job.required(candidate.node), count, |_| true);
-        let fit = Reverse((facts.is_failing, candidate.free.count_ones(), candidate.node));
+        let fit = Reverse((
+            facts.is_failing,
+            candidate.free.count_ones(),
+            candidate.node,
+        ));
         let found = if *nodes_alike >= NODES_WORTH_A_CEILING && shape.gpus <= EXACT_LIMIT as usize {
             memos.resize_with(placer.shapes.len(), || None);
             let memo = memos[facts.shape as usize].get_or_insert_with(|| {
@@ -73,9 +87,11 @@ pub(super) fn best(job: &Job, classes: &[Vec<Candidate>], count: u32) -> Option<
             )
         }));
     }
-    best.map(|((_, Reverse((_, _, node))), set, is_approximate)| Selection {
-        nodes: vec![(node as usize, set)],
-        partitions: Vec::new(),
-        is_approximate,
-    })
+    best.map(
+        |((_, Reverse((_, _, node))), set, is_approximate)| Selection {
+            nodes: vec![(node as usize, set)],
+            partitions: Vec::new(),
+            is_approximate,
+        },
+    )
 }

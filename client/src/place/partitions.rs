@@ -14,10 +14,13 @@ type Stock = [u64; 64];
 pub(super) fn for_each_stock(job: &Job, mut visit: impl FnMut(usize, &Stock)) {
     let request = job.request;
     for holdings in job.placer.holdings.chunk_by(|a, b| a.node == b.node) {
-        let (position, mut stocks) =
-            (holdings[0].node as usize, BTreeMap::<(usize, &str), Stock>::new());
+        let (position, mut stocks) = (
+            holdings[0].node as usize,
+            BTreeMap::<(usize, &str), Stock>::new(),
+        );
         let partitioned = holdings.iter().filter_map(|holding| {
-            job.suitable(holding).map(|(class, gpus)| (class, gpus & holding.partitioned))
+            job.suitable(holding)
+                .map(|(class, gpus)| (class, gpus & holding.partitioned))
         });
         for (class, gpu) in
             partitioned.flat_map(|(class, gpus)| bits(gpus).map(move |gpu| (class, gpu)))
@@ -46,8 +49,12 @@ pub(super) fn best(job: &Job, count: u32) -> Option<Selection> {
         let with_stock = bit_set((0..64).filter(|gpu| stock[*gpu as usize] != 0));
         let mut fullest_first: Vec<usize> = bits(with_stock).collect();
         fullest_first.sort_by_key(|gpu| Reverse(free_on(*gpu)));
-        let total =
-            |gpus: usize| fullest_first[..gpus].iter().map(|gpu| free_on(*gpu)).sum::<u32>();
+        let total = |gpus: usize| {
+            fullest_first[..gpus]
+                .iter()
+                .map(|gpu| free_on(*gpu))
+                .sum::<u32>()
+        };
         let Some(gpus) = (1..=fullest_first.len()).find(|gpus| total(*gpus) >= count) else {
             return;
         };
@@ -57,10 +64,12 @@ pub(super) fn best(job: &Job, count: u32) -> Option<Selection> {
             return;
         }
 
-        let (shape, in_set) =
-            (job.placer.shape(position), |set| bits(set).map(free_on).sum::<u32>());
-        let Some(found) = job.search(shape, with_stock, 0, gpus as u32, |set| in_set(set) >= count)
-        else {
+        let (shape, in_set) = (job.placer.shape(position), |set| {
+            bits(set).map(free_on).sum::<u32>()
+        });
+        let Some(found) = job.search(shape, with_stock, 0, gpus as u32, |set| {
+            in_set(set) >= count
+        }) else {
             return;
         };
         // Among sets that are as good, the one that leaves the fewest partitions over.
@@ -84,9 +93,16 @@ pub(super) fn best(job: &Job, count: u32) -> Option<Selection> {
         if best.as_ref().is_none_or(|(best, _)| rank > *best) {
             let (mut missing, mut taken) = (count as usize, [0; 64]);
             // The fullest GPU gives last, so that what is left over is in one place.
-            for gpu in fullest_first.iter().rev().filter(|gpu| set >> **gpu & 1 == 1) {
-                taken[*gpu] =
-                    bit_set(bits(stock[*gpu]).take(missing).map(|partition| partition as u32));
+            for gpu in fullest_first
+                .iter()
+                .rev()
+                .filter(|gpu| set >> **gpu & 1 == 1)
+            {
+                taken[*gpu] = bit_set(
+                    bits(stock[*gpu])
+                        .take(missing)
+                        .map(|partition| partition as u32),
+                );
                 missing -= taken[*gpu].count_ones() as usize;
             }
             best = Some((

@@ -10,8 +10,12 @@ use crate::{check, cluster::bits};
 type Relax = fn(&mut Guarantees);
 
 const GUARANTEES: [(&str, Relax); 5] = [
-    ("nic_near_each_gpu", |guarantees| guarantees.nic_near_each_gpu = false),
-    ("min_bytes_per_second", |guarantees| guarantees.min_bytes_per_second = 0),
+    ("nic_near_each_gpu", |guarantees| {
+        guarantees.nic_near_each_gpu = false
+    }),
+    ("min_bytes_per_second", |guarantees| {
+        guarantees.min_bytes_per_second = 0
+    }),
     ("linked", |guarantees| guarantees.linked = false),
     ("one_node", |guarantees| guarantees.one_node = false),
     ("one_domain", |guarantees| guarantees.one_domain = false),
@@ -21,13 +25,19 @@ pub(super) fn explain(job: Job) -> Refusal {
     let without = |relax: &[(&str, Relax)]| {
         let mut guarantees = job.guarantees;
         relax.iter().for_each(|(_, relax)| relax(&mut guarantees));
-        (guarantees != job.guarantees).then(|| attempt(&Job { guarantees, ..job.clone() }))?
+        (guarantees != job.guarantees).then(|| {
+            attempt(&Job {
+                guarantees,
+                ..job.clone()
+            })
+        })?
     };
     // One guarantee that stands in the way alone; else the last of as few as together do.
     let alone = (0..GUARANTEES.len()).map(|which| (which, &GUARANTEES[which..=which]));
     let together = (1..GUARANTEES.len()).map(|which| (which, &GUARANTEES[..=which]));
-    if let Some((which, choice)) =
-        alone.chain(together).find_map(|(which, relax)| Some((which, without(relax)?)))
+    if let Some((which, choice)) = alone
+        .chain(together)
+        .find_map(|(which, relax)| Some((which, without(relax)?)))
     {
         let (unmet, offer) = (GUARANTEES[which].0, job.placer.describe(&choice));
         return Refusal {
@@ -36,10 +46,16 @@ pub(super) fn explain(job: Job) -> Refusal {
             best_on_offer: Some(offer),
         };
     }
-    let relaxed = Job { guarantees: Guarantees::default(), ..job.clone() };
+    let relaxed = Job {
+        guarantees: Guarantees::default(),
+        ..job.clone()
+    };
     let mut without_included = relaxed.clone();
     without_included.included.clear();
-    match (!job.included.is_empty()).then(|| attempt(&without_included)).flatten() {
+    match (!job.included.is_empty())
+        .then(|| attempt(&without_included))
+        .flatten()
+    {
         Some(choice) => Refusal {
             unmet: "included".into(),
             message: format!(
@@ -59,9 +75,13 @@ pub(super) fn explain(job: Job) -> Refusal {
 fn obstacle_to_including(job: &Job) -> String {
     let (placer, candidates) = (job.placer, job.candidates_by_class().concat());
     for (&position, &wanted) in &job.included {
-        let on_node = candidates.iter().filter(|candidate| candidate.node as usize == position);
+        let on_node = candidates
+            .iter()
+            .filter(|candidate| candidate.node as usize == position);
         let free = on_node.fold(0, |free, candidate| free | candidate.free);
-        let Some(gpu) = bits(wanted & !free).next() else { continue };
+        let Some(gpu) = bits(wanted & !free).next() else {
+            continue;
+        };
         let (name, entry) = (placer.name(position), &placer.cluster.entries()[position]);
         let findings = check::run(&placer.cluster, &check::Options::default()).findings;
         let fault = findings.iter().find(|finding| {
@@ -81,15 +101,22 @@ fn obstacle_to_including(job: &Job) -> String {
 
 fn unmet_guarantee(job: &Job, unmet: &str, offer: &Placement) -> String {
     let classes = job.candidates();
-    let on_a_node =
-        classes.iter().flatten().map(|candidate| candidate.free.count_ones()).max().unwrap_or(0);
+    let on_a_node = classes
+        .iter()
+        .flatten()
+        .map(|candidate| candidate.free.count_ones())
+        .max()
+        .unwrap_or(0);
     let in_a_domain = classes
         .iter()
         .flat_map(|class| spread::domain_capacities(job, class))
         .map(|(_, free)| free)
         .max()
         .unwrap_or(0);
-    let best = offer.bottleneck.as_ref().map_or(String::new(), bottleneck_text);
+    let best = offer
+        .bottleneck
+        .as_ref()
+        .map_or(String::new(), bottleneck_text);
     match unmet {
         "nic_near_each_gpu" => "too few free healthy GPUs have a NIC near them".into(),
         "min_bytes_per_second" => format!(
@@ -114,7 +141,11 @@ pub fn bottleneck_text(bottleneck: &Bottleneck) -> String {
     let amount = match (bottleneck.bytes_per_second, bottleneck.links) {
         (Some(bytes), _) => format!(
             "{}{} each way",
-            if bottleneck.upper_bound { "at most " } else { "" },
+            if bottleneck.upper_bound {
+                "at most "
+            } else {
+                ""
+            },
             rate(bytes)
         ),
         (None, Some(links)) => format!("{} of unknown rate", counted(links, "link")),
@@ -135,12 +166,19 @@ fn capacity(job: &Job) -> String {
         classes
             .iter()
             .map(|class| {
-                class.iter().map(|candidate| measure(candidate.free.count_ones())).sum::<u32>()
+                class
+                    .iter()
+                    .map(|candidate| measure(candidate.free.count_ones()))
+                    .sum::<u32>()
             })
             .max()
             .unwrap_or(0)
     };
-    let kind = if job.request.allow_mixed_models { "vendor" } else { "model" };
+    let kind = if job.request.allow_mixed_models {
+        "vendor"
+    } else {
+        "model"
+    };
     match job.size {
         Size::Total(wanted) => format!(
             "{} wanted; the most that are free, healthy, suitable and of one {kind} are {}",

@@ -79,7 +79,12 @@ impl<'a, const N: usize> Search<'a, N> {
             gpu_of_lane: [0; N],
             degree_rows: [[0; N]; N],
             gain_rows: [[0; N]; N],
-            empty: Partial { set: 0, score: 0, degrees: [outside; N], gains: [0; N] },
+            empty: Partial {
+                set: 0,
+                score: 0,
+                degrees: [outside; N],
+                gains: [0; N],
+            },
             best: (query.min_cut - 1, i64::MAX),
             best_set: None,
             weak_sides: [0; 4],
@@ -87,8 +92,11 @@ impl<'a, const N: usize> Search<'a, N> {
         for (lane, gpu) in bits(query.free).enumerate() {
             let switch = shape.to_switch[gpu];
             let switch_links = i64::from(switch.links) << FIELD_BITS;
-            let mut gain =
-                if query.count > 1 { switch_links << (2 * FIELD_BITS) } else { 0 } - switch_links;
+            let mut gain = if query.count > 1 {
+                switch_links << (2 * FIELD_BITS)
+            } else {
+                0
+            } - switch_links;
             for (other_lane, other) in bits(query.free).enumerate() {
                 let edge = shape.edge(gpu, other);
                 let value = i64::from(edge.links) << FIELD_BITS | i64::from(edge.closeness);
@@ -172,8 +180,11 @@ impl<'a, const N: usize> Search<'a, N> {
         let rules_out = |side: &u64| {
             set & side != 0
                 && set & !side != 0
-                && (self.shape.crossing(set & side, set & !side, |edge| edge.weight.into()), score)
-                    <= self.best
+                && (
+                    self.shape
+                        .crossing(set & side, set & !side, |edge| edge.weight.into()),
+                    score,
+                ) <= self.best
         };
         if let Some(position) = self.weak_sides.iter().position(rules_out) {
             return self.weak_sides.swap(0, position);
@@ -191,8 +202,15 @@ impl<'a, const N: usize> Search<'a, N> {
     /// Puts every other free GPU on the side that holds it more tightly, so that the cut suits other sets.
     fn widen(&self, mut side: u64, mut other: u64) -> u64 {
         for gpu in bits(self.query.free & !side & !other) {
-            let pull = |towards| self.shape.crossing(1 << gpu, towards, |edge| edge.weight.into());
-            if pull(side) > pull(other) { side |= 1 << gpu } else { other |= 1 << gpu }
+            let pull = |towards| {
+                self.shape
+                    .crossing(1 << gpu, towards, |edge| edge.weight.into())
+            };
+            if pull(side) > pull(other) {
+                side |= 1 << gpu
+            } else {
+                other |= 1 << gpu
+            }
         }
         side
     }
@@ -217,6 +235,10 @@ impl<'a, const N: usize> Search<'a, N> {
     fn found(&self) -> Option<Found> {
         // The two lower fields are never above zero, so rounding up leaves the upper two.
         let cohesion = -(-self.best.1 >> (2 * FIELD_BITS));
-        self.best_set.map(|set| Found { set, cut: self.best.0, cohesion })
+        self.best_set.map(|set| Found {
+            set,
+            cut: self.best.0,
+            cohesion,
+        })
     }
 }

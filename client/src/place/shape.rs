@@ -37,7 +37,11 @@ pub struct Shape {
 }
 
 fn greatest_common_divisor(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+    if b == 0 {
+        a
+    } else {
+        greatest_common_divisor(b, a % b)
+    }
 }
 
 fn closeness(a: &Device, b: &Device) -> u8 {
@@ -59,14 +63,26 @@ impl Shape {
         let (gpus, graph) = (devices.len(), LinkGraph::new(devices));
         let pairs = || (0..gpus).flat_map(|a| (0..gpus).map(move |b| (a, b)));
         let direct: Vec<Bundle> = pairs()
-            .map(|(a, b)| if a == b { Bundle::default() } else { graph.direct(a, b) })
+            .map(|(a, b)| {
+                if a == b {
+                    Bundle::default()
+                } else {
+                    graph.direct(a, b)
+                }
+            })
             .collect();
         let to_switch: Vec<Bundle> = (0..gpus).map(|gpu| graph.to_switch(gpu)).collect();
-        let used = || direct.iter().chain(&to_switch).filter(|bundle| bundle.links > 0);
+        let used = || {
+            direct
+                .iter()
+                .chain(&to_switch)
+                .filter(|bundle| bundle.links > 0)
+        };
 
         let rate = |bundle: &Bundle| bundle.bytes_per_second().filter(|rate| *rate > 0);
-        let divisor = used()
-            .try_fold(0, |divisor, bundle| Some(greatest_common_divisor(divisor, rate(bundle)?)));
+        let divisor = used().try_fold(0, |divisor, bundle| {
+            Some(greatest_common_divisor(divisor, rate(bundle)?))
+        });
         let degree = |gpu: usize| {
             direct[gpu * gpus..][..gpus]
                 .iter()
@@ -75,7 +91,15 @@ impl Shape {
                 .fold(0, u64::saturating_add)
         };
         let unit = divisor.map(|divisor| {
-            divisor.max((0..gpus).map(degree).max().unwrap_or(0).div_ceil(MAX_DEGREE - 200)).max(1)
+            divisor
+                .max(
+                    (0..gpus)
+                        .map(degree)
+                        .max()
+                        .unwrap_or(0)
+                        .div_ceil(MAX_DEGREE - 200),
+                )
+                .max(1)
         });
         let edge = |bundle: &Bundle, closeness| Edge {
             weight: unit
@@ -88,7 +112,10 @@ impl Shape {
         };
 
         let mut switch_sets: Vec<(Option<&str>, u64)> = Vec::new();
-        for gpu in devices.iter().filter(|gpu| to_switch[gpu.index as usize].links > 0) {
+        for gpu in devices
+            .iter()
+            .filter(|gpu| to_switch[gpu.index as usize].links > 0)
+        {
             let domain = domain_of(gpu);
             match switch_sets
                 .iter_mut()
@@ -151,9 +178,14 @@ impl Shape {
 
     /// What joins two sets. Through a switch, that is what the weaker side brings to it.
     pub fn crossing(&self, one: u64, other: u64, measure: impl Fn(Edge) -> i32) -> i32 {
-        let direct: i32 =
-            bits(one).map(|a| bits(other).map(|b| measure(self.edge(a, b))).sum::<i32>()).sum();
-        let brought = |side: u64| bits(side).map(|gpu| measure(self.to_switch[gpu])).sum::<i32>();
+        let direct: i32 = bits(one)
+            .map(|a| bits(other).map(|b| measure(self.edge(a, b))).sum::<i32>())
+            .sum();
+        let brought = |side: u64| {
+            bits(side)
+                .map(|gpu| measure(self.to_switch[gpu]))
+                .sum::<i32>()
+        };
         direct
             + self
                 .switch_sets
@@ -164,7 +196,12 @@ impl Shape {
 
     /// The weight of the minimum cut of a set, and one side of it. (0, 0) for one GPU.
     pub fn min_cut(&self, set: u64) -> (i32, u64) {
-        let weigh = |side: u64| (self.crossing(side, set & !side, |edge| edge.weight.into()), side);
+        let weigh = |side: u64| {
+            (
+                self.crossing(side, set & !side, |edge| edge.weight.into()),
+                side,
+            )
+        };
         let proper = |side: &u64| *side != 0 && *side != set;
         let simple_sides = || {
             bits(set)
@@ -214,7 +251,10 @@ impl Shape {
             let (mut before_last, mut last) = (0, 0);
             while let Some(next) = bits(outside).max_by_key(|vertex| attachment[*vertex]) {
                 (before_last, last, outside) = (last, next, outside & !(1 << next));
-                attachment.iter_mut().zip(&weights[next]).for_each(|(sum, weight)| *sum += weight);
+                attachment
+                    .iter_mut()
+                    .zip(&weights[next])
+                    .for_each(|(sum, weight)| *sum += weight);
             }
             best = best.min((attachment[last], merged[last]));
             // Merge the last two, and move the highest vertex into the gap.
@@ -230,7 +270,9 @@ impl Shape {
                 .for_each(|(row, weight)| row[before_last] = weight);
             weights[before_last][before_last] = 0;
             weights[last] = weights[count];
-            weights[..=count].iter_mut().for_each(|row| row[last] = row[count]);
+            weights[..=count]
+                .iter_mut()
+                .for_each(|row| row[last] = row[count]);
         }
         best
     }

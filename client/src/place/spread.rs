@@ -46,18 +46,22 @@ fn take(job: &Job, candidates: &[Candidate]) -> Option<Vec<(Candidate, u32)>> {
         _ => Some(job.required(candidate.node).count_ones()),
     };
     let (included, optional) = candidates.split_at_checked(job.included.len())?;
-    let mut missing = included
-        .iter()
-        .try_fold(need(job), |missing, candidate| missing.checked_sub(least(candidate)?))?;
+    let mut missing = included.iter().try_fold(need(job), |missing, candidate| {
+        missing.checked_sub(least(candidate)?)
+    })?;
     let mut taken = Vec::new();
     for candidate in included {
-        let more = supply(job, candidate).checked_sub(least(candidate)?)?.min(missing);
+        let more = supply(job, candidate)
+            .checked_sub(least(candidate)?)?
+            .min(missing);
         taken.push((*candidate, least(candidate)? + more));
         missing -= more;
     }
     let mut rest = optional;
     while missing > 0 {
-        let (first, after) = rest.split_first().filter(|(first, _)| supply(job, first) > 0)?;
+        let (first, after) = rest
+            .split_first()
+            .filter(|(first, _)| supply(job, first) > 0)?;
         let enough = &rest[..rest.partition_point(|candidate| supply(job, candidate) >= missing)];
         let tightest = enough
             .iter()
@@ -72,10 +76,17 @@ fn take(job: &Job, candidates: &[Candidate]) -> Option<Vec<(Candidate, u32)>> {
 /// Picks each node's GPUs.
 fn settle(job: &Job, taken: Vec<(Candidate, u32)>) -> Option<Selection> {
     // The guarantees are about the whole job, and the choice of nodes has kept them.
-    let unbound = Job { guarantees: Default::default(), ..job.clone() };
+    let unbound = Job {
+        guarantees: Default::default(),
+        ..job.clone()
+    };
     let (mut choice, mut known) = (Selection::default(), std::collections::HashMap::new());
     for (Candidate { node, free }, share) in taken {
-        let count = if let Size::PerNode { gpus, .. } = job.size { gpus } else { share };
+        let count = if let Size::PerNode { gpus, .. } = job.size {
+            gpus
+        } else {
+            share
+        };
         let (position, required) = (node as usize, job.required(node));
         let search = || {
             unbound
@@ -99,8 +110,10 @@ fn settle(job: &Job, taken: Vec<(Candidate, u32)>) -> Option<Selection> {
 /// A candidate's domain, and its GPUs there that are fast enough.
 fn domain_share(job: &Job, candidate: &Candidate) -> Option<(usize, Candidate)> {
     let (position, least) = (candidate.node as usize, job.guarantees.min_bytes_per_second);
-    let (domain, mut free) =
-        (job.placer.nodes[position].domain?, candidate.free & job.placer.nodes[position].in_domain);
+    let (domain, mut free) = (
+        job.placer.nodes[position].domain?,
+        candidate.free & job.placer.nodes[position].in_domain,
+    );
     if least > 0 {
         let shape = job.placer.shape(position);
         free = bit_set(
@@ -117,7 +130,10 @@ fn domain_share(job: &Job, candidate: &Candidate) -> Option<(usize, Candidate)> 
 /// For each domain, what it can supply and its free GPUs.
 pub(super) fn domain_capacities(job: &Job, class: &[Candidate]) -> Vec<(u32, u32)> {
     let mut capacities = Vec::new();
-    for (domain, share) in class.iter().filter_map(|candidate| domain_share(job, candidate)) {
+    for (domain, share) in class
+        .iter()
+        .filter_map(|candidate| domain_share(job, candidate))
+    {
         capacities.resize(job.placer.domains.len(), (0, 0));
         capacities[domain].0 += supply(job, &share);
         capacities[domain].1 += share.free.count_ones();
@@ -141,11 +157,21 @@ pub(super) fn in_one_domain(job: &Job, classes: &[Vec<Candidate>]) -> Option<Sel
             .map(move |(domain, (_, free))| (free, domain, class))
     });
     let (_, domain, class) = fitting.min()?;
-    let shares = classes[class].iter().filter_map(|candidate| domain_share(job, candidate));
-    let mut members: Vec<Candidate> =
-        shares.filter(|(own, _)| *own == domain).map(|(_, share)| share).collect();
+    let shares = classes[class]
+        .iter()
+        .filter_map(|candidate| domain_share(job, candidate));
+    let mut members: Vec<Candidate> = shares
+        .filter(|(own, _)| *own == domain)
+        .map(|(_, share)| share)
+        .collect();
     members.sort_unstable_by_key(|member| taking_order(job, member));
-    settle(job, take(job, Some(&members).filter(|members| job.holds_included(members))?)?)
+    settle(
+        job,
+        take(
+            job,
+            Some(&members).filter(|members| job.holds_included(members))?,
+        )?,
+    )
 }
 
 /// Nodes that are near each other: a fabric domain, or else a leaf group, or else all the rest.
@@ -168,13 +194,19 @@ fn fewest_pools<'a>(job: &Job, mut pools: Vec<&'a Pool<'a>>) -> Option<Vec<&'a P
             let nodes_needed = |pool: &Pool| {
                 pool.members
                     .iter()
-                    .scan(0, |sum, member| Some(std::mem::replace(sum, *sum + supply(job, member))))
+                    .scan(0, |sum, member| {
+                        Some(std::mem::replace(sum, *sum + supply(job, member)))
+                    })
                     .take_while(|sum| *sum < missing)
                     .count()
             };
             let fit = |position: &usize| {
                 (
-                    if pools[*position].is_domain { 0 } else { nodes_needed(pools[*position]) },
+                    if pools[*position].is_domain {
+                        0
+                    } else {
+                        nodes_needed(pools[*position])
+                    },
                     pools[*position].supply,
                 )
             };
@@ -198,7 +230,12 @@ type Plan = (Cost, Vec<(Candidate, u32)>);
 
 fn plan(job: &Job, class: &[Candidate]) -> Option<Plan> {
     let placer = job.placer;
-    if class.iter().map(|candidate| supply(job, candidate)).sum::<u32>() < need(job) {
+    if class
+        .iter()
+        .map(|candidate| supply(job, candidate))
+        .sum::<u32>()
+        < need(job)
+    {
         return None;
     }
     let pool_of = |candidate: &Candidate| {
@@ -210,19 +247,30 @@ fn plan(job: &Job, class: &[Candidate]) -> Option<Plan> {
     let mut keyed: Vec<(u32, u64, u64)> = class
         .iter()
         .filter(|candidate| supply(job, candidate) > 0)
-        .map(|candidate| (pool_of(candidate), taking_order(job, candidate), candidate.free))
+        .map(|candidate| {
+            (
+                pool_of(candidate),
+                taking_order(job, candidate),
+                candidate.free,
+            )
+        })
         .collect();
     keyed.sort_unstable_by_key(|(pool, order, _)| u128::from(*pool) << 64 | u128::from(*order));
     let sorted: Vec<Candidate> = keyed
         .iter()
-        .map(|(_, order, free)| Candidate { node: *order as u32, free: *free })
+        .map(|(_, order, free)| Candidate {
+            node: *order as u32,
+            free: *free,
+        })
         .collect();
     let pool = |members| {
         let members: &[Candidate] = members;
         let node = &placer.nodes[members[0].node as usize];
-        let group = node.domain.map_or(node.group.map(|group| group as usize), |domain| {
-            placer.domains[domain as usize].group
-        });
+        let group = node
+            .domain
+            .map_or(node.group.map(|group| group as usize), |domain| {
+                placer.domains[domain as usize].group
+            });
         Pool {
             members,
             supply: members.iter().map(|member| supply(job, member)).sum(),
@@ -231,7 +279,10 @@ fn plan(job: &Job, class: &[Candidate]) -> Option<Plan> {
             group,
         }
     };
-    let pools: Vec<Pool> = sorted.chunk_by(|a, b| pool_of(a) == pool_of(b)).map(pool).collect();
+    let pools: Vec<Pool> = sorted
+        .chunk_by(|a, b| pool_of(a) == pool_of(b))
+        .map(pool)
+        .collect();
 
     // Each group, and the whole cluster, is a scope that might hold the job.
     let mut scopes = BTreeMap::<(usize, usize), Vec<&Pool>>::new();
@@ -265,8 +316,11 @@ fn plan(job: &Job, class: &[Candidate]) -> Option<Plan> {
             .sum::<usize>()
     };
     let members_of = |pools: &[&Pool]| {
-        let mut members: Vec<Candidate> =
-            pools.iter().flat_map(|pool| pool.members).copied().collect();
+        let mut members: Vec<Candidate> = pools
+            .iter()
+            .flat_map(|pool| pool.members)
+            .copied()
+            .collect();
         if pools.len() > 1 {
             members.sort_by_cached_key(|member| taking_order(job, member));
         }
@@ -285,8 +339,10 @@ fn plan(job: &Job, class: &[Candidate]) -> Option<Plan> {
         )
     })?;
 
-    let taken =
-        take(job, Some(&members_of(&chosen)).filter(|members| job.holds_included(members))?)?;
+    let taken = take(
+        job,
+        Some(&members_of(&chosen)).filter(|members| job.holds_included(members))?,
+    )?;
     let lone_nodes = taken
         .iter()
         .filter(|(candidate, _)| placer.nodes[candidate.node as usize].domain.is_none())
@@ -310,12 +366,17 @@ fn link_layer<'a>(job: &Job<'a>, candidate: &Candidate) -> Option<&'a str> {
 /// NCCL cannot connect nodes whose NICs are of different link layers.
 fn plan_on_one_link_layer(job: &Job, class: &[Candidate]) -> Option<Plan> {
     let (cost, taken) = plan(job, class)?;
-    let mut taken_layers = taken.iter().filter_map(|(candidate, _)| link_layer(job, candidate));
+    let mut taken_layers = taken
+        .iter()
+        .filter_map(|(candidate, _)| link_layer(job, candidate));
     let first = taken_layers.next();
     if taken_layers.all(|layer| Some(layer) == first) {
         return Some((cost, taken));
     }
-    let layers: BTreeSet<&str> = class.iter().filter_map(|node| link_layer(job, node)).collect();
+    let layers: BTreeSet<&str> = class
+        .iter()
+        .filter_map(|node| link_layer(job, node))
+        .collect();
     let plans = layers.into_iter().filter_map(|layer| {
         let mut members = class.to_vec();
         members.retain(|node| link_layer(job, node).is_none_or(|own| own == layer));
@@ -332,7 +393,9 @@ pub(super) fn fits_on_mixed_link_layers(job: &Job, classes: &[Vec<Candidate>]) -
 
 /// The fewest domains, then groups, then nodes.
 pub(super) fn across_domains(job: &Job, classes: &[Vec<Candidate>]) -> Option<Selection> {
-    let plans = classes.iter().filter_map(|class| plan_on_one_link_layer(job, class));
+    let plans = classes
+        .iter()
+        .filter_map(|class| plan_on_one_link_layer(job, class));
     let (_, taken) = plans.min_by_key(|(cost, _)| *cost)?;
     settle(job, taken)
 }

@@ -50,7 +50,11 @@ impl Sampling {
             vendors.push(Vendor::Amd);
         }
         let (news_sender, news) = mpsc::channel(256);
-        let polls = watch::Sender::new(Poll { at_ms: 0, telemetry: true, topology: true });
+        let polls = watch::Sender::new(Poll {
+            at_ms: 0,
+            telemetry: true,
+            topology: true,
+        });
         let mut supervisors = JoinSet::new();
         let mut supervise = |kind| {
             let orders = watch::Sender::new(None);
@@ -115,7 +119,11 @@ impl Sampling {
             // GPUs go stale, and errors grow old, without any report saying so.
             self.publish_topology();
         }
-        self.polls.send_replace(Poll { at_ms: self.polled_ms, telemetry, topology });
+        self.polls.send_replace(Poll {
+            at_ms: self.polled_ms,
+            telemetry,
+            topology,
+        });
         self.close_sample_if_whole();
     }
 
@@ -149,13 +157,15 @@ impl Sampling {
     }
 
     fn publish_sample(&mut self, at_ms: u64) {
-        self.hub.publish_sample(at_ms, self.state.telemetry(self.hub.clock.uptime_ms()));
+        self.hub
+            .publish_sample(at_ms, self.state.telemetry(self.hub.clock.uptime_ms()));
     }
 
     fn publish_topology(&mut self) {
         let (node, events) = self.state.assemble(self.hub.clock.uptime_ms());
         self.give_orders(&node);
-        self.hub.publish_fabric_counters(self.state.fabric_counters(&node));
+        self.hub
+            .publish_fabric_counters(self.state.fabric_counters(&node));
         // A new subscriber gets the last sample at once, and it must not call a lost GPU well.
         let last = self.hub.sample.borrow().clone();
         let statuses_differ = !last
@@ -180,7 +190,14 @@ impl Sampling {
     }
 
     pub fn set_released(&mut self, released: bool) {
-        tracing::info!("{} the GPUs", if released { "letting go of" } else { "taking back" });
+        tracing::info!(
+            "{} the GPUs",
+            if released {
+                "letting go of"
+            } else {
+                "taking back"
+            }
+        );
         self.state.set_released(released);
         self.publish_topology();
     }

@@ -18,9 +18,18 @@ pub struct Outbox(Arc<Mutex<UnixStream>>);
 
 impl Outbox {
     pub fn send(&self, update: Update) {
-        let body = Envelope { update: Some(update) }.encode_to_vec();
+        let body = Envelope {
+            update: Some(update),
+        }
+        .encode_to_vec();
         let frame = [&(body.len() as u32).to_be_bytes()[..], &body].concat();
-        if self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(&frame).is_err() {
+        if self
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .write_all(&frame)
+            .is_err()
+        {
             vanish();
         }
     }
@@ -53,10 +62,12 @@ pub fn run(kind: SourceKind, roots: &Roots) -> Result<()> {
     let outbox = Outbox(Arc::new(Mutex::new(agent.try_clone()?)));
     let start: Start = receive(&mut agent).context("only the agent starts collectors")?;
 
-    let source = kind.open(roots, start.gpus, &outbox).unwrap_or_else(|problem| {
-        outbox.send(Update::Unavailable(problem));
-        vanish()
-    });
+    let source = kind
+        .open(roots, start.gpus, &outbox)
+        .unwrap_or_else(|problem| {
+            outbox.send(Update::Unavailable(problem));
+            vanish()
+        });
     outbox.send(Update::Opened(OpenedReport {
         units: source.readers.len() as u32,
         detail: source.detail,
@@ -102,7 +113,10 @@ impl Inbox {
 
     fn take(&self) -> Option<Poll> {
         let waiting = self.waiting.lock().ok()?;
-        self.posted.wait_while(waiting, |waiting| waiting.is_none()).ok()?.take()
+        self.posted
+            .wait_while(waiting, |waiting| waiting.is_none())
+            .ok()?
+            .take()
     }
 }
 

@@ -44,7 +44,9 @@ impl Collector {
         command.arg("--dev-root").arg(&roots.dev_root);
         command.arg("--proc-root").arg(&roots.proc_root);
         // CUDA must see every GPU whole, in its default order, and not through an MPS server.
-        command.env_remove("CUDA_VISIBLE_DEVICES").env_remove("CUDA_DEVICE_ORDER");
+        command
+            .env_remove("CUDA_VISIBLE_DEVICES")
+            .env_remove("CUDA_DEVICE_ORDER");
         command.env("CUDA_MPS_PIPE_DIRECTORY", "/nonexistent");
         command.env("CUDA_FORCE_PRELOAD_LIBRARIES", "0");
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
@@ -74,7 +76,9 @@ impl Collector {
 
     pub async fn receive(&mut self) -> Result<Update, Trouble> {
         let frame = self.channel.next().await.and_then(Result::ok);
-        frame.and_then(|frame| Envelope::decode(frame).ok()?.update).ok_or(Trouble::HungUp)
+        frame
+            .and_then(|frame| Envelope::decode(frame).ok()?.update)
+            .ok_or(Trouble::HungUp)
     }
 
     /// Kills it, and says how it ended. A process stuck in the kernel outlives the signal. Waiting
@@ -93,11 +97,14 @@ impl Collector {
     /// Whether a thread is in uninterruptible sleep. Killing the process then would end only its
     /// healthy threads.
     pub fn is_stuck_in_kernel(&self) -> bool {
-        let threads =
-            self.child.id().and_then(|id| std::fs::read_dir(format!("/proc/{id}/task")).ok());
+        let threads = self
+            .child
+            .id()
+            .and_then(|id| std::fs::read_dir(format!("/proc/{id}/task")).ok());
         threads.into_iter().flatten().flatten().any(|thread| {
             let stat = std::fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
-            stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('D'))
+            stat.rsplit_once(") ")
+                .is_some_and(|(_, fields)| fields.starts_with('D'))
         })
     }
 }

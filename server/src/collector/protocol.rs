@@ -26,7 +26,11 @@ pub struct Poll {
 
 impl Poll {
     /// Asks only which units can be read. It costs the driver little.
-    pub const ROLL_CALL: Self = Self { at_ms: 0, telemetry: false, topology: false };
+    pub const ROLL_CALL: Self = Self {
+        at_ms: 0,
+        telemetry: false,
+        topology: false,
+    };
 
     pub fn is_roll_call(&self) -> bool {
         !self.telemetry && !self.topology
@@ -142,7 +146,11 @@ pub struct Addition {
 
 impl Addition {
     pub fn about(gpu: &Device) -> Self {
-        Self { uuid: gpu.uuid.clone(), pci_address: gpu.pci_address.clone(), ..Self::default() }
+        Self {
+            uuid: gpu.uuid.clone(),
+            pci_address: gpu.pci_address.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn is_about(&self, gpu: &Device) -> bool {

@@ -23,7 +23,10 @@ pub struct Standing {
 
 impl Standing {
     pub fn new(healthy_units: usize, units: usize) -> Self {
-        Self { healthy_units, units: Reverse(units) }
+        Self {
+            healthy_units,
+            units: Reverse(units),
+        }
     }
 }
 

@@ -63,24 +63,39 @@ impl Supervisor {
         polls: watch::Receiver<Poll>,
         news: mpsc::Sender<(SourceKind, News)>,
     ) -> Self {
-        Self { kind, roots, polls, news, patience: FIRST_PATIENCE, tried_at: Instant::now() }
+        Self {
+            kind,
+            roots,
+            polls,
+            news,
+            patience: FIRST_PATIENCE,
+            tried_at: Instant::now(),
+        }
     }
 
     /// Runs a collector whenever `orders` holds one, until their sender is dropped.
     pub async fn run(mut self, mut orders: watch::Receiver<Option<Start>>) {
-        let longest_retry =
-            if self.kind.is_one_shot() { LONGEST_ONE_SHOT_RETRY } else { LONGEST_RETRY };
+        let longest_retry = if self.kind.is_one_shot() {
+            LONGEST_ONE_SHOT_RETRY
+        } else {
+            LONGEST_RETRY
+        };
         let mut retry = FIRST_RETRY;
-        while let Ok(Some(start)) =
-            orders.wait_for(Option::is_some).await.map(|order| order.clone())
+        while let Ok(Some(start)) = orders
+            .wait_for(Option::is_some)
+            .await
+            .map(|order| order.clone())
         {
             let started = Instant::now();
             let end = self.run_collector(&start, &mut orders).await;
             if started.elapsed() > CALM {
                 retry = FIRST_RETRY;
             }
-            let problem =
-                if let End::Failed(problem) = &end { Some(problem.clone()) } else { None };
+            let problem = if let End::Failed(problem) = &end {
+                Some(problem.clone())
+            } else {
+                None
+            };
             self.tell(News::Ended(problem)).await;
             let pause = match end {
                 End::Reordered | End::Impatient => continue,
@@ -140,7 +155,11 @@ impl Supervisor {
     ) -> Result<Units, Trouble> {
         let units = Units::new(opened.units as usize);
         self.tell(News::Opened(opened)).await;
-        let first = Poll { telemetry: true, topology: true, ..*self.polls.borrow_and_update() };
+        let first = Poll {
+            telemetry: true,
+            topology: true,
+            ..*self.polls.borrow_and_update()
+        };
         collector.send(&first).await?;
         Ok(units)
     }
@@ -180,7 +199,11 @@ impl Supervisor {
                 }
             }
         }
-        Ok(if units.may_get_more { End::Incomplete } else { End::Finished })
+        Ok(if units.may_get_more {
+            End::Incomplete
+        } else {
+            End::Finished
+        })
     }
 
     /// Whether it is time to try a fresh collector. The next try then waits longer.
@@ -225,17 +248,29 @@ struct Units {
 
 impl Units {
     fn new(count: usize) -> Self {
-        let unit = Unit { healthy_at: Instant::now(), has_reported: false };
-        Self { all: vec![unit; count], may_get_more: false }
+        let unit = Unit {
+            healthy_at: Instant::now(),
+            has_reported: false,
+        };
+        Self {
+            all: vec![unit; count],
+            may_get_more: false,
+        }
     }
 
     fn note(&mut self, report: &Report) -> Result<(), Trouble> {
-        let unit = self.all.get_mut(report.unit as usize).ok_or(Trouble::HungUp)?;
+        let unit = self
+            .all
+            .get_mut(report.unit as usize)
+            .ok_or(Trouble::HungUp)?;
         unit.has_reported = true;
         if !report.wants_restart {
             unit.healthy_at = Instant::now();
         }
-        let mut problems = report.additions.iter().flat_map(|addition| &addition.problems);
+        let mut problems = report
+            .additions
+            .iter()
+            .flat_map(|addition| &addition.problems);
         self.may_get_more |= problems.any(is_worth_retrying);
         Ok(())
     }
@@ -245,11 +280,18 @@ impl Units {
     }
 
     fn longest_trouble(&self) -> Duration {
-        self.all.iter().map(|unit| unit.healthy_at.elapsed()).max().unwrap_or_default()
+        self.all
+            .iter()
+            .map(|unit| unit.healthy_at.elapsed())
+            .max()
+            .unwrap_or_default()
     }
 
     fn healthy(&self) -> usize {
-        self.all.iter().filter(|unit| unit.healthy_at.elapsed() < RECENTLY).count()
+        self.all
+            .iter()
+            .filter(|unit| unit.healthy_at.elapsed() < RECENTLY)
+            .count()
     }
 
     fn standing(&self) -> Standing {

@@ -41,7 +41,12 @@ pub struct EventLog {
 
 impl EventLog {
     pub(super) fn new(epoch: u64) -> Self {
-        Self { epoch, last_sequence: 0, events: VecDeque::new(), totals: Default::default() }
+        Self {
+            epoch,
+            last_sequence: 0,
+            events: VecDeque::new(),
+            totals: Default::default(),
+        }
     }
 
     pub(super) fn append(&mut self, events: Vec<Event>, time_unix_ms: u64) {
@@ -54,19 +59,29 @@ impl EventLog {
             if self.events.len() == CAPACITY {
                 self.events.pop_front();
             }
-            self.events.push_back(Event { sequence: self.last_sequence, time_unix_ms, ..event });
+            self.events.push_back(Event {
+                sequence: self.last_sequence,
+                time_unix_ms,
+                ..event
+            });
         }
     }
 
     /// A reader that goes on from `resume`, or from now.
     pub fn reader(&self, resume: Option<EventCursor>) -> EventReader {
         match resume {
-            None => EventReader { sequence: self.last_sequence, agent_restarted: false },
+            None => EventReader {
+                sequence: self.last_sequence,
+                agent_restarted: false,
+            },
             Some(cursor) if cursor.epoch == self.epoch => EventReader {
                 sequence: cursor.sequence.min(self.last_sequence),
                 agent_restarted: false,
             },
-            Some(_) => EventReader { sequence: 0, agent_restarted: true },
+            Some(_) => EventReader {
+                sequence: 0,
+                agent_restarted: true,
+            },
         }
     }
 }
@@ -91,7 +106,10 @@ impl EventReader {
                 .collect(),
             missed: unread - kept,
             agent_restarted: std::mem::take(&mut self.agent_restarted),
-            cursor: Some(EventCursor { epoch: log.epoch, sequence: self.sequence }),
+            cursor: Some(EventCursor {
+                epoch: log.epoch,
+                sequence: self.sequence,
+            }),
         }
     }
 }
@@ -107,7 +125,9 @@ mod tests {
     }
 
     fn resume(log: &EventLog, epoch: u64, sequence: u64) -> (Option<u64>, usize, u64, bool) {
-        let batch = log.reader(Some(EventCursor { epoch, sequence })).read(log, |_| true);
+        let batch = log
+            .reader(Some(EventCursor { epoch, sequence }))
+            .read(log, |_| true);
         (
             batch.events.first().map(|event| event.sequence),
             batch.events.len(),

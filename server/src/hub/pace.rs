@@ -14,7 +14,9 @@ pub struct Pace {
 
 impl Pace {
     pub fn join(&self, period_ms: u64) {
-        *super::lock(&self.subscribers_by_period_ms).entry(period_ms).or_default() += 1;
+        *super::lock(&self.subscribers_by_period_ms)
+            .entry(period_ms)
+            .or_default() += 1;
         self.changed.notify_one();
     }
 

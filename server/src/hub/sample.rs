@@ -16,15 +16,19 @@ pub struct Selection {
 
 impl Selection {
     pub fn has_gpu(self, index: u32) -> bool {
-        self.gpus.checked_shr(index).is_some_and(|bits| bits & 1 == 1)
+        self.gpus
+            .checked_shr(index)
+            .is_some_and(|bits| bits & 1 == 1)
     }
 
     fn apply(self, mut gpu: DeviceTelemetry) -> DeviceTelemetry {
         let dropped = |group: MetricGroup| self.groups >> group as u32 & 1 == 0;
-        gpu.utilization.take_if(|_| dropped(MetricGroup::Utilization));
+        gpu.utilization
+            .take_if(|_| dropped(MetricGroup::Utilization));
         gpu.memory.take_if(|_| dropped(MetricGroup::Memory));
         gpu.power.take_if(|_| dropped(MetricGroup::Power));
-        gpu.temperatures.take_if(|_| dropped(MetricGroup::Temperature));
+        gpu.temperatures
+            .take_if(|_| dropped(MetricGroup::Temperature));
         gpu.clocks.take_if(|_| dropped(MetricGroup::Clocks));
         gpu.throttle.take_if(|_| dropped(MetricGroup::Clocks));
         gpu.ecc.take_if(|_| dropped(MetricGroup::Ecc));
@@ -45,7 +49,12 @@ pub struct Sample {
 
 impl Sample {
     pub(super) fn new(at_ms: u64, time_unix_ms: u64, devices: Vec<DeviceTelemetry>) -> Self {
-        Self { at_ms: Some(at_ms), time_unix_ms, devices, encoded: Mutex::default() }
+        Self {
+            at_ms: Some(at_ms),
+            time_unix_ms,
+            devices,
+            encoded: Mutex::default(),
+        }
     }
 
     pub fn encode(&self, selection: Selection, agent: &Agent) -> Encoded<StreamTelemetryResponse> {
@@ -53,7 +62,10 @@ impl Sample {
         if let Some((_, encoded)) = cache.iter().find(|(cached, _)| *cached == selection) {
             return encoded.clone();
         }
-        let selected = self.devices.iter().filter(|gpu| selection.has_gpu(gpu.index));
+        let selected = self
+            .devices
+            .iter()
+            .filter(|gpu| selection.has_gpu(gpu.index));
         let encoded = Encoded::new(&StreamTelemetryResponse {
             agent: Some(agent.clone()),
             time_unix_ms: self.time_unix_ms,

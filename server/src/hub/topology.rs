@@ -24,7 +24,11 @@ pub struct Topology {
 impl Topology {
     pub fn node(&self) -> Node {
         // We encoded it ourselves.
-        self.whole.to_message().ok().and_then(|reply| reply.node).unwrap_or_default()
+        self.whole
+            .to_message()
+            .ok()
+            .and_then(|reply| reply.node)
+            .unwrap_or_default()
     }
 
     /// The next revision, or `None` if `node` is this one.
@@ -35,9 +39,14 @@ impl Topology {
         }
         let devices_before = std::mem::replace(&mut before.devices, node.devices.clone());
         let change = (before == *node && devices_before.len() == node.devices.len()).then(|| {
-            let changed =
-                node.devices.iter().zip(&devices_before).filter(|(now, before)| now != before);
-            let change = NodeChange { devices: changed.map(|(now, _)| now.clone()).collect() };
+            let changed = node
+                .devices
+                .iter()
+                .zip(&devices_before)
+                .filter(|(now, before)| now != before);
+            let change = NodeChange {
+                devices: changed.map(|(now, _)| now.clone()).collect(),
+            };
             Encoded::new(&WatchTopologyResponse {
                 update: Some(watch_topology_response::Update::Change(change)),
                 ..Default::default()
@@ -50,9 +59,15 @@ impl Topology {
             |source: &Source| !matches!(source.state(), SourceState::Active | SourceState::Absent);
         Some(Self {
             revision: self.revision + 1,
-            is_stale: node.devices.iter().any(|gpu| gpu.status() == DeviceStatus::Stale)
+            is_stale: node
+                .devices
+                .iter()
+                .any(|gpu| gpu.status() == DeviceStatus::Stale)
                 || node.sources.iter().filter(is_essential).any(is_out),
-            whole: Encoded::new(&GetTopologyResponse { node: Some(node.clone()), freshness: None }),
+            whole: Encoded::new(&GetTopologyResponse {
+                node: Some(node.clone()),
+                freshness: None,
+            }),
             change,
             ..Self::default()
         })
@@ -66,6 +81,9 @@ impl Topology {
     ) -> Encoded<GetFabricResponse> {
         let mut cached = super::lock(&self.fabric);
         cached.take_if(|(used, _)| !Arc::ptr_eq(used, counters));
-        cached.get_or_insert_with(|| (counters.clone(), Encoded::new(&build()))).1.clone()
+        cached
+            .get_or_insert_with(|| (counters.clone(), Encoded::new(&build())))
+            .1
+            .clone()
     }
 }

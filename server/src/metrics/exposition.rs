@@ -16,11 +16,21 @@ impl Labels {
     pub fn with(&self, name: &str, value: impl Display) -> Self {
         let mut value = value.to_string();
         if value.contains(['\\', '"', '\n']) {
-            value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+            value = value
+                .replace('\\', r"\\")
+                .replace('"', "\\\"")
+                .replace('\n', r"\n");
         }
         Self(
-            [self.0.as_str(), if self.0.is_empty() { "" } else { "," }, name, "=\"", &value, "\""]
-                .concat(),
+            [
+                self.0.as_str(),
+                if self.0.is_empty() { "" } else { "," },
+                name,
+                "=\"",
+                &value,
+                "\"",
+            ]
+            .concat(),
         )
     }
 }
@@ -38,10 +48,17 @@ impl Exposition {
         value: Option<impl Display>,
     ) {
         let Some(value) = value else { return };
-        let position = self.0.iter().rposition(|(known, _)| *known == name).unwrap_or_else(|| {
-            self.0.push((name, format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")));
-            self.0.len() - 1
-        });
+        let position = self
+            .0
+            .iter()
+            .rposition(|(known, _)| *known == name)
+            .unwrap_or_else(|| {
+                self.0.push((
+                    name,
+                    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"),
+                ));
+                self.0.len() - 1
+            });
         let text = &mut self.0[position].1;
         // Writing to a `String` cannot fail.
         let _ = if labels.0.is_empty() {
@@ -63,8 +80,15 @@ mod tests {
     #[test]
     fn a_label_cannot_break_out_of_its_quotes() {
         let mut out = Exposition::default();
-        out.add(("m", GAUGE, "h"), &Labels::default().with("model", "a\"} 1\nb\\"), Some(2));
+        out.add(
+            ("m", GAUGE, "h"),
+            &Labels::default().with("model", "a\"} 1\nb\\"),
+            Some(2),
+        );
         out.add(("absent", GAUGE, "h"), &Labels::default(), None::<u8>);
-        assert_eq!(out.finish(), "# HELP m h\n# TYPE m gauge\nm{model=\"a\\\"} 1\\nb\\\\\"} 2\n");
+        assert_eq!(
+            out.finish(),
+            "# HELP m h\n# TYPE m gauge\nm{model=\"a\\\"} 1\\nb\\\\\"} 2\n"
+        );
     }
 }

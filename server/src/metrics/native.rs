@@ -7,12 +7,18 @@ use super::exposition::{COUNTER, Exposition, GAUGE, Labels};
 use crate::hub::{EventLog, Sample};
 
 fn gpu_labels(gpu: &Device) -> Labels {
-    Labels::default().with("gpu", gpu.index).with("uuid", &gpu.uuid)
+    Labels::default()
+        .with("gpu", gpu.index)
+        .with("uuid", &gpu.uuid)
 }
 
 pub fn write(out: &mut Exposition, node: &Node, sample: &Sample, events: &EventLog) {
     out.add(
-        ("gputopo_gpus", GAUGE, "GPU slots on the node, lost ones included."),
+        (
+            "gputopo_gpus",
+            GAUGE,
+            "GPU slots on the node, lost ones included.",
+        ),
         &Labels::default(),
         Some(node.devices.len()),
     );
@@ -39,10 +45,20 @@ pub fn write(out: &mut Exposition, node: &Node, sample: &Sample, events: &EventL
         );
     }
     for nic in &node.nics {
-        for port in nic.ports.iter().filter(|port| port.state() != PortState::Unspecified) {
-            let labels = Labels::default().with("nic", &nic.name).with("port", port.number);
+        for port in nic
+            .ports
+            .iter()
+            .filter(|port| port.state() != PortState::Unspecified)
+        {
+            let labels = Labels::default()
+                .with("nic", &nic.name)
+                .with("port", port.number);
             out.add(
-                ("gputopo_nic_port_up", GAUGE, "1 when an RDMA port is active."),
+                (
+                    "gputopo_nic_port_up",
+                    GAUGE,
+                    "1 when an RDMA port is active.",
+                ),
                 &labels,
                 Some(u8::from(port.state() == PortState::Active)),
             );
@@ -59,14 +75,20 @@ pub fn write(out: &mut Exposition, node: &Node, sample: &Sample, events: &EventL
     }
     for (series, count) in &events.totals {
         let gpu = node.devices.iter().find(|gpu| series.is_about(gpu));
-        let Some(labels) = gpu.map(gpu_labels) else { continue };
+        let Some(labels) = gpu.map(gpu_labels) else {
+            continue;
+        };
         match series.xid {
             Some(code) => {
                 let labels = labels
                     .with("xid", code)
                     .with("usual_cause", word(xid::describe(code).usual_cause()));
                 out.add(
-                    ("gputopo_gpu_xids_total", COUNTER, "Xids since the agent started."),
+                    (
+                        "gputopo_gpu_xids_total",
+                        COUNTER,
+                        "Xids since the agent started.",
+                    ),
                     &labels,
                     Some(count),
                 );
@@ -74,7 +96,11 @@ pub fn write(out: &mut Exposition, node: &Node, sample: &Sample, events: &EventL
             None => {
                 let labels = labels.with("kind", word(series.kind));
                 out.add(
-                    ("gputopo_gpu_events_total", COUNTER, "Events since the agent started."),
+                    (
+                        "gputopo_gpu_events_total",
+                        COUNTER,
+                        "Events since the agent started.",
+                    ),
                     &labels,
                     Some(count),
                 );
@@ -93,21 +119,33 @@ fn write_health(out: &mut Exposition, gpu: &Device, labels: &Labels) {
         &identity.with("driver_version", &gpu.driver_version),
         Some(1),
     );
-    for status in
-        [DeviceStatus::Ok, DeviceStatus::Stale, DeviceStatus::Lost, DeviceStatus::Unreadable]
-    {
+    for status in [
+        DeviceStatus::Ok,
+        DeviceStatus::Stale,
+        DeviceStatus::Lost,
+        DeviceStatus::Unreadable,
+    ] {
         out.add(
-            ("gputopo_gpu_status", GAUGE, "1 for the status that a GPU is in."),
+            (
+                "gputopo_gpu_status",
+                GAUGE,
+                "1 for the status that a GPU is in.",
+            ),
             &labels.with("status", word(status)),
             Some(u8::from(gpu.status() == status)),
         );
     }
     for error in &gpu.recent_errors {
         let Some(code) = error.xid else { continue };
-        let labels =
-            labels.with("xid", code).with("usual_cause", word(xid::describe(code).usual_cause()));
+        let labels = labels
+            .with("xid", code)
+            .with("usual_cause", word(xid::describe(code).usual_cause()));
         out.add(
-            ("gputopo_gpu_recent_xids", GAUGE, "Xids of the last five minutes."),
+            (
+                "gputopo_gpu_recent_xids",
+                GAUGE,
+                "Xids of the last five minutes.",
+            ),
             &labels,
             Some(error.count),
         );
@@ -116,17 +154,32 @@ fn write_health(out: &mut Exposition, gpu: &Device, labels: &Labels) {
 
 fn write_topology(out: &mut Exposition, gpu: &Device, labels: &Labels) {
     // A PCIe link that is only a side channel is narrow, and would read as a fault.
-    if let Some(link) =
-        gpu.pcie.as_ref().and_then(|path| path.link).filter(|_| pcie::is_way_to_host(gpu))
+    if let Some(link) = gpu
+        .pcie
+        .as_ref()
+        .and_then(|path| path.link)
+        .filter(|_| pcie::is_way_to_host(gpu))
     {
         out.add(
-            ("gputopo_pcie_generation", GAUGE, "PCIe generation now. Idle GPUs lower it."),
+            (
+                "gputopo_pcie_generation",
+                GAUGE,
+                "PCIe generation now. Idle GPUs lower it.",
+            ),
             labels,
             link.generation,
         );
-        out.add(("gputopo_pcie_lanes", GAUGE, "PCIe lanes now."), labels, link.width);
         out.add(
-            ("gputopo_pcie_max_lanes", GAUGE, "PCIe lanes that card and slot can do."),
+            ("gputopo_pcie_lanes", GAUGE, "PCIe lanes now."),
+            labels,
+            link.width,
+        );
+        out.add(
+            (
+                "gputopo_pcie_max_lanes",
+                GAUGE,
+                "PCIe lanes that card and slot can do.",
+            ),
             labels,
             link.max_width,
         );
@@ -141,26 +194,46 @@ fn write_topology(out: &mut Exposition, gpu: &Device, labels: &Labels) {
         pcie::host_bytes_per_second(gpu),
     );
     out.add(
-        ("gputopo_gpu_partitions", GAUGE, "MIG slices or AMD partitions."),
+        (
+            "gputopo_gpu_partitions",
+            GAUGE,
+            "MIG slices or AMD partitions.",
+        ),
         labels,
         Some(gpu.partitions.len()),
     );
-    for link in
-        gpu.links.iter().filter(|link| wiring::is_up(link) || link.state() == LinkState::Down)
+    for link in gpu
+        .links
+        .iter()
+        .filter(|link| wiring::is_up(link) || link.state() == LinkState::Down)
     {
-        let labels = labels.with("link", link.index).with("kind", word(link.kind()));
+        let labels = labels
+            .with("link", link.index)
+            .with("kind", word(link.kind()));
         out.add(
-            ("gputopo_link_up", GAUGE, "1 when a fitted NVLink or XGMI link is up or asleep."),
+            (
+                "gputopo_link_up",
+                GAUGE,
+                "1 when a fitted NVLink or XGMI link is up or asleep.",
+            ),
             &labels,
             Some(u8::from(wiring::is_up(link))),
         );
     }
-    if let Some(fabric) =
-        gpu.fabric.as_ref().filter(|fabric| domain::is_up(fabric) || domain::is_down(fabric))
+    if let Some(fabric) = gpu
+        .fabric
+        .as_ref()
+        .filter(|fabric| domain::is_up(fabric) || domain::is_down(fabric))
     {
-        let is_healthy = !domain::health_faults(fabric).iter().any(|(is_fatal, _)| *is_fatal);
+        let is_healthy = !domain::health_faults(fabric)
+            .iter()
+            .any(|(is_fatal, _)| *is_fatal);
         out.add(
-            ("gputopo_fabric_up", GAUGE, "1 when a GPU has joined its fabric."),
+            (
+                "gputopo_fabric_up",
+                GAUGE,
+                "1 when a GPU has joined its fabric.",
+            ),
             &labels.with("domain", &fabric.domain_id),
             Some(u8::from(domain::is_up(fabric))),
         );
@@ -170,7 +243,11 @@ fn write_topology(out: &mut Exposition, gpu: &Device, labels: &Labels) {
             .and_then(|nvlink| nvlink.health.as_ref())
             .is_some_and(|health| *health != FabricHealth::default());
         out.add(
-            ("gputopo_fabric_healthy", GAUGE, "0 when the driver reports a fabric fault."),
+            (
+                "gputopo_fabric_healthy",
+                GAUGE,
+                "0 when the driver reports a fabric fault.",
+            ),
             labels,
             is_reported.then_some(u8::from(is_healthy)),
         );
@@ -185,12 +262,20 @@ fn write_readings(out: &mut Exposition, gpu: &DeviceTelemetry, labels: &Labels) 
         gpu.power.unwrap_or_default(),
     );
     out.add(
-        ("gputopo_gpu_utilization_ratio", GAUGE, "Share of time that a kernel ran."),
+        (
+            "gputopo_gpu_utilization_ratio",
+            GAUGE,
+            "Share of time that a kernel ran.",
+        ),
         labels,
         ratio(busy.gpu_percent),
     );
     out.add(
-        ("gputopo_gpu_memory_utilization_ratio", GAUGE, "Share of time that memory was busy."),
+        (
+            "gputopo_gpu_memory_utilization_ratio",
+            GAUGE,
+            "Share of time that memory was busy.",
+        ),
         labels,
         ratio(busy.memory_percent),
     );
@@ -199,17 +284,31 @@ fn write_readings(out: &mut Exposition, gpu: &DeviceTelemetry, labels: &Labels) 
         labels,
         memory.used_bytes,
     );
-    out.add(("gputopo_gpu_memory_size_bytes", GAUGE, "Memory size."), labels, memory.total_bytes);
-    out.add(("gputopo_gpu_power_watts", GAUGE, "Power drawn."), labels, power.draw_watts);
     out.add(
-        ("gputopo_gpu_power_limit_watts", GAUGE, "Power limit in force."),
+        ("gputopo_gpu_memory_size_bytes", GAUGE, "Memory size."),
+        labels,
+        memory.total_bytes,
+    );
+    out.add(
+        ("gputopo_gpu_power_watts", GAUGE, "Power drawn."),
+        labels,
+        power.draw_watts,
+    );
+    out.add(
+        (
+            "gputopo_gpu_power_limit_watts",
+            GAUGE,
+            "Power limit in force.",
+        ),
         labels,
         power.limit_watts,
     );
     out.add(
         ("gputopo_gpu_energy_joules_total", COUNTER, "Energy used."),
         labels,
-        power.energy.map(|energy| energy.millijoules as f64 / 1000.0),
+        power
+            .energy
+            .map(|energy| energy.millijoules as f64 / 1000.0),
     );
     let (heat, clocks, ecc) = (
         gpu.temperatures.unwrap_or_default(),
@@ -227,7 +326,10 @@ fn write_readings(out: &mut Exposition, gpu: &DeviceTelemetry, labels: &Labels) 
             celsius,
         );
     }
-    for (clock, megahertz) in [("compute", clocks.compute_mhz), ("memory", clocks.memory_mhz)] {
+    for (clock, megahertz) in [
+        ("compute", clocks.compute_mhz),
+        ("memory", clocks.memory_mhz),
+    ] {
         out.add(
             ("gputopo_gpu_clock_hertz", GAUGE, "Clock now."),
             &labels.with("clock", clock),
@@ -236,12 +338,19 @@ fn write_readings(out: &mut Exposition, gpu: &DeviceTelemetry, labels: &Labels) 
     }
     for reason in gpu.throttle.iter().flat_map(Throttle::reasons) {
         out.add(
-            ("gputopo_gpu_throttled", GAUGE, "1 for each reason that holds clocks down now."),
+            (
+                "gputopo_gpu_throttled",
+                GAUGE,
+                "1 for each reason that holds clocks down now.",
+            ),
             &labels.with("reason", word(reason)),
             Some(1),
         );
     }
-    for (kind, count) in [("corrected", ecc.corrected), ("uncorrected", ecc.uncorrected)] {
+    for (kind, count) in [
+        ("corrected", ecc.corrected),
+        ("uncorrected", ecc.uncorrected),
+    ] {
         out.add(
             ("gputopo_gpu_ecc_errors_total", COUNTER, "Memory errors."),
             &labels.with("kind", kind),
@@ -256,40 +365,71 @@ fn write_readings(out: &mut Exposition, gpu: &DeviceTelemetry, labels: &Labels) 
     ];
     for (direction, rate) in rates {
         out.add(
-            ("gputopo_pcie_traffic_bytes_per_second", GAUGE, "PCIe traffic now."),
+            (
+                "gputopo_pcie_traffic_bytes_per_second",
+                GAUGE,
+                "PCIe traffic now.",
+            ),
             &labels.with("direction", direction),
             rate,
         );
     }
     out.add(
-        ("gputopo_pcie_replays_total", COUNTER, "PCIe packets sent again."),
+        (
+            "gputopo_pcie_replays_total",
+            COUNTER,
+            "PCIe packets sent again.",
+        ),
         labels,
         pcie.errors.and_then(|errors| errors.replays),
     );
     for link in &gpu.links {
-        let (labels, errors) = (labels.with("link", link.index), link.errors.unwrap_or_default());
+        let (labels, errors) = (
+            labels.with("link", link.index),
+            link.errors.unwrap_or_default(),
+        );
         out.add(
-            ("gputopo_link_transmit_bytes_total", COUNTER, "Bytes sent on a link."),
+            (
+                "gputopo_link_transmit_bytes_total",
+                COUNTER,
+                "Bytes sent on a link.",
+            ),
             &labels,
             link.traffic.map(|traffic| traffic.tx_bytes),
         );
         out.add(
-            ("gputopo_link_receive_bytes_total", COUNTER, "Bytes received on a link."),
+            (
+                "gputopo_link_receive_bytes_total",
+                COUNTER,
+                "Bytes received on a link.",
+            ),
             &labels,
             link.traffic.map(|traffic| traffic.rx_bytes),
         );
         out.add(
-            ("gputopo_link_replays_total", COUNTER, "Packets sent again on a link."),
+            (
+                "gputopo_link_replays_total",
+                COUNTER,
+                "Packets sent again on a link.",
+            ),
             &labels,
             errors.replays,
         );
         out.add(
-            ("gputopo_link_recoveries_total", COUNTER, "Times that a link had to retrain."),
+            (
+                "gputopo_link_recoveries_total",
+                COUNTER,
+                "Times that a link had to retrain.",
+            ),
             &labels,
             errors.recoveries,
         );
         out.add(
-            ("gputopo_link_corruptions_total", COUNTER, "Packets that a link damaged."),
+            (
+                "gputopo_link_corruptions_total",
+                COUNTER,
+                "Packets that a link damaged.",
+            ),
             &labels,
             errors.corruptions,
         );

@@ -13,8 +13,11 @@ const SECOND_MS: u64 = 1000;
 const GRANULARITY_MS: u64 = 50;
 
 fn interval_used_ms(asked_ms: u32) -> u64 {
-    let asked_ms =
-        if asked_ms == 0 { SECOND_MS } else { u64::from(asked_ms).clamp(100, 3600 * SECOND_MS) };
+    let asked_ms = if asked_ms == 0 {
+        SECOND_MS
+    } else {
+        u64::from(asked_ms).clamp(100, 3600 * SECOND_MS)
+    };
     nearest_multiple(asked_ms, GRANULARITY_MS)
 }
 
@@ -43,12 +46,21 @@ pub fn subscribe(
     let groups = if request.groups.is_empty() {
         u64::MAX
     } else {
-        request.groups().fold(0, |bits, group| bits | 1 << group as u32)
+        request
+            .groups()
+            .fold(0, |bits, group| bits | 1 << group as u32)
     };
     let interval_ms = interval_used_ms(request.interval_ms);
-    let period_ms = if interval_ms.is_multiple_of(SECOND_MS) { SECOND_MS } else { interval_ms };
+    let period_ms = if interval_ms.is_multiple_of(SECOND_MS) {
+        SECOND_MS
+    } else {
+        interval_ms
+    };
     hub.pace.join(period_ms);
-    let (samples, events) = (hub.sample.subscribe(), hub.events.borrow().reader(request.resume));
+    let (samples, events) = (
+        hub.sample.subscribe(),
+        hub.events.borrow().reader(request.resume),
+    );
     let subscriber = Subscriber {
         hub,
         samples,
@@ -67,27 +79,38 @@ pub fn subscribe(
 impl Subscriber {
     async fn next(&mut self) -> Option<Encoded<StreamTelemetryResponse>> {
         let due_ms = self.due_ms.unwrap_or(0);
-        let sample =
-            self.samples.wait_for(|sample| sample.at_ms >= Some(due_ms)).await.ok()?.clone();
-        let missed_samples = self
-            .due_ms
-            .map_or(0, |due_ms| (sample.at_ms.unwrap_or(due_ms) - due_ms) / self.interval_ms);
+        let sample = self
+            .samples
+            .wait_for(|sample| sample.at_ms >= Some(due_ms))
+            .await
+            .ok()?
+            .clone();
+        let missed_samples = self.due_ms.map_or(0, |due_ms| {
+            (sample.at_ms.unwrap_or(due_ms) - due_ms) / self.interval_ms
+        });
         self.sequence += 1 + missed_samples;
         self.due_ms = Some(match self.due_ms {
             Some(due_ms) => due_ms + (1 + missed_samples) * self.interval_ms,
-            None => nearest_multiple(self.hub.clock.uptime_ms() + self.interval_ms, self.period_ms),
+            None => nearest_multiple(
+                self.hub.clock.uptime_ms() + self.interval_ms,
+                self.period_ms,
+            ),
         });
-        let events = self
-            .events
-            .read(&self.hub.events.borrow(), |event| self.selection.has_gpu(event.index));
-        Some(sample.encode(self.selection, &self.hub.agent).with(&StreamTelemetryResponse {
-            freshness: self.hub.freshness(),
-            sequence: self.sequence,
-            interval_ms: self.interval_ms as u32,
-            missed_samples,
-            events: Some(events),
-            ..Default::default()
-        }))
+        let events = self.events.read(&self.hub.events.borrow(), |event| {
+            self.selection.has_gpu(event.index)
+        });
+        Some(
+            sample
+                .encode(self.selection, &self.hub.agent)
+                .with(&StreamTelemetryResponse {
+                    freshness: self.hub.freshness(),
+                    sequence: self.sequence,
+                    interval_ms: self.interval_ms as u32,
+                    missed_samples,
+                    events: Some(events),
+                    ..Default::default()
+                }),
+        )
     }
 }
 

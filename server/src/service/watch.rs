@@ -22,8 +22,11 @@ pub fn subscribe(
     hub: Arc<Hub>,
     request: &WatchTopologyRequest,
 ) -> impl Stream<Item = Encoded<WatchTopologyResponse>> + use<> {
-    let heartbeat_ms =
-        if request.heartbeat_ms == 0 { 5000 } else { request.heartbeat_ms.clamp(100, 3_600_000) };
+    let heartbeat_ms = if request.heartbeat_ms == 0 {
+        5000
+    } else {
+        request.heartbeat_ms.clamp(100, 3_600_000)
+    };
     let (revisions, log) = (hub.topology.subscribe(), hub.events.subscribe());
     let events = log.borrow().reader(request.resume);
     let watcher = Watcher {
@@ -34,7 +37,9 @@ pub fn subscribe(
         heartbeat: Duration::from_millis(heartbeat_ms.into()),
         sent_revision: None,
     };
-    stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) })
+    stream::unfold(watcher, |mut watcher| async move {
+        Some((watcher.next().await, watcher))
+    })
 }
 
 impl Watcher {
@@ -47,8 +52,10 @@ impl Watcher {
             }
         }
         let topology = self.revisions.borrow_and_update().clone();
-        let behind_by =
-            self.sent_revision.replace(topology.revision).map(|sent| topology.revision - sent);
+        let behind_by = self
+            .sent_revision
+            .replace(topology.revision)
+            .map(|sent| topology.revision - sent);
         let update = match (behind_by, &topology.change) {
             (Some(0), _) => Encoded::default(),
             (Some(1), Some(change)) => change.clone(),

@@ -32,8 +32,9 @@ impl FromStr for Fault {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (fault, delay) = text.split_once('@').unwrap_or((text, "0s"));
-        let (node, rest) =
-            fault.split_once(':').ok_or("expected NODE:KIND, such as hgx-h100-1:gpu-lost")?;
+        let (node, rest) = fault
+            .split_once(':')
+            .ok_or("expected NODE:KIND, such as hgx-h100-1:gpu-lost")?;
         let (kind, gpu) = rest.split_once(':').unwrap_or((rest, "2"));
         let fault = Self {
             node: node.trim().into(),
@@ -70,11 +71,15 @@ impl Fault {
                     .context("it has no link to break")?;
                 link.set_state(LinkState::Down);
                 let link = link.clone();
-                let far_gpu = gpus.iter_mut().filter(|gpu| gpu.pci_address == link.far_pci_address);
+                let far_gpu = gpus
+                    .iter_mut()
+                    .filter(|gpu| gpu.pci_address == link.far_pci_address);
                 let far_end = far_gpu
                     .flat_map(|gpu| &mut gpu.links)
                     .find(|far| far.far_pci_address == address && is_up(far));
-                far_end.into_iter().for_each(|far| far.set_state(LinkState::Down));
+                far_end
+                    .into_iter()
+                    .for_each(|far| far.set_state(LinkState::Down));
             }
             FaultKind::GpuLost => {
                 let gpu = &mut gpus[index];
@@ -92,7 +97,10 @@ impl Fault {
                     .for_each(|link| link.set_state(LinkState::Down));
             }
             FaultKind::PcieWidth => {
-                ensure!(gpus[index].c2c.is_none(), "it reaches its CPU over C2C, not PCIe");
+                ensure!(
+                    gpus[index].c2c.is_none(),
+                    "it reaches its CPU over C2C, not PCIe"
+                );
                 gpus[index]
                     .pcie
                     .as_mut()
@@ -101,7 +109,10 @@ impl Fault {
                     .width = Some(8);
             }
             FaultKind::FabricStuck => {
-                ensure!(gpus.iter().any(|gpu| gpu.fabric.is_some()), "it has no fabric");
+                ensure!(
+                    gpus.iter().any(|gpu| gpu.fabric.is_some()),
+                    "it has no fabric"
+                );
                 for fabric in gpus.iter_mut().filter_map(|gpu| gpu.fabric.as_mut()) {
                     fabric.state_since_uptime_ms =
                         Some(if self.delay.is_zero() { 0 } else { now_ms });

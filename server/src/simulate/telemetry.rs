@@ -28,7 +28,10 @@ async fn serve_subscribers(hub: &Hub, preset: Preset) {
     let mut at_ms = hub.clock.uptime_ms();
     while !hub.pace.is_idle() {
         let readings = |gpu| readings(gpu, preset, at_ms as f64 / 1000.0);
-        hub.publish_sample(at_ms, hub.topology().node().devices.iter().map(readings).collect());
+        hub.publish_sample(
+            at_ms,
+            hub.topology().node().devices.iter().map(readings).collect(),
+        );
         while tokio::time::timeout_at(
             hub.clock.instant_at(hub.pace.next_due_ms(at_ms, 1000)),
             hub.pace.changed(),
@@ -112,15 +115,29 @@ fn readings(gpu: &Device, preset: Preset, seconds: f64) -> DeviceTelemetry {
             memory_mhz: Some(memory_mhz),
         }),
         throttle: Some(Throttle {
-            reasons: is_capped.then_some(ThrottleReason::PowerCap.into()).into_iter().collect(),
+            reasons: is_capped
+                .then_some(ThrottleReason::PowerCap.into())
+                .into_iter()
+                .collect(),
         }),
-        ecc: Some(EccCounters { corrected: Some(0), uncorrected: Some(0) }),
+        ecc: Some(EccCounters {
+            corrected: Some(0),
+            uncorrected: Some(0),
+        }),
         pcie: Some(PcieTelemetry {
             rates: (!is_amd).then(|| rates(1e9)),
             combined_bytes_per_second: is_amd.then_some((2e9 * load) as f32),
-            errors: Some(ErrorCounters { replays: Some(0), ..Default::default() }),
+            errors: Some(ErrorCounters {
+                replays: Some(0),
+                ..Default::default()
+            }),
         }),
-        links: gpu.links.iter().filter(|link| is_up(link)).map(link).collect(),
+        links: gpu
+            .links
+            .iter()
+            .filter(|link| is_up(link))
+            .map(link)
+            .collect(),
         ..header
     }
 }

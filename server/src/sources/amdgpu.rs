@@ -35,7 +35,10 @@ struct Gpu {
 impl Gpu {
     /// One for a whole GPU, or one for each partition.
     fn kfd_nodes(&self) -> impl Iterator<Item = &kfd::Node> {
-        self.kfd.gpu_nodes.iter().filter(|node| node.address == self.address)
+        self.kfd
+            .gpu_nodes
+            .iter()
+            .filter(|node| node.address == self.address)
     }
 }
 
@@ -50,11 +53,18 @@ pub fn open(sysfs_root: &Path) -> Result<Opened, Problem> {
             .entry(node.address)
             .or_insert_with(|| root.join("bus/pci/devices").join(node.address.to_string()));
     }
-    let places =
-        format!("{} and {}", root.join("class/kfd").display(), root.join("class/drm").display());
+    let places = format!(
+        "{} and {}",
+        root.join("class/kfd").display(),
+        root.join("class/drm").display()
+    );
     if directories.is_empty() {
         return Err(kfd.problems.first().cloned().unwrap_or_else(|| {
-            problem(Aspect::Device, Cause::NotFound, format!("no AMD GPU in {places}"))
+            problem(
+                Aspect::Device,
+                Cause::NotFound,
+                format!("no AMD GPU in {places}"),
+            )
         }));
     }
     let mut detail = format!("{places} list {}", counted(directories.len(), "GPU"));
@@ -93,7 +103,10 @@ fn cards(sysfs_root: &Path) -> BTreeMap<PciAddress, PathBuf> {
         (value("DRIVER=")? == "amdgpu")
             .then_some((value("PCI_SLOT_NAME=")?.parse().ok()?, directory))
     };
-    sysfs::numbered(&sysfs_root.join("class/drm"), "card").into_iter().filter_map(card).collect()
+    sysfs::numbered(&sysfs_root.join("class/drm"), "card")
+        .into_iter()
+        .filter_map(card)
+        .collect()
 }
 
 /// KFD does not take every model, so only a sister's node shows that this GPU should have one.
@@ -107,5 +120,9 @@ fn is_missing_from_kfd(
         return false;
     }
     let own_id = device_id(address);
-    own_id.is_some() && kfd.gpu_nodes.iter().any(|node| device_id(node.address) == own_id)
+    own_id.is_some()
+        && kfd
+            .gpu_nodes
+            .iter()
+            .any(|node| device_id(node.address) == own_id)
 }

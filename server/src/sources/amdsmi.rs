@@ -75,7 +75,11 @@ fn failure(function: &str, status: u32) -> Problem {
         34 => (Cause::NotFound, " (driver not loaded)"),
         _ => (Cause::Failed, ""),
     };
-    problem(Aspect::Fabric, cause, format!("{function} gave status {status}{meaning}"))
+    problem(
+        Aspect::Fabric,
+        cause,
+        format!("{function} gave status {status}{meaning}"),
+    )
 }
 
 /// No struct of this library carries its size, so each gets far more room than it needs.
@@ -111,7 +115,10 @@ pub fn open(gpus: Vec<Device>) -> Result<Opened, Problem> {
         problem(
             Aspect::Fabric,
             Cause::NotFound,
-            format!("no {} on the library path or in /opt/rocm/lib", LIBRARIES.join(" or ")),
+            format!(
+                "no {} on the library path or in /opt/rocm/lib",
+                LIBRARIES.join(" or ")
+            ),
         )
     };
     let (library, path) = loaded.next().ok_or_else(missing)?;
@@ -141,10 +148,16 @@ pub fn open(gpus: Vec<Device>) -> Result<Opened, Problem> {
             return Report::default();
         }
         last_read = Some(Instant::now());
-        Report { additions: gpus.iter().map(|gpu| smi.read(gpu)).collect(), ..Report::default() }
+        Report {
+            additions: gpus.iter().map(|gpu| smi.read(gpu)).collect(),
+            ..Report::default()
+        }
     };
     // One reader for all GPUs: the library does not promise to be thread-safe.
-    Ok(Opened::new(format!("{path}, version {major_version}"), vec![Box::new(reader)]))
+    Ok(Opened::new(
+        format!("{path}, version {major_version}"),
+        vec![Box::new(reader)],
+    ))
 }
 
 /// Asks a function for its count of handles, and then for the handles.
@@ -238,11 +251,14 @@ impl Smi {
 
         let mut sets = Vec::new();
         // SAFETY: the library has just filled this storage, and leaves it alone until we call again.
-        let datasets =
-            unsafe { entries(storage, 1) }.iter().flat_map(|telemetry| telemetry.datasets);
+        let datasets = unsafe { entries(storage, 1) }
+            .iter()
+            .flat_map(|telemetry| telemetry.datasets);
         for (dataset, category) in datasets.zip(FabricCounterCategory::Ualoe as i32..) {
             // SAFETY: as above; an absent category is null.
-            let [dataset] = (unsafe { entries(dataset, 1) }) else { continue };
+            let [dataset] = (unsafe { entries(dataset, 1) }) else {
+                continue;
+            };
             // SAFETY: as above.
             let instances = unsafe { entries(dataset.instances, dataset.instance_count) };
             let milliseconds = dataset
@@ -253,7 +269,10 @@ impl Smi {
                 category,
                 generation: dataset.generation,
                 time_unix_ms: u64::try_from(milliseconds).ok().filter(|time| *time > 0),
-                instances: instances.iter().map(|instance| self.read_instance(instance)).collect(),
+                instances: instances
+                    .iter()
+                    .map(|instance| self.read_instance(instance))
+                    .collect(),
             });
         }
         Ok(sets)
@@ -294,6 +313,9 @@ impl Smi {
             let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) })?;
             (name != c"UNKNOWN").then(|| name.to_string_lossy().into_owned())
         };
-        self.counter_names.entry(id).or_insert_with(|| look_up().unwrap_or_default()).clone()
+        self.counter_names
+            .entry(id)
+            .or_insert_with(|| look_up().unwrap_or_default())
+            .clone()
     }
 }

@@ -33,11 +33,18 @@ fn failure(function: &str, code: c_int) -> Problem {
         1 => (Cause::NotSupported, " (not known to this driver)"),
         34 => (Cause::NotFound, " (the library is a stub)"),
         100 => (Cause::NotFound, " (no device)"),
-        802 => (Cause::Failed, " (system not ready: is the fabric manager running?)"),
+        802 => (
+            Cause::Failed,
+            " (system not ready: is the fabric manager running?)",
+        ),
         803 => (Cause::Failed, " (the library does not match the driver)"),
         _ => (Cause::Failed, ""),
     };
-    problem(Aspect::Cuda, cause, format!("{function} gave error {code}{meaning}"))
+    problem(
+        Aspect::Cuda,
+        cause,
+        format!("{function} gave error {code}{meaning}"),
+    )
 }
 
 pub fn open(gpus: Vec<Device>) -> Result<Opened, Problem> {
@@ -49,14 +56,18 @@ pub fn open(gpus: Vec<Device>) -> Result<Opened, Problem> {
     let mut count = 0;
     call!(cuda, "cuDeviceGetCount"(&mut count => *mut c_int))?;
     let reader = move |_: &_| {
-        let found: Vec<Addition> =
-            (0..count.min(1024)).filter_map(|ordinal| cuda.read(ordinal)).collect();
+        let found: Vec<Addition> = (0..count.min(1024))
+            .filter_map(|ordinal| cuda.read(ordinal))
+            .collect();
         Report {
             additions: gpus.iter().map(|gpu| addition_for(gpu, &found)).collect(),
             ..Report::default()
         }
     };
-    Ok(Opened::new(format!("{LIBRARY} lists {}", counted(count, "device")), vec![Box::new(reader)]))
+    Ok(Opened::new(
+        format!("{LIBRARY} lists {}", counted(count, "device")),
+        vec![Box::new(reader)],
+    ))
 }
 
 /// Joined by UUID: CUDA orders devices in its own way, and under MIG lists slices in their place.
@@ -66,10 +77,14 @@ fn addition_for(gpu: &Device, found: &[Addition]) -> Addition {
         ..Addition::about(gpu)
     };
     match found.iter().find(|addition| addition.uuid == gpu.uuid) {
-        _ if !gpu.partition_mode.is_empty() => {
-            missing(Cause::NotSupported, "under MIG, CUDA describes slices and not the GPU")
-        }
-        Some(addition) => Addition { pci_address: gpu.pci_address.clone(), ..addition.clone() },
+        _ if !gpu.partition_mode.is_empty() => missing(
+            Cause::NotSupported,
+            "under MIG, CUDA describes slices and not the GPU",
+        ),
+        Some(addition) => Addition {
+            pci_address: gpu.pci_address.clone(),
+            ..addition.clone()
+        },
         None => missing(Cause::NotFound, "CUDA lists no device with this UUID"),
     }
 }
@@ -82,7 +97,9 @@ impl Cuda {
 
         let mut notes = Notes::new(Aspect::Cuda);
         let mut succeeded = |outcome: Result<(), Problem>| {
-            outcome.map_err(|problem| notes.note(problem.cause(), problem.detail)).is_ok()
+            outcome
+                .map_err(|problem| notes.note(problem.cause(), problem.detail))
+                .is_ok()
         };
         let (mut name, mut memory_bytes) = ([0u8; 256], 0usize);
         let has_name = succeeded(
@@ -95,12 +112,18 @@ impl Cuda {
         let mut attribute = |id: c_int| {
             let mut value = 0;
             let outcome = call!(self, "cuDeviceGetAttribute"(&mut value => *mut c_int, id => c_int, device => c_int));
-            succeeded(outcome).then(|| u32::try_from(value).ok()).flatten()
+            succeeded(outcome)
+                .then(|| u32::try_from(value).ok())
+                .flatten()
         };
         let flag = |value: u32| value != 0;
         let cuda = CudaProperties {
             ordinal: ordinal as u32,
-            name: if has_name { bytes::c_text(&name) } else { String::new() },
+            name: if has_name {
+                bytes::c_text(&name)
+            } else {
+                String::new()
+            },
             compute_capability: attribute(75)
                 .zip(attribute(76))
                 .map(|(major, minor)| format!("{major}.{minor}"))

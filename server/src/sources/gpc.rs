@@ -23,21 +23,30 @@ pub fn open(roots: &Roots, gpus: Vec<Device>) -> Opened {
             ..Report::default()
         }) as Reader
     };
-    let readable = gpus.into_iter().enumerate().filter(|(_, gpu)| gpu.status() == DeviceStatus::Ok);
-    let detail = format!("asks {}, then nvdebug", roots.dev_root.join("nvidiactl").display());
+    let readable = gpus
+        .into_iter()
+        .enumerate()
+        .filter(|(_, gpu)| gpu.status() == DeviceStatus::Ok);
+    let detail = format!(
+        "asks {}, then nvdebug",
+        roots.dev_root.join("nvidiactl").display()
+    );
     Opened::new(detail, readable.map(reader).collect())
 }
 
 fn read(roots: &Roots, gpu: &Device, rank: usize, gpu_count: usize) -> Addition {
     let mut addition = Addition::about(gpu);
     if !gpu.partition_mode.is_empty() {
-        addition
-            .problems
-            .push(gpc_problem(Cause::NotSupported, "the driver gives no GPC map under MIG"));
+        addition.problems.push(gpc_problem(
+            Cause::NotSupported,
+            "the driver gives no GPC map under MIG",
+        ));
         return addition;
     }
     let mut keep = |outcome: Result<_, Problem>| {
-        outcome.map_err(|problem| addition.problems.push(problem)).ok()
+        outcome
+            .map_err(|problem| addition.problems.push(problem))
+            .ok()
     };
     let from_driver = resource_manager::Subdevice::open(&roots.dev_root, gpu)
         .and_then(|subdevice| sm_table::read(&subdevice));

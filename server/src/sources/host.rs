@@ -24,7 +24,10 @@ const GPU_CLASSES: [u64; 4] = [VGA_CLASS, 0x0302, 0x0380, 0x1200];
 pub fn open(sysfs_root: &Path) -> Opened {
     let root = sysfs_root.to_owned();
     let host = cpus::read_host(&root);
-    let detail = format!("reads GPU slots, RDMA NICs and CPUs from {}", root.display());
+    let detail = format!(
+        "reads GPU slots, RDMA NICs and CPUs from {}",
+        root.display()
+    );
     let mut classes = BTreeMap::new();
     let mut scanned: Option<Instant> = None;
     let reader = move |_: &_| {
@@ -33,8 +36,15 @@ pub fn open(sysfs_root: &Path) -> Opened {
         }
         scanned = Some(Instant::now());
         let slots = gpu_slots(&root, &mut classes);
-        let host = Some(HostReport { host: host.clone(), slots, nics: nics::read_all(&root) });
-        Report { host, ..Report::default() }
+        let host = Some(HostReport {
+            host: host.clone(),
+            slots,
+            nics: nics::read_all(&root),
+        });
+        Report {
+            host,
+            ..Report::default()
+        }
     };
     Opened::new(detail, vec![Box::new(reader)])
 }
@@ -49,7 +59,9 @@ fn gpu_slots(root: &Path, classes: &mut BTreeMap<String, Option<u64>>) -> Vec<De
         let directory = devices.join(name);
         let read_class = || sysfs::parse_hex(&sysfs::read_text(&directory.join("class")).ok()?);
         let class = (*classes.entry(name.clone()).or_insert_with(read_class))? >> 8;
-        GPU_CLASSES.contains(&class).then(|| gpu_slot(name.parse().ok()?, &directory, class))?
+        GPU_CLASSES
+            .contains(&class)
+            .then(|| gpu_slot(name.parse().ok()?, &directory, class))?
     };
     names.iter().filter_map(slot).collect()
 }
@@ -74,9 +86,11 @@ fn gpu_slot(address: PciAddress, directory: &Path, class: u64) -> Option<Device>
     slot.problems = notes.problems;
     // This stands only until a driver describes the GPU, unless the GPU is gone.
     let (status, cause, detail) = match driver {
-        _ if pci::is_off_the_bus(directory) => {
-            (DeviceStatus::Lost, Cause::GpuLost, "its PCI configuration reads as all ones".into())
-        }
+        _ if pci::is_off_the_bus(directory) => (
+            DeviceStatus::Lost,
+            Cause::GpuLost,
+            "its PCI configuration reads as all ones".into(),
+        ),
         Some(driver) => (
             DeviceStatus::Unreadable,
             Cause::NotFound,

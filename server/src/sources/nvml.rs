@@ -34,7 +34,11 @@ pub fn open(roots: &Roots, outbox: &Outbox) -> Result<Opened, Problem> {
     let nvml: &'static Nvml = Box::leak(Box::new(Nvml::init().map_err(failure_to_open)?));
     let count = nvml.device_count().map_err(failure_to_open)?;
     if count as usize > gputopo_shared::MAX_GPUS_PER_NODE {
-        return Err(problem(Aspect::Device, Cause::Malformed, format!("NVML counts {count} GPUs")));
+        return Err(problem(
+            Aspect::Device,
+            Cause::Malformed,
+            format!("NVML counts {count} GPUs"),
+        ));
     }
     let version = nvml.sys_driver_version().unwrap_or_default();
     let driver = Arc::new(Driver {
@@ -45,8 +49,13 @@ pub fn open(roots: &Roots, outbox: &Outbox) -> Result<Opened, Problem> {
         registry: peers::Registry::default(),
     });
     Ok(Opened {
-        detail: format!("libnvidia-ml.so.1 lists {} on driver {version}", counted(count, "GPU")),
-        readers: (0..count).map(|index| reader_of(driver.clone(), index)).collect(),
+        detail: format!(
+            "libnvidia-ml.so.1 lists {} on driver {version}",
+            counted(count, "GPU")
+        ),
+        readers: (0..count)
+            .map(|index| reader_of(driver.clone(), index))
+            .collect(),
         withheld_addresses: access::withheld_addresses(&roots.dev_root, &driver.pci_devices, count),
         is_outdated: Box::new(move || {
             nvml.device_count().ok() != Some(count)
@@ -65,7 +74,11 @@ fn failure_to_open(error: NvmlError) -> Problem {
         NvmlError::LibloadingError(error) => {
             problem(Aspect::Device, Cause::NotFound, error.to_string())
         }
-        error => problem(Aspect::Device, cause(&error), format!("libnvidia-ml.so.1: {error}")),
+        error => problem(
+            Aspect::Device,
+            cause(&error),
+            format!("libnvidia-ml.so.1: {error}"),
+        ),
     }
 }
 
@@ -89,8 +102,10 @@ fn cause(error: &NvmlError) -> Cause {
 impl Notes {
     /// A call's result. A feature that the GPU lacks is simply absent.
     fn call<T>(&mut self, what: &str, result: Result<T, NvmlError>) -> Option<T> {
-        if let Some(error) =
-            result.as_ref().err().filter(|error| cause(error) != Cause::NotSupported)
+        if let Some(error) = result
+            .as_ref()
+            .err()
+            .filter(|error| cause(error) != Cause::NotSupported)
         {
             self.note(cause(error), format!("NVML, {what}: {error}"));
         }

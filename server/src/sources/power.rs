@@ -19,7 +19,10 @@ fn power_file(directory: &Path, name: &str) -> String {
 
 /// `directory` is a PCI device's.
 pub fn is_suspended(directory: &Path) -> bool {
-    matches!(power_file(directory, "runtime_status").as_str(), "suspended" | "suspending")
+    matches!(
+        power_file(directory, "runtime_status").as_str(),
+        "suspended" | "suspending"
+    )
 }
 
 /// Many GPUs are allowed to suspend and never do, so only one that has done so counts.
@@ -37,14 +40,20 @@ pub struct Sleep {
 
 impl Sleep {
     pub fn of(directory: PathBuf) -> Self {
-        Self { directory, resting_since: None }
+        Self {
+            directory,
+            resting_since: None,
+        }
     }
 
     /// The answer to a poll that must not reach the GPU. `None` when the GPU may be read.
     pub fn answer_in_its_place(&mut self, poll: &Poll) -> Option<Report> {
         let mut report = Report::default();
         if !is_suspended(&self.directory) {
-            return self.resting_since.filter(|since| since.elapsed() < REST).map(|_| report);
+            return self
+                .resting_since
+                .filter(|since| since.elapsed() < REST)
+                .map(|_| report);
         }
         // Whatever wakes it will make it busy.
         self.resting_since = None;
@@ -61,8 +70,9 @@ impl Sleep {
     /// An idle GPU that can suspend gets the quiet that it needs to do so.
     pub fn note_readings(&mut self, readings: &DeviceTelemetry, poll: &Poll) {
         let is_idle = readings.utilization.and_then(|busy| busy.gpu_percent) == Some(0);
-        let has_rested_in_vain =
-            self.resting_since.is_some_and(|since| since.elapsed() < PAUSE_AFTER_VAIN_REST);
+        let has_rested_in_vain = self
+            .resting_since
+            .is_some_and(|since| since.elapsed() < PAUSE_AFTER_VAIN_REST);
         // Its links and health are read once more before each rest.
         if poll.topology && is_idle && !has_rested_in_vain && is_known_to_suspend(&self.directory) {
             self.resting_since = Some(Instant::now());
@@ -83,9 +93,19 @@ mod tests {
         std::fs::create_dir(&power).unwrap();
         std::fs::write(power.join("control"), "auto").unwrap();
         std::fs::write(power.join("runtime_suspended_time"), "7").unwrap();
-        let utilization = Some(Utilization { gpu_percent: Some(0), memory_percent: None });
-        let idle = DeviceTelemetry { utilization, ..DeviceTelemetry::default() };
-        let poll = Poll { at_ms: 0, telemetry: true, topology: true };
+        let utilization = Some(Utilization {
+            gpu_percent: Some(0),
+            memory_percent: None,
+        });
+        let idle = DeviceTelemetry {
+            utilization,
+            ..DeviceTelemetry::default()
+        };
+        let poll = Poll {
+            at_ms: 0,
+            telemetry: true,
+            topology: true,
+        };
 
         let mut sleep = Sleep::of(directory.path().into());
         sleep.note_readings(&idle, &poll);

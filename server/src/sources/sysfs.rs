@@ -15,13 +15,17 @@ const MAX_FILE_BYTES: u64 = 64 * 1024;
 pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     // With room for a whole attribute, the kernel hands it over in one piece.
     let mut bytes = Vec::with_capacity(8192);
-    File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    File::open(path)?
+        .take(MAX_FILE_BYTES)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 pub fn read_text(path: &Path) -> io::Result<String> {
     let padding = |character: char| character == '\0' || character.is_whitespace();
-    Ok(String::from_utf8_lossy(&read_bytes(path)?).trim_matches(padding).to_owned())
+    Ok(String::from_utf8_lossy(&read_bytes(path)?)
+        .trim_matches(padding)
+        .to_owned())
 }
 
 pub fn parse_hex(text: &str) -> Option<u64> {
@@ -31,16 +35,21 @@ pub fn parse_hex(text: &str) -> Option<u64> {
 /// The names in a directory, sorted. Empty when it cannot be read.
 pub fn names(directory: &Path) -> Vec<String> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut names: Vec<String> =
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut names: Vec<String> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
     names.sort();
     names
 }
 
 /// The entries named `<prefix><number>`, by number.
 pub fn numbered(directory: &Path, prefix: &str) -> Vec<(u32, PathBuf)> {
-    let entry =
-        |name: String| Some((name.strip_prefix(prefix)?.parse().ok()?, directory.join(&name)));
+    let entry = |name: String| {
+        Some((
+            name.strip_prefix(prefix)?.parse().ok()?,
+            directory.join(&name),
+        ))
+    };
     let mut entries: Vec<_> = names(directory).into_iter().filter_map(entry).collect();
     entries.sort();
     entries

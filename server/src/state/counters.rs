@@ -48,20 +48,32 @@ impl Counters {
         max_per_second: f64,
     ) -> Option<(u64, f64)> {
         let raw = *value;
-        let last = self.last.entry(counter).or_insert(Last { raw, total: raw, at_us });
+        let last = self.last.entry(counter).or_insert(Last {
+            raw,
+            total: raw,
+            at_us,
+        });
         let seconds = at_us.saturating_sub(last.at_us) as f64 / 1e6;
         let rise = raw.checked_sub(last.raw).filter(|rise| {
             seconds > 0.0 && *rise as f64 <= max_per_second * (seconds + STEP_SECONDS)
         });
         self.saw_a_leap |= rise.is_none() && raw > last.raw;
-        *last = Last { raw, total: last.total.saturating_add(rise.unwrap_or(0)), at_us };
+        *last = Last {
+            raw,
+            total: last.total.saturating_add(rise.unwrap_or(0)),
+            at_us,
+        };
         *value = last.total;
         rise.map(|rise| (rise, seconds))
     }
 
     /// Rewrites the totals in `readings`, adds rates, and gives the errors that are new.
     pub fn update(&mut self, readings: &mut DeviceTelemetry, at_us: u64) -> Vec<(Errors, u64)> {
-        if let Some(energy) = readings.power.as_mut().and_then(|power| power.energy.as_mut()) {
+        if let Some(energy) = readings
+            .power
+            .as_mut()
+            .and_then(|power| power.energy.as_mut())
+        {
             self.advance(
                 Counter::Energy,
                 &mut energy.millijoules,
@@ -70,7 +82,9 @@ impl Counters {
             );
         }
         for entry in &mut readings.links {
-            let (link, Some(traffic)) = (entry.index, &mut entry.traffic) else { continue };
+            let (link, Some(traffic)) = (entry.index, &mut entry.traffic) else {
+                continue;
+            };
             let mut rate = |counter, value| {
                 self.advance(counter, value, at_us, MAX_LINK_BYTES_PER_SECOND)
                     .map(|(bytes, seconds)| (bytes as f64 / seconds) as f32)
@@ -85,7 +99,9 @@ impl Counters {
 
         if std::mem::take(&mut self.saw_a_leap) {
             let detail = "a total rose faster than the hardware can, and that rise is not counted";
-            readings.problems.push(problem(Aspect::Telemetry, Cause::Malformed, detail));
+            readings
+                .problems
+                .push(problem(Aspect::Telemetry, Cause::Malformed, detail));
         }
 
         let mut totals: Vec<(Errors, &mut Option<u64>)> = Vec::new();
@@ -97,8 +113,14 @@ impl Counters {
             totals.push(((ErrorKind::PcieReplay, None), &mut errors.replays));
         }
         for entry in &mut readings.links {
-            let (link, Some(ErrorCounters { replays, recoveries, corruptions })) =
-                (Some(entry.index), &mut entry.errors)
+            let (
+                link,
+                Some(ErrorCounters {
+                    replays,
+                    recoveries,
+                    corruptions,
+                }),
+            ) = (Some(entry.index), &mut entry.errors)
             else {
                 continue;
             };
@@ -109,8 +131,12 @@ impl Counters {
             ]);
         }
         let new_errors = |(errors, value): (Errors, &mut Option<u64>)| {
-            let (rise, _) =
-                self.advance(Counter::Errors(errors), value.as_mut()?, at_us, f64::INFINITY)?;
+            let (rise, _) = self.advance(
+                Counter::Errors(errors),
+                value.as_mut()?,
+                at_us,
+                f64::INFINITY,
+            )?;
             (rise > 0).then_some((errors, rise))
         };
         totals.into_iter().filter_map(new_errors).collect()
@@ -127,14 +153,23 @@ mod tests {
     fn served(raw_totals: &[u64]) -> Vec<(u64, Option<f32>)> {
         let mut counters = Counters::default();
         let serve = |(raw, second): (&u64, u64)| {
-            let traffic = Some(TrafficCounters { tx_bytes: *raw, rx_bytes: *raw });
+            let traffic = Some(TrafficCounters {
+                tx_bytes: *raw,
+                rx_bytes: *raw,
+            });
             let mut readings = DeviceTelemetry {
-                links: vec![LinkTelemetry { traffic, ..Default::default() }],
+                links: vec![LinkTelemetry {
+                    traffic,
+                    ..Default::default()
+                }],
                 ..Default::default()
             };
             counters.update(&mut readings, second * 1_000_000);
             let link = readings.links[0];
-            (link.traffic.unwrap().tx_bytes, link.rates.map(|rates| rates.tx_bytes_per_second))
+            (
+                link.traffic.unwrap().tx_bytes,
+                link.rates.map(|rates| rates.tx_bytes_per_second),
+            )
         };
         raw_totals.iter().zip(1..).map(serve).collect()
     }
@@ -143,18 +178,28 @@ mod tests {
     fn a_reset_gives_no_rate_and_no_fall() {
         assert_eq!(
             served(&[1000, 1500, 20, 120]),
-            [(1000, None), (1500, Some(500.0)), (1500, None), (1600, Some(100.0))]
+            [
+                (1000, None),
+                (1500, Some(500.0)),
+                (1500, None),
+                (1600, Some(100.0))
+            ]
         );
     }
 
     #[test]
     fn no_sequence_of_totals_gives_a_spike_or_a_fall() {
         let mut random = fastrand::Rng::with_seed(3);
-        let raw: Vec<u64> = (0..2000).map(|_| random.u64(..) >> random.u32(..64)).collect();
+        let raw: Vec<u64> = (0..2000)
+            .map(|_| random.u64(..) >> random.u32(..64))
+            .collect();
         let served = served(&raw);
         assert!(served.is_sorted_by_key(|(total, _)| *total));
         assert!(
-            served.iter().filter_map(|(_, rate)| *rate).all(|rate| (0.0..=301e9).contains(&rate))
+            served
+                .iter()
+                .filter_map(|(_, rate)| *rate)
+                .all(|rate| (0.0..=301e9).contains(&rate))
         );
     }
 }

@@ -23,7 +23,10 @@ struct Series {
 
 impl Series {
     fn is_due(&self, now_ms: u64) -> bool {
-        self.unreported > 0 && self.reported_ms.is_none_or(|at_ms| now_ms - at_ms >= BUCKET_MS)
+        self.unreported > 0
+            && self
+                .reported_ms
+                .is_none_or(|at_ms| now_ms - at_ms >= BUCKET_MS)
     }
 }
 
@@ -41,7 +44,11 @@ impl ErrorHistory {
             return;
         }
         let series = self.series.entry(errors).or_default();
-        match series.buckets.back_mut().filter(|(start_ms, _)| now_ms - *start_ms < BUCKET_MS) {
+        match series
+            .buckets
+            .back_mut()
+            .filter(|(start_ms, _)| now_ms - *start_ms < BUCKET_MS)
+        {
             Some((_, sum)) => *sum = sum.saturating_add(count),
             None => series.buckets.push_back((now_ms, count)),
         }
@@ -58,12 +65,17 @@ impl ErrorHistory {
 
     pub fn recent(&mut self, now_ms: u64) -> Vec<RecentError> {
         self.series.retain(|_, series| {
-            series.buckets.retain(|(start_ms, _)| now_ms - start_ms < WINDOW_MS);
+            series
+                .buckets
+                .retain(|(start_ms, _)| now_ms - start_ms < WINDOW_MS);
             !series.buckets.is_empty()
         });
         let entry = |(&(kind, number), series): (&Errors, &Series)| RecentError {
             kind: kind.into(),
-            count: series.buckets.iter().fold(0, |sum, (_, count)| count.saturating_add(sum)),
+            count: series
+                .buckets
+                .iter()
+                .fold(0, |sum, (_, count)| count.saturating_add(sum)),
             link: number.filter(|_| kind != ErrorKind::Xid),
             xid: number.filter(|_| kind == ErrorKind::Xid),
         };
@@ -77,15 +89,18 @@ impl ErrorHistory {
     /// Events that do not name their GPU yet.
     pub fn take_events(&mut self, now_ms: u64) -> Vec<Event> {
         let mut events: Vec<Event> = self.xids.drain(..).map(xid_event).collect();
-        for (&(errors, link), series) in
-            self.series.iter_mut().filter(|(_, series)| series.is_due(now_ms))
+        for (&(errors, link), series) in self
+            .series
+            .iter_mut()
+            .filter(|(_, series)| series.is_due(now_ms))
         {
             let count = std::mem::take(&mut series.unreported);
             series.reported_ms = Some(now_ms);
             let (kind, what) = match (errors, link) {
-                (_, Some(link)) => {
-                    (EventKind::LinkErrors, word(errors).replace("link-", &format!("link {link} ")))
-                }
+                (_, Some(link)) => (
+                    EventKind::LinkErrors,
+                    word(errors).replace("link-", &format!("link {link} ")),
+                ),
                 (ErrorKind::GpuUnavailable, _) => {
                     (EventKind::GpuUnavailable, "GPU unavailable".into())
                 }
@@ -108,9 +123,17 @@ fn xid_event(code: u32) -> Event {
     let xid = xid::describe(code);
     let message = match xid.meaning.as_str() {
         "" => format!("Xid {code}"),
-        meaning => format!("Xid {code}: {meaning} (usual cause: {})", word(xid.usual_cause())),
+        meaning => format!(
+            "Xid {code}: {meaning} (usual cause: {})",
+            word(xid.usual_cause())
+        ),
     };
-    Event { kind: EventKind::Xid.into(), xid: Some(xid), message, ..Event::default() }
+    Event {
+        kind: EventKind::Xid.into(),
+        xid: Some(xid),
+        message,
+        ..Event::default()
+    }
 }
 
 #[cfg(test)]
@@ -140,7 +163,12 @@ mod tests {
         assert_eq!(history.recent(299_000).len(), 2);
         assert_eq!(
             history.recent(301_000),
-            [RecentError { kind: REPLAYS.0.into(), count: 5, link: Some(7), xid: None }]
+            [RecentError {
+                kind: REPLAYS.0.into(),
+                count: 5,
+                link: Some(7),
+                xid: None
+            }]
         );
     }
 }

@@ -49,10 +49,12 @@ fn pcie_link(gpu: &mut Device) -> Option<&mut PcieLink> {
 /// purpose. No cloud wires one for generation 1.
 fn limit_for_guest(link: &mut PcieLink, most: &MostSeen) {
     link.max_width = most.pcie_width;
-    link.width_under_load.take_if(|width| Some(*width) >= most.pcie_width);
+    link.width_under_load
+        .take_if(|width| Some(*width) >= most.pcie_width);
     if most.has_a_slower_slot {
         link.max_generation = most.pcie_generation;
-        link.generation_under_load.take_if(|generation| Some(*generation) >= most.pcie_generation);
+        link.generation_under_load
+            .take_if(|generation| Some(*generation) >= most.pcie_generation);
     }
 }
 
@@ -74,13 +76,22 @@ mod tests {
                 ..PcieLink::default()
             };
             Device {
-                pcie: Some(PciePath { link: Some(link), ..PciePath::default() }),
+                pcie: Some(PciePath {
+                    link: Some(link),
+                    ..PciePath::default()
+                }),
                 ..Device::default()
             }
         };
-        let host = Some(Host { virtual_machine: Some(true), ..Host::default() });
-        let mut node =
-            Node { host, devices: vec![gpu(4, Some(4)), gpu(1, None)], ..Node::default() };
+        let host = Some(Host {
+            virtual_machine: Some(true),
+            ..Host::default()
+        });
+        let mut node = Node {
+            host,
+            devices: vec![gpu(4, Some(4)), gpu(1, None)],
+            ..Node::default()
+        };
         LinkLimits::default().apply(&mut node);
         for link in node.devices.iter_mut().filter_map(pcie_link) {
             assert_eq!((link.max_generation, link.max_width), (Some(4), Some(8)));

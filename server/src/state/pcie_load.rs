@@ -45,19 +45,27 @@ impl PcieLoad {
 
     /// Notes the GPU's link as it is now, and marks where it fell short under load.
     pub fn apply(&mut self, gpu: &mut Device, now_ms: u64) {
-        let Some(link) = gpu.pcie.as_mut().and_then(|path| path.link.as_mut()) else { return };
+        let Some(link) = gpu.pcie.as_mut().and_then(|path| path.link.as_mut()) else {
+            return;
+        };
         self.best.raise_to(link);
         if NEVER_LOWERING.contains(&gpu.architecture.as_str()) {
             self.under_load = Some(Figures::default());
-        } else if self.busy_since_ms.is_some_and(|since_ms| now_ms - since_ms >= SETTLING_MS) {
+        } else if self
+            .busy_since_ms
+            .is_some_and(|since_ms| now_ms - since_ms >= SETTLING_MS)
+        {
             self.under_load = Some(std::mem::take(&mut self.best));
             self.busy_since_ms = Some(now_ms);
         }
-        let Some(under_load) = &mut self.under_load else { return };
+        let Some(under_load) = &mut self.under_load else {
+            return;
+        };
         // A link that does better now has been repaired.
         under_load.raise_to(link);
-        link.generation_under_load =
-            under_load.generation.filter(|own| Some(*own) < link.max_generation);
+        link.generation_under_load = under_load
+            .generation
+            .filter(|own| Some(*own) < link.max_generation);
         link.width_under_load = under_load.width.filter(|own| Some(*own) < link.max_width);
     }
 }
@@ -73,10 +81,15 @@ mod tests {
         let mut load = PcieLoad::default();
         let mut shortfalls = Vec::new();
         for (&(percent, generation), second) in steps.iter().zip(0..) {
-            let utilization =
-                Some(Utilization { gpu_percent: Some(percent), memory_percent: None });
+            let utilization = Some(Utilization {
+                gpu_percent: Some(percent),
+                memory_percent: None,
+            });
             load.note_readings(
-                &DeviceTelemetry { utilization, ..Default::default() },
+                &DeviceTelemetry {
+                    utilization,
+                    ..Default::default()
+                },
                 second * 1000,
             );
             let link = PcieLink {
@@ -84,8 +97,14 @@ mod tests {
                 max_generation: Some(5),
                 ..Default::default()
             };
-            let pcie = Some(PciePath { link: Some(link), ..Default::default() });
-            let mut gpu = Device { pcie, ..Default::default() };
+            let pcie = Some(PciePath {
+                link: Some(link),
+                ..Default::default()
+            });
+            let mut gpu = Device {
+                pcie,
+                ..Default::default()
+            };
             load.apply(&mut gpu, second * 1000);
             shortfalls.push(gpu.pcie.unwrap().link.unwrap().generation_under_load);
         }
@@ -107,6 +126,9 @@ mod tests {
     #[test]
     fn a_slow_link_is_remembered_at_idle_until_it_does_better() {
         let steps = [(90, 3), (90, 3), (90, 3), (90, 3), (0, 1), (0, 5)];
-        assert_eq!(shortfalls(&steps), [None, None, None, Some(3), Some(3), None]);
+        assert_eq!(
+            shortfalls(&steps),
+            [None, None, None, Some(3), Some(3), None]
+        );
     }
 }

@@ -57,11 +57,14 @@ impl Slot {
             *answered_ms = now_ms;
         }
         for peer in report.peer_distances {
-            self.peer_distances.retain(|old| old.pci_address != peer.pci_address);
+            self.peer_distances
+                .retain(|old| old.pci_address != peer.pci_address);
             self.peer_distances.push(peer);
         }
         if let Some(mut readings) = report.telemetry {
-            for (errors, count) in self.counters.update(&mut readings, report.telemetry_read_at_us)
+            for (errors, count) in self
+                .counters
+                .update(&mut readings, report.telemetry_read_at_us)
             {
                 self.errors.record(errors, count, now_ms);
             }
@@ -73,8 +76,11 @@ impl Slot {
 
     fn remember(&mut self, mut device: Device, now_ms: u64) {
         (self.failure, self.loss) = (None, None);
-        let before =
-            self.known.take().map(|(device, _)| device).filter(|before| before.uuid == device.uuid);
+        let before = self
+            .known
+            .take()
+            .map(|(device, _)| device)
+            .filter(|before| before.uuid == device.uuid);
         if before.is_none() {
             self.counters = Counters::default();
             self.errors = ErrorHistory::default();
@@ -88,15 +94,25 @@ impl Slot {
             .iter_mut()
             .filter(|link| !is_up(link) && link.far_end() == FarEnd::Unspecified)
         {
-            if let Some(earlier) = before.links.iter().find(|earlier| earlier.index == link.index) {
-                *link = Link { state: link.state, ..earlier.clone() };
+            if let Some(earlier) = before
+                .links
+                .iter()
+                .find(|earlier| earlier.index == link.index)
+            {
+                *link = Link {
+                    state: link.state,
+                    ..earlier.clone()
+                };
             }
         }
         if let Some(fabric) = &mut device.fabric {
             let state_text = gputopo_shared::domain::state_text;
-            let unchanged = before.fabric.filter(|before| state_text(before) == state_text(fabric));
-            fabric.state_since_uptime_ms =
-                unchanged.and_then(|before| before.state_since_uptime_ms).or(Some(now_ms));
+            let unchanged = before
+                .fabric
+                .filter(|before| state_text(before) == state_text(fabric));
+            fabric.state_since_uptime_ms = unchanged
+                .and_then(|before| before.state_since_uptime_ms)
+                .or(Some(now_ms));
         }
         self.known = Some((device, now_ms));
     }
@@ -122,9 +138,14 @@ impl Slot {
             (status, problems) = (DeviceStatus::Lost, loss.clone());
         }
         let known = self.known.as_ref().map(|(device, _)| device);
-        let mut device =
-            known.or(self.bus_view.as_ref()).or(failure.as_ref()).cloned().unwrap_or_default();
-        device.problems.retain(|problem| problem.aspect() != Aspect::Device);
+        let mut device = known
+            .or(self.bus_view.as_ref())
+            .or(failure.as_ref())
+            .cloned()
+            .unwrap_or_default();
+        device
+            .problems
+            .retain(|problem| problem.aspect() != Aspect::Device);
         device.problems.extend(problems);
         device.set_status(status);
         device.recent_errors = self.errors.recent(now_ms);
@@ -150,7 +171,10 @@ impl Slot {
         now_ms: u64,
     ) -> (DeviceStatus, Vec<Problem>) {
         let lost = |detail: &str| {
-            (DeviceStatus::Lost, vec![problem(Aspect::Device, Cause::GpuLost, detail)])
+            (
+                DeviceStatus::Lost,
+                vec![problem(Aspect::Device, Cause::GpuLost, detail)],
+            )
         };
         let bus_problems = || {
             self.bus_view
@@ -165,11 +189,18 @@ impl Slot {
             _ if self.bus_view.is_some() && !self.is_on_bus => {
                 lost("it has vanished from the PCI bus")
             }
-            _ if self.bus_view.as_ref().is_some_and(|view| view.status() == DeviceStatus::Lost) => {
+            _ if self
+                .bus_view
+                .as_ref()
+                .is_some_and(|view| view.status() == DeviceStatus::Lost) =>
+            {
                 (DeviceStatus::Lost, bus_problems().collect())
             }
             (Some(_), Some(failure))
-                if failure.problems.iter().any(|problem| problem.cause() == Cause::Timeout) =>
+                if failure
+                    .problems
+                    .iter()
+                    .any(|problem| problem.cause() == Cause::Timeout) =>
             {
                 (DeviceStatus::Stale, failure.problems.clone())
             }
@@ -194,7 +225,11 @@ impl Slot {
                 (
                     DeviceStatus::Unreadable,
                     bus_problems()
-                        .chain(if list_is_complete { Some(unlisted) } else { from_source })
+                        .chain(if list_is_complete {
+                            Some(unlisted)
+                        } else {
+                            from_source
+                        })
                         .collect(),
                 )
             }
@@ -246,7 +281,9 @@ fn add_bus_view(device: &mut Device, bus_view: &Device) {
             own.clone_from(other);
         }
     }
-    let Some(mut path) = bus_view.pcie.clone() else { return };
+    let Some(mut path) = bus_view.pcie.clone() else {
+        return;
+    };
     if let Some(own) = device.pcie.as_ref().and_then(|path| path.link) {
         let slot = path.link.unwrap_or_default();
         let lower = |a: Option<u32>, b: Option<u32>| a.into_iter().chain(b).min();
@@ -256,9 +293,13 @@ fn add_bus_view(device: &mut Device, bus_view: &Device) {
             // A guest's emulated port may claim less than the link is doing.
             max_generation: lower(
                 own.max_generation,
-                slot.max_generation.filter(|max| Some(*max) >= own.generation),
+                slot.max_generation
+                    .filter(|max| Some(*max) >= own.generation),
             ),
-            max_width: lower(own.max_width, slot.max_width.filter(|max| Some(*max) >= own.width)),
+            max_width: lower(
+                own.max_width,
+                slot.max_width.filter(|max| Some(*max) >= own.width),
+            ),
             ..PcieLink::default()
         });
     }

@@ -40,9 +40,14 @@ impl Slots {
     }
 
     pub fn set_bus(&mut self, on_bus: Vec<Device>) {
-        self.slots.values_mut().for_each(|slot| slot.set_on_bus(None));
+        self.slots
+            .values_mut()
+            .for_each(|slot| slot.set_on_bus(None));
         for gpu in on_bus {
-            self.slots.entry((gpu.pci_address.parse().ok(), 0)).or_default().set_on_bus(Some(gpu));
+            self.slots
+                .entry((gpu.pci_address.parse().ok(), 0))
+                .or_default()
+                .set_on_bus(Some(gpu));
         }
     }
 
@@ -51,7 +56,11 @@ impl Slots {
         let unit = (kind, report.unit);
         if let Some(device) = &report.device {
             self.nameless.remove(&unit);
-            let by_address = device.pci_address.parse().ok().map(|address| (Some(address), 0));
+            let by_address = device
+                .pci_address
+                .parse()
+                .ok()
+                .map(|address| (Some(address), 0));
             let by_unit = (device.status() == DeviceStatus::Ok).then_some((None, report.unit + 1));
             if let Some(key) = by_address.or(by_unit) {
                 self.units.insert(unit, key);
@@ -66,10 +75,14 @@ impl Slots {
     }
 
     pub fn record_fault(&mut self, fault: &FaultReport, now_ms: u64) {
-        let Some(slot) = self.slots.get_mut(&(fault.pci_address.parse().ok(), 0)) else { return };
+        let Some(slot) = self.slots.get_mut(&(fault.pci_address.parse().ok(), 0)) else {
+            return;
+        };
         match fault.xid {
             Some(code) => slot.errors.record_xid(code, now_ms),
-            None => slot.errors.record((ErrorKind::GpuUnavailable, None), 1, now_ms),
+            None => slot
+                .errors
+                .record((ErrorKind::GpuUnavailable, None), 1, now_ms),
         }
     }
 
@@ -86,7 +99,9 @@ impl Slots {
     /// Gives each unit that has no address the free slot between its neighbours. Where there is no
     /// such slot it becomes one, and where there are too many the slots explain themselves.
     fn place_nameless(&self, kind: SourceKind, source: &SourceRecord) -> Vec<(Key, Device)> {
-        let Some(vendor) = vendor_found_by(kind) else { return Vec::new() };
+        let Some(vendor) = vendor_found_by(kind) else {
+            return Vec::new();
+        };
         let silent = Device {
             vendor: vendor.into(),
             status: DeviceStatus::Unreadable.into(),
@@ -107,9 +122,16 @@ impl Slots {
 
         let mut gaps = BTreeMap::<(Option<Key>, Option<Key>), Vec<(u32, Device)>>::new();
         for (unit, gpu) in nameless {
-            let before = self.units.range((kind, 0)..(kind, unit)).next_back().map(|(_, key)| *key);
-            let after =
-                self.units.range((kind, unit)..=(kind, u32::MAX)).next().map(|(_, key)| *key);
+            let before = self
+                .units
+                .range((kind, 0)..(kind, unit))
+                .next_back()
+                .map(|(_, key)| *key);
+            let after = self
+                .units
+                .range((kind, unit)..=(kind, u32::MAX))
+                .next()
+                .map(|(_, key)| *key);
             gaps.entry((before, after)).or_default().push((unit, gpu));
         }
         let mut placed = Vec::new();
@@ -132,7 +154,9 @@ impl Slots {
             if keys.len() <= gpus.len() {
                 let after_last = keys.last().or(before.as_ref()).and_then(|key| key.0);
                 let key = |position: usize, unit: u32| {
-                    keys.get(position).copied().unwrap_or((after_last, unit + 1))
+                    keys.get(position)
+                        .copied()
+                        .unwrap_or((after_last, unit + 1))
                 };
                 placed.extend(
                     gpus.into_iter()
@@ -150,8 +174,10 @@ impl Slots {
         sources: &BTreeMap<SourceKind, SourceRecord>,
         now_ms: u64,
     ) -> (Vec<Device>, Vec<Event>) {
-        let mut gpus: BTreeMap<Key, Device> =
-            sources.iter().flat_map(|(kind, source)| self.place_nameless(*kind, source)).collect();
+        let mut gpus: BTreeMap<Key, Device> = sources
+            .iter()
+            .flat_map(|(kind, source)| self.place_nameless(*kind, source))
+            .collect();
         for (key, slot) in &mut self.slots {
             let source = sources
                 .iter()
@@ -169,9 +195,13 @@ impl Slots {
 
         let mut events = Vec::new();
         let count = devices.len();
-        devices.iter_mut().for_each(|device| device.pcie_distances.resize(count, 0));
+        devices
+            .iter_mut()
+            .for_each(|device| device.pcie_distances.resize(count, 0));
         for (index, key) in keys.iter().enumerate() {
-            let Some(slot) = self.slots.get_mut(key) else { continue };
+            let Some(slot) = self.slots.get_mut(key) else {
+                continue;
+            };
             for peer in &slot.peer_distances {
                 if let Some(other) = devices.iter().position(|gpu| {
                     !gpu.pci_address.is_empty() && gpu.pci_address == peer.pci_address
@@ -201,7 +231,10 @@ impl Slots {
                 .collect(),
             ..DeviceTelemetry::default()
         };
-        self.order = keys.into_iter().zip(devices.iter().zip(0..).map(header)).collect();
+        self.order = keys
+            .into_iter()
+            .zip(devices.iter().zip(0..).map(header))
+            .collect();
         (devices, events)
     }
 

@@ -71,7 +71,11 @@ impl SourceRecord {
 
     pub fn set_wanted(&mut self, wanted: bool, released: bool) {
         if wanted && matches!(self.state, None | Some(SourceState::Released)) {
-            self.set_state(SourceState::Starting, Cause::Timeout, "it has not answered yet".into());
+            self.set_state(
+                SourceState::Starting,
+                Cause::Timeout,
+                "it has not answered yet".into(),
+            );
         } else if released && !wanted && !self.is_running {
             self.ended(None, true);
         }
@@ -93,7 +97,11 @@ impl SourceRecord {
         self.is_running = false;
         if let Some(problem) = problem {
             let is_absent = matches!(problem.cause(), Cause::NotFound | Cause::NotSupported);
-            let state = if is_absent { SourceState::Absent } else { SourceState::Failed };
+            let state = if is_absent {
+                SourceState::Absent
+            } else {
+                SourceState::Failed
+            };
             self.set_state(state, problem.cause(), problem.detail);
         } else if released
             && matches!(
@@ -112,9 +120,14 @@ impl SourceRecord {
 
     /// Takes the report's additions. True when the node may have changed.
     pub fn reported(&mut self, report: &mut Report, now_ms: u64) -> bool {
-        let answer = Answer { poll_at_ms: report.poll_at_ms, at_ms: now_ms };
-        let previous =
-            self.answers.get_mut(report.unit as usize).and_then(|last| last.replace(answer));
+        let answer = Answer {
+            poll_at_ms: report.poll_at_ms,
+            at_ms: now_ms,
+        };
+        let previous = self
+            .answers
+            .get_mut(report.unit as usize)
+            .and_then(|last| last.replace(answer));
         let changed = !report.additions.is_empty()
             || previous.is_none_or(|previous| now_ms - previous.at_ms > STALE_AFTER_MS);
         for addition in report.additions.drain(..) {
@@ -133,7 +146,8 @@ impl SourceRecord {
     }
 
     fn is_overdue(&self, answer: &Option<Answer>) -> bool {
-        self.now_ms.saturating_sub(answer.map_or(self.opened_ms, |answer| answer.at_ms))
+        self.now_ms
+            .saturating_sub(answer.map_or(self.opened_ms, |answer| answer.at_ms))
             > STALE_AFTER_MS
     }
 
@@ -159,7 +173,12 @@ impl SourceRecord {
     pub fn silent_units(&self) -> Vec<u32> {
         let silent =
             |(answer, _): &(&Option<Answer>, u32)| answer.is_none() && self.is_overdue(answer);
-        self.answers.iter().zip(0..).filter(silent).map(|(_, unit)| unit).collect()
+        self.answers
+            .iter()
+            .zip(0..)
+            .filter(silent)
+            .map(|(_, unit)| unit)
+            .collect()
     }
 
     pub fn has_settled(&self) -> bool {
@@ -192,21 +211,34 @@ impl SourceRecord {
             }
             state => (state, self.detail.as_str()),
         };
-        Some(Source { name: self.kind.name(), state: state.into(), detail: detail.into() })
+        Some(Source {
+            name: self.kind.name(),
+            state: state.into(),
+            detail: detail.into(),
+        })
     }
 
     /// Why the source has nothing current on a GPU.
     pub fn explain(&self, aspect: Aspect) -> Problem {
-        let detail =
-            if self.is_active() || self.state.is_none() { "no answer" } else { &self.detail };
-        problem(aspect, self.cause, format!("{}: {detail}", self.kind.name()))
+        let detail = if self.is_active() || self.state.is_none() {
+            "no answer"
+        } else {
+            &self.detail
+        };
+        problem(
+            aspect,
+            self.cause,
+            format!("{}: {detail}", self.kind.name()),
+        )
     }
 
     pub fn addition_for(&self, gpu: &Device) -> Option<&Addition> {
         // Old counters must not pass for current ones. A one-shot's answer does not age.
         let is_current = self.kind.is_one_shot()
             || (self.is_running && !self.answers.iter().any(|answer| self.is_overdue(answer)));
-        self.additions.iter().find(|addition| is_current && addition.is_about(gpu))
+        self.additions
+            .iter()
+            .find(|addition| is_current && addition.is_about(gpu))
     }
 
     /// Adds this source's part to a GPU, or the reason why it is missing.
@@ -223,7 +255,11 @@ impl SourceRecord {
         gpu.problems.extend(addition.problems.iter().cloned());
         gpu.cuda = gpu.cuda.take().or(addition.cuda.clone());
         gpu.gpc = gpu.gpc.take().or(addition.gpc.clone());
-        if let Some(pod) = gpu.fabric.as_mut().and_then(|fabric| fabric.ualink.as_mut()) {
+        if let Some(pod) = gpu
+            .fabric
+            .as_mut()
+            .and_then(|fabric| fabric.ualink.as_mut())
+        {
             pod.version = addition.fabric_version;
         }
     }

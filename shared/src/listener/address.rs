@@ -52,7 +52,9 @@ impl FromStr for ListenAddress {
         if let Some(path) = text.strip_prefix("unix://").or(text.strip_prefix("unix:")) {
             return Ok(Self::Unix(path.into()));
         }
-        let resolved = text.to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6));
+        let resolved = text
+            .to_socket_addrs()
+            .map(|all| all.min_by_key(SocketAddr::is_ipv6));
         match resolved {
             Ok(Some(address)) => Ok(Self::Tcp(address)),
             _ => {
@@ -105,8 +107,11 @@ impl Socket {
     }
 
     fn bind_tcp(address: SocketAddr, only_device: Option<&[u8]>) -> io::Result<Self> {
-        let socket =
-            socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        let socket = socket2::Socket::new(
+            Domain::for_address(address),
+            Type::STREAM.nonblocking(),
+            None,
+        )?;
         socket.set_reuse_address(true)?;
         if only_device.is_some() {
             socket.bind_device(only_device)?;
@@ -119,7 +124,10 @@ impl Socket {
             Some(_) => ListenAddress::WholeLoopback { port: bound.port() },
             None => ListenAddress::Tcp(bound),
         };
-        Ok(Self { listener: Either::Left(listener), address })
+        Ok(Self {
+            listener: Either::Left(listener),
+            address,
+        })
     }
 
     fn bind_unix(path: &Path) -> io::Result<Self> {
@@ -131,7 +139,10 @@ impl Socket {
         let listener = UnixListener::bind(path)?;
         // Any local user may run nvidia-smi too. The directory's mode narrows this.
         fs::set_permissions(path, fs::Permissions::from_mode(0o666))?;
-        Ok(Self { listener: Either::Right(listener), address: ListenAddress::Unix(path.into()) })
+        Ok(Self {
+            listener: Either::Right(listener),
+            address: ListenAddress::Unix(path.into()),
+        })
     }
 
     /// The address as bound, with the real port where 0 was asked for.
@@ -148,12 +159,22 @@ impl Socket {
                 let _ = SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
                 let dialled = stream.local_addr()?;
                 let caller = Caller::over_tcp(peer, dialled);
-                Ok(Accepted { stream: Either::Left(stream), caller, dialled: Some(dialled) })
+                Ok(Accepted {
+                    stream: Either::Left(stream),
+                    caller,
+                    dialled: Some(dialled),
+                })
             }
             Either::Right(listener) => {
                 let (stream, _) = listener.accept().await?;
-                let caller = Caller::User { id: stream.peer_cred()?.uid() };
-                Ok(Accepted { stream: Either::Right(stream), caller, dialled: None })
+                let caller = Caller::User {
+                    id: stream.peer_cred()?.uid(),
+                };
+                Ok(Accepted {
+                    stream: Either::Right(stream),
+                    caller,
+                    dialled: None,
+                })
             }
         }
     }

@@ -71,7 +71,9 @@ impl Holders {
     }
 
     fn remove(&mut self, caller: Caller, number: u64) {
-        let Some(held) = self.connections.get_mut(&caller) else { return };
+        let Some(held) = self.connections.get_mut(&caller) else {
+            return;
+        };
         held.remove(&number);
         if held.is_empty() {
             self.connections.remove(&caller);
@@ -88,7 +90,11 @@ pub(super) struct Admission {
 impl Admission {
     pub(super) fn new(max_connections: usize) -> Arc<Self> {
         let places = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
-        Arc::new(Self { places, next_number: AtomicU64::new(0), holders: Mutex::default() })
+        Arc::new(Self {
+            places,
+            next_number: AtomicU64::new(0),
+            holders: Mutex::default(),
+        })
     }
 
     fn holders(&self) -> MutexGuard<'_, Holders> {
@@ -102,8 +108,18 @@ impl Admission {
         let _place = self.places.clone().acquire_owned().await.ok()?;
         let number = self.next_number.fetch_add(1, Relaxed);
         let usage = Arc::new(Usage::default());
-        self.holders().connections.entry(caller).or_default().insert(number, usage.clone());
-        Some(Arc::new(Ticket { admission: self.clone(), caller, number, usage, _place }))
+        self.holders()
+            .connections
+            .entry(caller)
+            .or_default()
+            .insert(number, usage.clone());
+        Some(Arc::new(Ticket {
+            admission: self.clone(),
+            caller,
+            number,
+            usage,
+            _place,
+        }))
     }
 }
 
@@ -120,13 +136,18 @@ impl Ticket {
     /// Notes that a call has come, and gives what its request carries to the limits further in.
     pub(super) fn note_call(&self) -> CallSource {
         self.usage.has_called.store(true, Relaxed);
-        CallSource { caller: self.caller, usage: self.usage.clone() }
+        CallSource {
+            caller: self.caller,
+            usage: self.usage.clone(),
+        }
     }
 
     /// Completes when the connection must give its place up.
     pub(super) async fn revoked(&self) {
         let evicted = self.usage.eviction.cancelled();
-        let is_past_deadline = tokio::time::timeout(FIRST_CALL_DEADLINE, evicted).await.is_err();
+        let is_past_deadline = tokio::time::timeout(FIRST_CALL_DEADLINE, evicted)
+            .await
+            .is_err();
         if is_past_deadline && self.usage.has_called.load(Relaxed) {
             self.usage.eviction.cancelled().await;
         }
@@ -179,7 +200,11 @@ mod tests {
                 open_streams: usize::from(worth == Worth::Streaming).into(),
                 ..Usage::default()
             });
-            holders.connections.entry(caller).or_default().insert(number, usage.clone());
+            holders
+                .connections
+                .entry(caller)
+                .or_default()
+                .insert(number, usage.clone());
             all.push(usage);
         }
         holders.make_room_for(newcomer);
@@ -196,8 +221,13 @@ mod tests {
 
     #[test]
     fn the_least_used_connection_goes_first() {
-        let open = [Worth::Streaming, Worth::Idle, Worth::Idle, Worth::NeverCalled]
-            .map(|worth| (HOG, worth));
+        let open = [
+            Worth::Streaming,
+            Worth::Idle,
+            Worth::Idle,
+            Worth::NeverCalled,
+        ]
+        .map(|worth| (HOG, worth));
         assert_eq!(closed_for(HOG, &open), Some(3));
         assert_eq!(closed_for(HOG, &open[..3]), Some(1));
     }

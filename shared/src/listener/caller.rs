@@ -16,8 +16,15 @@ impl Caller {
     pub(super) fn over_tcp(peer: SocketAddr, dialled: SocketAddr) -> Self {
         let address = peer.ip().to_canonical();
         // A local user can choose among millions of loopback addresses.
-        let address = if address.is_loopback() { Ipv4Addr::LOCALHOST.into() } else { address };
-        Self::Machine { address, dialled_port: dialled.port() }
+        let address = if address.is_loopback() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            address
+        };
+        Self::Machine {
+            address,
+            dialled_port: dialled.port(),
+        }
     }
 }
 
@@ -25,7 +32,10 @@ impl fmt::Display for Caller {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::User { id } => write!(out, "user {id}"),
-            Self::Machine { address, dialled_port } => {
+            Self::Machine {
+                address,
+                dialled_port,
+            } => {
                 write!(out, "{address} on port {dialled_port}")
             }
         }

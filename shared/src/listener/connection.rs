@@ -66,10 +66,18 @@ pub(super) async fn serve(
     // type is served as itself, because `Either` hides vectored writes.
     let connection: std::pin::Pin<Box<dyn Future<Output = ()> + Send>> = match (stream, tls) {
         (Either::Left(tcp), Some(tls)) => Box::pin(async move {
-            match TlsAcceptor::from(tls.current()).accept(tcp).into_fallible().await {
+            match TlsAcceptor::from(tls.current())
+                .accept(tcp)
+                .into_fallible()
+                .await
+            {
                 Ok(stream) => {
                     let agreed_on_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-                    let protocol = if agreed_on_http2 { Protocol::Http2 } else { protocol };
+                    let protocol = if agreed_on_http2 {
+                        Protocol::Http2
+                    } else {
+                        protocol
+                    };
                     serve_http(stream, protocol, service, shutdown).await;
                 }
                 Err((error, mut tcp)) => {
@@ -104,8 +112,12 @@ async fn serve_http(
     let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(service));
     if protocol == Protocol::Http1 {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).max_buf_size(MAX_HEADER_BYTES as usize);
-        shutdown.run_until_cancelled(builder.serve_connection(stream, service)).await;
+        builder
+            .timer(TokioTimer::new())
+            .max_buf_size(MAX_HEADER_BYTES as usize);
+        shutdown
+            .run_until_cancelled(builder.serve_connection(stream, service))
+            .await;
         return;
     }
     let mut connection = pin!(
@@ -120,7 +132,11 @@ async fn serve_http(
             .keep_alive_timeout(KEEPALIVE)
             .serve_connection(stream, service)
     );
-    if shutdown.run_until_cancelled(&mut connection).await.is_none() {
+    if shutdown
+        .run_until_cancelled(&mut connection)
+        .await
+        .is_none()
+    {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }

@@ -32,7 +32,9 @@ pub struct Grpc {
 impl Grpc {
     pub async fn new(service_name: &str) -> Result<Self, tonic_reflection::server::Error> {
         let (reporter, health) = tonic_health::server::health_reporter();
-        reporter.set_service_status(service_name, tonic_health::ServingStatus::Serving).await;
+        reporter
+            .set_service_status(service_name, tonic_health::ServingStatus::Serving)
+            .await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(gputopo_proto::DESCRIPTORS)
@@ -41,8 +43,12 @@ impl Grpc {
                 .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
         };
         let health = health.max_decoding_message_size(MAX_REQUEST_BYTES);
-        let v1 = reflection().build_v1()?.max_decoding_message_size(MAX_REQUEST_BYTES);
-        let v1alpha = reflection().build_v1alpha()?.max_decoding_message_size(MAX_REQUEST_BYTES);
+        let v1 = reflection()
+            .build_v1()?
+            .max_decoding_message_size(MAX_REQUEST_BYTES);
+        let v1alpha = reflection()
+            .build_v1alpha()?
+            .max_decoding_message_size(MAX_REQUEST_BYTES);
         let standard_routes = Arc::new([
             ("/grpc.health.v1.", Route::new(health)),
             ("/grpc.reflection.v1.", Route::new(v1)),
@@ -61,7 +67,9 @@ impl Grpc {
         service_fn(move |request: Request<Incoming>| {
             let source = source_of(request.extensions().get());
             let place = source.and_then(|source| pending_calls.take(source.caller));
-            let route = routes.iter().find(|(prefix, _)| request.uri().path().starts_with(prefix));
+            let route = routes
+                .iter()
+                .find(|(prefix, _)| request.uri().path().starts_with(prefix));
             let call = match route {
                 Some((_, standard)) => tower::util::Either::Left(standard.clone()),
                 None => tower::util::Either::Right(service.clone()),
@@ -72,9 +80,14 @@ impl Grpc {
                     Ok(place) => place,
                     Err(refusal) => return Ok(refusal.into_http()),
                 };
-                tokio::time::timeout(CALL_DEADLINE, call).await.unwrap_or_else(|_| {
-                    Ok(Status::deadline_exceeded("the request did not arrive in time").into_http())
-                })
+                tokio::time::timeout(CALL_DEADLINE, call)
+                    .await
+                    .unwrap_or_else(|_| {
+                        Ok(
+                            Status::deadline_exceeded("the request did not arrive in time")
+                                .into_http(),
+                        )
+                    })
             }
         })
     }

@@ -26,7 +26,11 @@ struct Counts {
 
 impl Quota {
     pub(super) fn new(what: &'static str, limit: usize) -> Arc<Self> {
-        Arc::new(Self { what, limit, counts: Mutex::default() })
+        Arc::new(Self {
+            what,
+            limit,
+            counts: Mutex::default(),
+        })
     }
 
     fn counts(&self) -> MutexGuard<'_, Counts> {
@@ -41,16 +45,27 @@ impl Quota {
         let mut counts = self.counts();
         let held = counts.by_caller.get(&caller).copied().unwrap_or(0);
         let holds_little = held < self.limit.div_ceil(RESERVE_DIVISOR);
-        let ceiling = if holds_little { 2 * self.limit } else { self.limit };
+        let ceiling = if holds_little {
+            2 * self.limit
+        } else {
+            self.limit
+        };
         if counts.total >= ceiling {
-            let message =
-                format!("{} {}, and {caller} has {held} of them", counts.total, self.what);
-            counts.warning.log(format_args!("refusing a call: {message}"));
+            let message = format!(
+                "{} {}, and {caller} has {held} of them",
+                counts.total, self.what
+            );
+            counts
+                .warning
+                .log(format_args!("refusing a call: {message}"));
             return Err(tonic::Status::resource_exhausted(message));
         }
         counts.total += 1;
         counts.by_caller.insert(caller, held + 1);
-        Ok(Place { quota: self.clone(), caller })
+        Ok(Place {
+            quota: self.clone(),
+            caller,
+        })
     }
 }
 

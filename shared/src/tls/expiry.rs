@@ -62,12 +62,24 @@ mod tests {
 
     #[test]
     fn notice_follows_the_lifetime() {
-        let month = Validity { start: day(0), end: day(30) };
+        let month = Validity {
+            start: day(0),
+            end: day(30),
+        };
         assert_eq!(month.warning(day(26)), None);
-        assert_eq!(month.warning(day(29)).unwrap(), "expires at 1970-01-31T00:00:00Z");
+        assert_eq!(
+            month.warning(day(29)).unwrap(),
+            "expires at 1970-01-31T00:00:00Z"
+        );
         assert!(month.warning(day(31)).unwrap().starts_with("expired at"));
 
-        let decade = Validity { start: day(0), end: day(3650) };
-        assert_eq!([3600, 3630].map(|now| decade.warning(day(now)).is_some()), [false, true]);
+        let decade = Validity {
+            start: day(0),
+            end: day(3650),
+        };
+        assert_eq!(
+            [3600, 3630].map(|now| decade.warning(day(now)).is_some()),
+            [false, true]
+        );
     }
 }

@@ -27,7 +27,15 @@ fn verify_chain(
     let algorithms = super::provider().signature_verification_algorithms.all;
     let certificate = EndEntityCert::try_from(end_entity)?;
     certificate
-        .verify_for_usage(algorithms, &roots.roots, intermediates, now, usage, None, None)
+        .verify_for_usage(
+            algorithms,
+            &roots.roots,
+            intermediates,
+            now,
+            usage,
+            None,
+            None,
+        )
         .map(drop)
 }
 
@@ -37,7 +45,9 @@ pub(super) fn own_chain(
     chain: &[CertificateDer],
     roots: &RootCertStore,
 ) -> Result<bool, &'static str> {
-    let Some((end_entity, intermediates)) = chain.split_first() else { return Ok(false) };
+    let Some((end_entity, intermediates)) = chain.split_first() else {
+        return Ok(false);
+    };
     let verify = |usage| verify_chain(end_entity, intermediates, roots, UnixTime::now(), usage);
     match verify(KeyUsage::server_auth()).or_else(|_| verify(KeyUsage::client_auth())) {
         Err(webpki::Error::CertExpired { .. }) => Err("the certificate has expired"),
@@ -114,17 +124,21 @@ impl ClientCertVerifier for Peer {
             KeyUsage::required(CLIENT_AUTH),
         );
         // The variant picks the alert, from which the client names the cause.
-        verdict.map(|()| ClientCertVerified::assertion()).map_err(|error| {
-            Error::InvalidCertificate(match error {
-                webpki::Error::CertExpired { .. } => CertificateError::Expired,
-                webpki::Error::CertNotValidYet { .. } => CertificateError::NotValidYet,
-                webpki::Error::RequiredEkuNotFoundContext(_) => CertificateError::InvalidPurpose,
-                webpki::Error::UnknownIssuer | webpki::Error::InvalidSignatureForPublicKey => {
-                    CertificateError::UnknownIssuer
-                }
-                _ => CertificateError::BadEncoding,
+        verdict
+            .map(|()| ClientCertVerified::assertion())
+            .map_err(|error| {
+                Error::InvalidCertificate(match error {
+                    webpki::Error::CertExpired { .. } => CertificateError::Expired,
+                    webpki::Error::CertNotValidYet { .. } => CertificateError::NotValidYet,
+                    webpki::Error::RequiredEkuNotFoundContext(_) => {
+                        CertificateError::InvalidPurpose
+                    }
+                    webpki::Error::UnknownIssuer | webpki::Error::InvalidSignatureForPublicKey => {
+                        CertificateError::UnknownIssuer
+                    }
+                    _ => CertificateError::BadEncoding,
+                })
             })
-        })
     }
 
     signature_checks!();

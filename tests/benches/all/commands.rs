@@ -33,9 +33,16 @@ pub fn run() {
     println!(
         "{:30} {}",
         "certs",
-        cost(&mut topoctl_command(&format!("certs {}", certificates.path().display())))
+        cost(&mut topoctl_command(&format!(
+            "certs {}",
+            certificates.path().display()
+        )))
     );
-    println!("{:30} {}", "interconnects", cost(&mut topoctl_command("interconnects")));
+    println!(
+        "{:30} {}",
+        "interconnects",
+        cost(&mut topoctl_command("interconnects"))
+    );
     for (nodes, tls) in [
         (1, false),
         (1, true),
@@ -45,7 +52,13 @@ pub fn run() {
         (1000, true),
         (10_000, false),
     ] {
-        let flags = |name| if tls { tls_flags(certificates.path(), name) } else { String::new() };
+        let flags = |name| {
+            if tls {
+                tls_flags(certificates.path(), name)
+            } else {
+                String::new()
+            }
+        };
         let fleet = Fleet::start(&format!("{} {}", crate::mixed_fleet(nodes), flags("agent")));
         let (common, snapshot) = (
             format!("{} {}", fleet.nodes_flag(), flags("client")),
@@ -58,7 +71,11 @@ pub fn run() {
             let runs = if nodes == 1 { 9 } else { 1 };
             println!(
                 "  {command:29} {}",
-                median((0..runs).map(|_| cost(&mut topoctl_command(&arguments))).collect())
+                median(
+                    (0..runs)
+                        .map(|_| cost(&mut topoctl_command(&arguments)))
+                        .collect()
+                )
             );
         }
     }

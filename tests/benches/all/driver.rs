@@ -34,8 +34,13 @@ pub fn run() {
 
 fn on_real_nvml(machine: &Machine) -> Command {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/standins/real-nvml"));
-    command.env("GPUTOPO_STANDIN_DRIVER", binary("deps/libgputopo_standin_driver.so"));
-    command.arg(machine.path("scenario.json")).arg(machine.path("controls.log"));
+    command.env(
+        "GPUTOPO_STANDIN_DRIVER",
+        binary("deps/libgputopo_standin_driver.so"),
+    );
+    command
+        .arg(machine.path("scenario.json"))
+        .arg(machine.path("controls.log"));
     command
 }
 
@@ -43,16 +48,26 @@ fn start(scenario: &Value) -> Agent {
     let machine = Machine::default();
     machine.set(scenario);
     let mut command = on_real_nvml(&machine);
-    command.arg(binary("topod-under-test")).args(["--log-level", "error", "--listen"]);
+    command
+        .arg(binary("topod-under-test"))
+        .args(["--log-level", "error", "--listen"]);
     command.arg(format!("unix:{}", machine.path("socket").display()));
-    command.arg("--metrics-listen").arg(format!("unix:{}", machine.path("metrics").display()));
-    let agent = Agent { process: Process::spawn(&mut command), machine };
+    command
+        .arg("--metrics-listen")
+        .arg(format!("unix:{}", machine.path("metrics").display()));
+    let agent = Agent {
+        process: Process::spawn(&mut command),
+        machine,
+    };
     agent.wait_until_read();
     agent
 }
 
 fn subscribe(agent: &Agent, interval: &str) -> Lines {
-    Lines::of(&format!("telemetry --interval {interval} --nodes {}", agent.address()))
+    Lines::of(&format!(
+        "telemetry --interval {interval} --nodes {}",
+        agent.address()
+    ))
 }
 
 fn now_us() -> u64 {
@@ -63,7 +78,14 @@ fn now_us() -> u64 {
 fn lock_times_us(machine: &Machine) -> Vec<u64> {
     let log = std::fs::read_to_string(machine.path("controls.log")).unwrap();
     let locking = log.lines().filter(|line| line.ends_with("lock=all"));
-    let time = |line: &str| line.split_once("unix_us=")?.1.split(' ').next()?.parse().ok();
+    let time = |line: &str| {
+        line.split_once("unix_us=")?
+            .1
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()
+    };
     let mut times: Vec<u64> = locking.filter_map(time).collect();
     times.sort();
     times
@@ -131,7 +153,10 @@ fn watch_for_staleness() {
         samples.until(|_| true);
     }
     let freshness = samples.seen.iter().map(|sample| &sample["freshness"]);
-    let stale = freshness.clone().filter(|freshness| freshness["stale"] == true).count();
+    let stale = freshness
+        .clone()
+        .filter(|freshness| freshness["stale"] == true)
+        .count();
     let ages = freshness.filter_map(|freshness| freshness["ageMs"].as_str()?.parse::<u64>().ok());
     println!(
         "each lock held for 2 ms, at 10 Hz: {stale} of {} samples stale (0: {}); the oldest reading was {} ms old",
@@ -176,7 +201,8 @@ fn time_matrix() {
         machine.set(&json!({ "gpus": h100s(8)["gpus"], "lock_microseconds": lock_microseconds }));
         // The clock starts inside the script, once it has set the stand-in up.
         let mut smi = on_real_nvml(&machine);
-        smi.arg(std::env::current_exe().unwrap()).args(["measure", "nvidia-smi", "topo", "-m"]);
+        smi.arg(std::env::current_exe().unwrap())
+            .args(["measure", "nvidia-smi", "topo", "-m"]);
         let theirs = median((0..5).map(|_| printed_cost(&mut smi)).collect());
         let ratio = theirs.wall.as_secs_f64() / ours.wall.as_secs_f64();
         println!(

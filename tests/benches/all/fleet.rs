@@ -10,7 +10,13 @@ pub fn run() {
     let certificates = tempfile::tempdir().unwrap();
     topoctl(&format!("certs {}", certificates.path().display()));
     for tls in [false, true] {
-        let flags = |name| if tls { tls_flags(certificates.path(), name) } else { String::new() };
+        let flags = |name| {
+            if tls {
+                tls_flags(certificates.path(), name)
+            } else {
+                String::new()
+            }
+        };
         let mut walls = Vec::new();
         for nodes in [1000, 10_000] {
             let fleet = Fleet::start(&format!("hgx-h100={nodes} {}", flags("agent")));
@@ -23,8 +29,9 @@ pub fn run() {
                         .args(tls.then_some(certificates.path())),
                 )
             };
-            let (floors, costs): (Vec<_>, Vec<_>) =
-                (0..3).map(|_| (bare(), cost(&mut topoctl_command(&status)))).unzip();
+            let (floors, costs): (Vec<_>, Vec<_>) = (0..3)
+                .map(|_| (bare(), cost(&mut topoctl_command(&status))))
+                .unzip();
             let (floor, ours) = (median(floors), median(costs));
             let limited = cost(Command::new("sh").args([
                 "-c",
@@ -53,8 +60,9 @@ pub fn run() {
             verdict(growth <= 12.0)
         );
 
-        let silent: Vec<String> =
-            (1..=500).map(|number| format!("hgx-h100-{}:silent", 20 * number)).collect();
+        let silent: Vec<String> = (1..=500)
+            .map(|number| format!("hgx-h100-{}:silent", 20 * number))
+            .collect();
         let fleet = Fleet::start(&format!(
             "hgx-h100=10000 --fault {} {}",
             silent.join(","),
@@ -62,9 +70,10 @@ pub fn run() {
         ));
         let mut answered = serde_json::Value::Null;
         let wall = time(|| {
-            answered =
-                fleet.ctl(&format!("status -o json {}", flags("client"))).json()["summary"]["ok"]
-                    .take()
+            answered = fleet
+                .ctl(&format!("status -o json {}", flags("client")))
+                .json()["summary"]["ok"]
+                .take()
         });
         println!(
             "  5% silent: {answered} of 9500 healthy nodes answer ({}), in {wall:.1?}",

@@ -7,7 +7,10 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Server}
 
 pub async fn serve_empty_replies(address: &str) {
     Server::builder()
-        .serve(address.parse().unwrap(), tonic_health::server::health_reporter().1)
+        .serve(
+            address.parse().unwrap(),
+            tonic_health::server::health_reporter().1,
+        )
         .await
         .unwrap();
 }
@@ -40,6 +43,10 @@ pub async fn connect_and_call(nodes_file: &str, certificates: Option<&str>) {
     };
     let lines = std::fs::read_to_string(nodes_file).unwrap();
     std::hint::black_box(
-        stream::iter(lines.lines()).map(fetch).buffer_unordered(512).collect::<Vec<_>>().await,
+        stream::iter(lines.lines())
+            .map(fetch)
+            .buffer_unordered(512)
+            .collect::<Vec<_>>()
+            .await,
     );
 }

@@ -23,24 +23,45 @@ pub async fn run() {
             Fleet::start(crate::mixed_fleet(nodes).split(' ').next().unwrap()),
         );
         let before = client.fetch(healthy.targets()).await;
-        let options = export::Options { allow_partial: true, ..Default::default() };
+        let options = export::Options {
+            allow_partial: true,
+            ..Default::default()
+        };
         figures.extend([
             ("check", time(|| check::run(&cluster, &Default::default()))),
             ("diff", time(|| diff::between(&before, &cluster))),
             ("domains", time(|| domains::list(&cluster))),
             ("graphviz", time(|| graphviz::cluster(&cluster, &report))),
-            ("first index", time(|| Placer::new(cluster.clone(), Default::default()))),
-            ("next index", time(|| Placer::new(cluster.clone(), Default::default()))),
-            ("export", time(|| export::render(&cluster, export::Format::Gres, &options).unwrap())),
-            ("snapshot", time(|| snapshot::write(&cluster, &mut saved).unwrap())),
-            ("host file", time(|| hosts::read_file(&fleet.path("nodes.txt")).unwrap())),
+            (
+                "first index",
+                time(|| Placer::new(cluster.clone(), Default::default())),
+            ),
+            (
+                "next index",
+                time(|| Placer::new(cluster.clone(), Default::default())),
+            ),
+            (
+                "export",
+                time(|| export::render(&cluster, export::Format::Gres, &options).unwrap()),
+            ),
+            (
+                "snapshot",
+                time(|| snapshot::write(&cluster, &mut saved).unwrap()),
+            ),
+            (
+                "host file",
+                time(|| hosts::read_file(&fleet.path("nodes.txt")).unwrap()),
+            ),
         ]);
         let text = String::from_utf8(saved).unwrap();
         figures.push(("import", time(|| import::parse("", &text).unwrap())));
         let started = Instant::now();
         let mut live = LiveCluster::start(&client, fleet.targets().into()).unwrap();
         live.settled().await;
-        figures.extend([("live view settles", started.elapsed()), ("view", time(|| live.view()))]);
+        figures.extend([
+            ("live view settles", started.elapsed()),
+            ("view", time(|| live.view())),
+        ]);
         println!(
             "{nodes} nodes: {}",
             figures
@@ -56,8 +77,10 @@ pub async fn run() {
     let (server, _) = fleet.serve().await;
     let before = cpu_time(server.0.id());
     tokio::time::sleep(Duration::from_secs(10)).await;
-    let (mib, share) =
-        (resident_mib(server.0.id()), (cpu_time(server.0.id()) - before).as_secs_f64() * 10.0);
+    let (mib, share) = (
+        resident_mib(server.0.id()),
+        (cpu_time(server.0.id()) - before).as_secs_f64() * 10.0,
+    );
     println!(
         "live view of 10000 nodes, indexed: {} sockets, {mib:.0} MiB (1 GiB: {}), {share:.0}% of a core",
         server.open_files(),

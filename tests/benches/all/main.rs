@@ -39,20 +39,30 @@ fn mixed_fleet(nodes: usize) -> String {
     let faults: Vec<String> = (0..=nodes / 100).map(fault).collect();
     format!(
         "{} --fault {}",
-        shares.map(|(preset, share)| format!("{preset}={}", nodes * share / 20)).join(","),
+        shares
+            .map(|(preset, share)| format!("{preset}={}", nodes * share / 20))
+            .join(","),
         faults.join(",")
     )
 }
 
 fn main() {
-    let arguments: Vec<String> =
-        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect();
     rustix::process::setrlimit(rustix::process::Resource::Nofile, {
         let maximum = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
-        rustix::process::Rlimit { current: maximum, maximum }
+        rustix::process::Rlimit {
+            current: maximum,
+            maximum,
+        }
     })
     .unwrap();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     let wants = |section: &str| {
         let is_wanted = arguments.iter().any(|argument| argument == section)
             || (arguments.is_empty() && section != "soak");

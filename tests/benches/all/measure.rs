@@ -31,7 +31,11 @@ pub fn resident_mib(process: u32) -> f64 {
     status
         .lines()
         .find_map(|line| {
-            line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse::<f64>().ok()
+            line.strip_prefix("VmRSS:")?
+                .trim_end_matches("kB")
+                .trim()
+                .parse::<f64>()
+                .ok()
         })
         .unwrap_or(0.0)
         / 1024.0
@@ -79,21 +83,34 @@ impl fmt::Display for Cost {
 /// Runs a command from a fresh, small process: Linux counts a parent's memory in its child's peak.
 pub fn cost(command: &mut Command) -> Cost {
     let mut measurer = Command::new(std::env::current_exe().unwrap());
-    printed_cost(measurer.arg("measure").arg(command.get_program()).args(command.get_args()))
+    printed_cost(
+        measurer
+            .arg("measure")
+            .arg(command.get_program())
+            .args(command.get_args()),
+    )
 }
 
 /// Runs a command that ends in `print_cost`, and reads what that prints.
 pub fn printed_cost(measurer: &mut Command) -> Cost {
     let output = gputopo_tests::run(measurer);
     let (wall, cpu, peak_mib) = serde_json::from_value(output.expect(0, "").json()).unwrap();
-    Cost { wall, cpu, peak_mib }
+    Cost {
+        wall,
+        cpu,
+        peak_mib,
+    }
 }
 
 /// Runs a command with its output thrown away, and prints what it cost.
 #[allow(unsafe_code, clippy::zombie_processes)]
 pub fn print_cost(command: &mut Command) {
     let started = Instant::now();
-    let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     // SAFETY: `rusage` is plain data, and both pointers lead to locals.
     let (status, usage) = unsafe {
         let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
@@ -108,5 +125,8 @@ pub fn print_cost(command: &mut Command) {
         .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
         .into_iter()
         .sum();
-    println!("{}", serde_json::json!([started.elapsed(), cpu, usage.ru_maxrss as f64 / 1024.0]));
+    println!(
+        "{}",
+        serde_json::json!([started.elapsed(), cpu, usage.ru_maxrss as f64 / 1024.0])
+    );
 }

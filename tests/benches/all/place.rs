@@ -20,7 +20,10 @@ fn placer(nodes: impl IntoIterator<Item = Node>, groups: Groups) -> Placer {
         })
         .unwrap()
     };
-    Placer::new(Arc::new(Cluster::new(nodes.into_iter().zip(0..).map(entry))), groups)
+    Placer::new(
+        Arc::new(Cluster::new(nodes.into_iter().zip(0..).map(entry))),
+        groups,
+    )
 }
 
 /// A node whose GPUs have `links(a, b)` direct links, or with `None` six each to a switch.
@@ -47,7 +50,11 @@ fn node(gpus: usize, mut links: impl FnMut(usize, usize) -> Option<usize>) -> No
             devices[from].links.extend(vec![link(to); count]);
         }
     }
-    Node { agent: Some(Agent::default()), devices, ..Node::default() }
+    Node {
+        agent: Some(Agent::default()),
+        devices,
+        ..Node::default()
+    }
 }
 
 /// The median time of each request, and of those the worst.
@@ -72,7 +79,11 @@ fn report(
                 let drawn = GpuSet::from_bits(busy_gpus());
                 let indexes: Vec<u32> = (0..*count).filter(|gpu| drawn.contains(*gpu)).collect();
                 if !indexes.is_empty() {
-                    let gpus = NodeGpus { node: entry.name().into(), indexes, names: Vec::new() };
+                    let gpus = NodeGpus {
+                        node: entry.name().into(),
+                        indexes,
+                        names: Vec::new(),
+                    };
                     busy.set(placer, gpus).unwrap();
                 }
             }
@@ -81,8 +92,15 @@ fn report(
         median(times.collect())
     };
     let times: Vec<Duration> = requests.iter().map(of_request).collect();
-    let (worst, request) = times.iter().zip(requests).max_by_key(|(time, _)| **time).unwrap();
-    let size = request.gpus.max(request.partitions).max(request.nodes * request.gpus_per_node);
+    let (worst, request) = times
+        .iter()
+        .zip(requests)
+        .max_by_key(|(time, _)| **time)
+        .unwrap();
+    let size = request
+        .gpus
+        .max(request.partitions)
+        .max(request.nodes * request.gpus_per_node);
     println!(
         "{name:42} median {:>8.1?}, worst {worst:>8.1?} at size {size} ({target:?}: {})",
         median(times.clone()),
@@ -93,14 +111,25 @@ fn report(
 fn sizes(counts: impl IntoIterator<Item = u32>) -> Vec<PlaceRequest> {
     counts
         .into_iter()
-        .map(|gpus| PlaceRequest { gpus, allow_degraded: true, ..Default::default() })
+        .map(|gpus| PlaceRequest {
+            gpus,
+            allow_degraded: true,
+            ..Default::default()
+        })
         .collect()
 }
 
 fn cluster_requests() -> Vec<PlaceRequest> {
-    let same_domain = Some(Guarantees { one_domain: true, ..Default::default() });
+    let same_domain = Some(Guarantees {
+        one_domain: true,
+        ..Default::default()
+    });
     let mut requests = sizes([1, 2, 3, 4, 6, 8, 16, 32, 64, 512, 4096]);
-    requests.push(PlaceRequest { nodes: 64, gpus_per_node: 4, ..Default::default() });
+    requests.push(PlaceRequest {
+        nodes: 64,
+        gpus_per_node: 4,
+        ..Default::default()
+    });
     requests.extend([32, 100].map(|gpus| PlaceRequest {
         gpus,
         guarantees: same_domain,
@@ -116,17 +145,31 @@ pub async fn run() {
         let graphs = [
             ("switched", node(gpus, |_, _| None)),
             ("irregular", node(gpus, |_, _| Some(random.usize(..3)))),
-            ("sparse", node(gpus, |_, _| Some(usize::from(random.u8(..4) == 0)))),
+            (
+                "sparse",
+                node(gpus, |_, _| Some(usize::from(random.u8(..4) == 0))),
+            ),
             (
                 "two weakly joined halves",
                 node(gpus, |a, b| {
-                    Some(if a % 2 == b % 2 { 2 } else { usize::from(a == b + 1 && a % 4 == 1) })
+                    Some(if a % 2 == b % 2 {
+                        2
+                    } else {
+                        usize::from(a == b + 1 && a % 4 == 1)
+                    })
                 }),
             ),
         ];
         for (name, graph) in graphs {
             let (placer, requests) = (placer([graph], Groups::default()), sizes(1..=gpus as u32));
-            report(&format!("{gpus} GPUs, {name}, free"), target, &placer, &requests, 51, || 0);
+            report(
+                &format!("{gpus} GPUs, {name}, free"),
+                target,
+                &placer,
+                &requests,
+                51,
+                || 0,
+            );
             report(
                 &format!("{gpus} GPUs, {name}, 1/4 busy"),
                 target,
@@ -139,10 +182,19 @@ pub async fn run() {
     }
     let mut partitioned = node(8, |_, _| Some(1));
     partitioned.devices.iter_mut().for_each(|gpu| {
-        gpu.partitions = (0..8).map(|index| Partition { index, ..Default::default() }).collect()
+        gpu.partitions = (0..8)
+            .map(|index| Partition {
+                index,
+                ..Default::default()
+            })
+            .collect()
     });
-    let requests: Vec<_> =
-        (1..=64).map(|partitions| PlaceRequest { partitions, ..Default::default() }).collect();
+    let requests: Vec<_> = (1..=64)
+        .map(|partitions| PlaceRequest {
+            partitions,
+            ..Default::default()
+        })
+        .collect();
     report(
         "64 AMD partitions",
         millisecond,
@@ -155,10 +207,19 @@ pub async fn run() {
     let fleet = Fleet::start(&crate::mixed_fleet(10_000));
     let cluster = Client::default().fetch(fleet.targets()).await;
     let nodes = || cluster.entries().iter().map(|entry| entry.node().unwrap());
-    let leaves = (0..500)
-        .map(|leaf| format!("SwitchName=l{leaf} Nodes=n[{}-{}]\n", 20 * leaf, 20 * leaf + 19));
+    let leaves = (0..500).map(|leaf| {
+        format!(
+            "SwitchName=l{leaf} Nodes=n[{}-{}]\n",
+            20 * leaf,
+            20 * leaf + 19
+        )
+    });
     let spines = (0..25).map(|spine| {
-        format!("SwitchName=s{spine} Switches=l[{}-{}]\n", 20 * spine, 20 * spine + 19)
+        format!(
+            "SwitchName=s{spine} Switches=l[{}-{}]\n",
+            20 * spine,
+            20 * spine + 19
+        )
     });
     let groups = Groups::parse(&leaves.chain(spines).collect::<String>()).unwrap();
     report(
@@ -177,7 +238,9 @@ pub async fn run() {
         11,
         || busy.u64(..),
     );
-    let shapes: Vec<Node> = (0..20).map(|_| node(8, |_, _| Some(random.usize(..3)))).collect();
+    let shapes: Vec<Node> = (0..20)
+        .map(|_| node(8, |_, _| Some(random.usize(..3))))
+        .collect();
     report(
         "10000 nodes of 20 irregular shapes",
         millisecond,
@@ -186,8 +249,10 @@ pub async fn run() {
         11,
         || busy.u64(..),
     );
-    let unlike =
-        placer((0..10_000).map(|_| node(8, |_, _| Some(random.usize(..3)))), Groups::default());
+    let unlike = placer(
+        (0..10_000).map(|_| node(8, |_, _| Some(random.usize(..3)))),
+        Groups::default(),
+    );
     report(
         "10000 nodes, no two alike, half busy",
         150 * millisecond,
@@ -209,8 +274,11 @@ pub async fn run() {
 
 async fn over_grpc(fleet: &Fleet, cluster: &Cluster, random: &mut Rng) {
     let (_server, mut service) = fleet.serve().await;
-    let counts: Vec<u32> =
-        cluster.entries().iter().map(|entry| entry.node().unwrap().devices.len() as u32).collect();
+    let counts: Vec<u32> = cluster
+        .entries()
+        .iter()
+        .map(|entry| entry.node().unwrap().devices.len() as u32)
+        .collect();
     let mut medians = Vec::new();
     for request in cluster_requests() {
         let mut times = Vec::new();
@@ -227,7 +295,13 @@ async fn over_grpc(fleet: &Fleet, cluster: &Cluster, random: &mut Rng) {
                 .map(half)
                 .filter(|gpus| !gpus.indexes.is_empty())
                 .collect();
-            let (request, started) = (PlaceRequest { busy, ..request.clone() }, Instant::now());
+            let (request, started) = (
+                PlaceRequest {
+                    busy,
+                    ..request.clone()
+                },
+                Instant::now(),
+            );
             service.place(request).await.unwrap();
             times.push(started.elapsed());
         }
@@ -241,12 +315,24 @@ async fn over_grpc(fleet: &Fleet, cluster: &Cluster, random: &mut Rng) {
         verdict(worst.as_millis() < 10)
     );
     let started = Instant::now();
-    let page =
-        service.list_nodes(ListNodesRequest::default()).await.unwrap().into_inner().nodes.len();
-    let (listed, _) =
-        (started.elapsed(), service.list_findings(ListFindingsRequest::default()).await.unwrap());
-    let (found, _) =
-        (started.elapsed(), service.list_domains(ListDomainsRequest {}).await.unwrap());
+    let page = service
+        .list_nodes(ListNodesRequest::default())
+        .await
+        .unwrap()
+        .into_inner()
+        .nodes
+        .len();
+    let (listed, _) = (
+        started.elapsed(),
+        service
+            .list_findings(ListFindingsRequest::default())
+            .await
+            .unwrap(),
+    );
+    let (found, _) = (
+        started.elapsed(),
+        service.list_domains(ListDomainsRequest {}).await.unwrap(),
+    );
     println!(
         "ListNodes, a page of {page}: {listed:.1?}; ListFindings {:.1?}; ListDomains {:.1?}",
         found - listed,

@@ -14,10 +14,19 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::measure::*;
 
-const METHODS: [&str; 5] = ["ListDevices", "GetNvlinks", "GetGpcMasks", "GetFabric", "GetTopology"];
+const METHODS: [&str; 5] = [
+    "ListDevices",
+    "GetNvlinks",
+    "GetGpcMasks",
+    "GetFabric",
+    "GetTopology",
+];
 
 pub async fn connect(address: SocketAddr) -> Connection {
-    Client::default().call(&address.into(), |connection| async { Ok(connection) }).await.unwrap()
+    Client::default()
+        .call(&address.into(), |connection| async { Ok(connection) })
+        .await
+        .unwrap()
 }
 
 /// The reply is not decoded, so that the client keeps the server busy.
@@ -42,12 +51,18 @@ async fn call(connection: Connection, method: &str, devices: Vec<String>) -> Vec
             .unwrap()
             .get_ref()
             .encode_to_vec(),
-        "GetFabric" => {
-            agent.get_fabric(GetFabricRequest { devices }).await.unwrap().get_ref().encode_to_vec()
-        }
-        "GetTopology" => {
-            agent.get_topology(GetTopologyRequest {}).await.unwrap().get_ref().encode_to_vec()
-        }
+        "GetFabric" => agent
+            .get_fabric(GetFabricRequest { devices })
+            .await
+            .unwrap()
+            .get_ref()
+            .encode_to_vec(),
+        "GetTopology" => agent
+            .get_topology(GetTopologyRequest {})
+            .await
+            .unwrap()
+            .get_ref()
+            .encode_to_vec(),
         _ => HealthClient::new(connection)
             .check(HealthCheckRequest::default())
             .await
@@ -68,8 +83,10 @@ async fn microseconds_per_call(
     for _ in 0..8 {
         let connection = connect(server.1).await;
         for _ in 0..16 {
-            let (connection, devices): (_, Vec<String>) =
-                (connection.clone(), devices.iter().map(|name| name.to_string()).collect());
+            let (connection, devices): (_, Vec<String>) = (
+                connection.clone(),
+                devices.iter().map(|name| name.to_string()).collect(),
+            );
             callers.spawn(async move {
                 for _ in 0..rounds {
                     call(connection.clone(), method, devices.clone()).await;
@@ -89,21 +106,36 @@ fn serve(command: &mut Command) -> (Process, SocketAddr) {
 }
 
 pub async fn run() {
-    let (address, metrics) = (gputopo_tests::reserved_address(), gputopo_tests::reserved_address());
+    let (address, metrics) = (
+        gputopo_tests::reserved_address(),
+        gputopo_tests::reserved_address(),
+    );
     let agent = Agent::start(
         Machine::nvidia(&h100s(8)),
         &format!("--listen {address} --metrics-listen {metrics}"),
     );
     let (ours, before) = (
         (agent.process.0.id(), address),
-        family(&agent.process).into_iter().map(cpu_time).sum::<Duration>(),
+        family(&agent.process)
+            .into_iter()
+            .map(cpu_time)
+            .sum::<Duration>(),
     );
     tokio::time::sleep(Duration::from_secs(5)).await;
-    let idle_share = (family(&agent.process).into_iter().map(cpu_time).sum::<Duration>() - before)
+    let idle_share = (family(&agent.process)
+        .into_iter()
+        .map(cpu_time)
+        .sum::<Duration>()
+        - before)
         .as_secs_f64()
         / 5.0;
-    let (idle_mib, all_mib) =
-        (resident_mib(ours.0), family(&agent.process).into_iter().map(resident_mib).sum::<f64>());
+    let (idle_mib, all_mib) = (
+        resident_mib(ours.0),
+        family(&agent.process)
+            .into_iter()
+            .map(resident_mib)
+            .sum::<f64>(),
+    );
     println!(
         "idle: {idle_mib:.1} MiB (under 12: {}); with collectors {all_mib:.1} MiB and {:.2}% of a core",
         verdict(idle_mib < 12.0),
@@ -128,8 +160,11 @@ pub async fn run() {
             floors.push(microseconds_per_call((bare.0.0.id(), bare.1), "empty", &[], 100).await);
             costs.push(microseconds_per_call(ours, method, &[], 100).await);
         }
-        let (floor, cost, bytes) =
-            (median(floors), median(costs), agent.machine.path(method).metadata().unwrap().len());
+        let (floor, cost, bytes) = (
+            median(floors),
+            median(costs),
+            agent.machine.path(method).metadata().unwrap().len(),
+        );
         print!(
             "{method:12} {bytes:>6} B {cost:>5.1} us, {:.2}x bare tonic's empty reply of {floor:.1} us (2x: {})",
             cost / floor,
@@ -143,7 +178,10 @@ pub async fn run() {
                 verdict(theirs >= 8.0 * cost)
             );
         }
-        println!("; one GPU {:.0} us", microseconds_per_call(ours, method, &["3"], 20).await);
+        println!(
+            "; one GPU {:.0} us",
+            microseconds_per_call(ours, method, &["3"], 20).await
+        );
     }
     let (before, mut page) = (cpu_time(ours.0), Vec::new());
     for _ in 0..200 {

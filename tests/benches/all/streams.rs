@@ -15,13 +15,19 @@ use crate::{measure::*, rpc::connect};
 
 fn start() -> (Agent, SocketAddr) {
     let address = gputopo_tests::reserved_address();
-    (Agent::start(Machine::nvidia(&h100s(8)), &format!("--listen {address}")), address)
+    (
+        Agent::start(Machine::nvidia(&h100s(8)), &format!("--listen {address}")),
+        address,
+    )
 }
 
 async fn subscribe(address: SocketAddr, count: usize, received: &Arc<AtomicU64>) -> JoinSet<()> {
     let mut subscribers = JoinSet::new();
     for _ in 0..count {
-        let request = StreamTelemetryRequest { interval_ms: 100, ..Default::default() };
+        let request = StreamTelemetryRequest {
+            interval_ms: 100,
+            ..Default::default()
+        };
         let (mut stream, received) = (
             GpuTopologyClient::new(connect(address).await)
                 .stream_telemetry(request)
@@ -41,7 +47,12 @@ async fn subscribe(address: SocketAddr, count: usize, received: &Arc<AtomicU64>)
 
 pub async fn run() {
     let ((agent, address), received) = (start(), Arc::new(AtomicU64::new(0)));
-    let cpu = || family(&agent.process).into_iter().map(cpu_time).sum::<Duration>();
+    let cpu = || {
+        family(&agent.process)
+            .into_iter()
+            .map(cpu_time)
+            .sum::<Duration>()
+    };
     for count in [1, 1000] {
         let _subscribers = subscribe(address, count, &received).await;
         sleep(Duration::from_secs(1)).await;
@@ -49,7 +60,10 @@ pub async fn run() {
         sleep(Duration::from_secs(10)).await;
         let (share, mib) = (
             (cpu() - before.0).as_secs_f64() * 10.0,
-            family(&agent.process).into_iter().map(resident_mib).sum::<f64>(),
+            family(&agent.process)
+                .into_iter()
+                .map(resident_mib)
+                .sum::<f64>(),
         );
         let (calls, messages) = (
             (agent.machine.driver_calls() - before.1) / 10,
@@ -63,8 +77,12 @@ pub async fn run() {
         );
     }
 
-    let (mut watch, mut delays) =
-        (Client::default().watch(address.to_string().parse().unwrap()).unwrap(), Vec::new());
+    let (mut watch, mut delays) = (
+        Client::default()
+            .watch(address.to_string().parse().unwrap())
+            .unwrap(),
+        Vec::new(),
+    );
     while !matches!(watch.next().await.unwrap().1, Update::Message { .. }) {}
     for link in 0..12 {
         sleep(Duration::from_millis(fastrand::u64(..500))).await;
@@ -92,7 +110,9 @@ pub async fn soak() {
     for minute in 1..=10 {
         let (started, mut peak) = (Instant::now(), 0.0f64);
         while started.elapsed() < Duration::from_secs(60) {
-            let _watch = Client::default().watch(address.to_string().parse().unwrap()).unwrap();
+            let _watch = Client::default()
+                .watch(address.to_string().parse().unwrap())
+                .unwrap();
             let _subscribers = subscribe(address, 100, &received).await;
             sleep(Duration::from_millis(700)).await;
             peak = peak.max(family(&agent.process).into_iter().map(resident_mib).sum());

@@ -61,8 +61,11 @@ functions! {
 /// Version 26 returns the name. Version 27 writes it, and returns a status.
 #[unsafe(no_mangle)]
 pub extern "C" fn amdsmi_fabric_telem_id_to_string(id: u64, out: Out) -> usize {
-    let (name, status) =
-        if id == 0x400_0001 { (c"NETPORT_TX_TOTAL_BYTES", 0) } else { (c"UNKNOWN", NOT_FOUND) };
+    let (name, status) = if id == 0x400_0001 {
+        (c"NETPORT_TX_TOTAL_BYTES", 0)
+    } else {
+        (c"UNKNOWN", NOT_FOUND)
+    };
     if Scenario::current().amdsmi_version == 26 {
         name.as_ptr() as usize
     } else {

@@ -34,7 +34,12 @@ pub fn on_gpu(function: &str, handle: usize, answer: impl FnOnce(Call) -> u32) -
     (&*LOG).write_all(b".").unwrap();
     let (scenario, slot) = (Scenario::current(), (handle as u32 & 0xff).wrapping_sub(1));
     if scenario.crash {
-        unsafe { (libc::signal(libc::SIGSEGV, libc::SIG_DFL), libc::raise(libc::SIGSEGV)) };
+        unsafe {
+            (
+                libc::signal(libc::SIGSEGV, libc::SIG_DFL),
+                libc::raise(libc::SIGSEGV),
+            )
+        };
     }
     match scenario.gpu_in(slot) {
         Some(gpu) if gpu.hangs => loop {
@@ -90,11 +95,17 @@ functions! {
 
 /// NVML leaves out the GPUs that it may not open.
 fn listed_slots(scenario: &Scenario) -> impl Iterator<Item = u32> {
-    scenario.gpus_by_slot().filter(|(_, gpu)| !gpu.denied).map(|(slot, _)| slot)
+    scenario
+        .gpus_by_slot()
+        .filter(|(_, gpu)| !gpu.denied)
+        .map(|(slot, _)| slot)
 }
 
 pub fn milliseconds() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_millis() as u64
 }
 
 pub fn put_pci_info(out: Out, domain: u32, bus: u32, device: u32) -> u32 {
@@ -109,7 +120,11 @@ fn put_words(out: Out, count: u32, words: &[u64]) -> u32 {
 }
 
 fn only_if(is_supported: bool, answer: impl FnOnce() -> u32) -> u32 {
-    if is_supported { answer() } else { NOT_SUPPORTED }
+    if is_supported {
+        answer()
+    } else {
+        NOT_SUPPORTED
+    }
 }
 
 pub enum FieldValue {

@@ -30,7 +30,10 @@ impl Registration {
         self.events_seen = self.events_seen.min(gpu.events.len());
         if let Some(code) = gpu.xids.get(self.xids_seen) {
             self.xids_seen += 1;
-            return Some(Event { kind: XID_EVENT, data: *code });
+            return Some(Event {
+                kind: XID_EVENT,
+                data: *code,
+            });
         }
         let kind = *gpu.events.get(self.events_seen)?;
         self.events_seen += 1;
@@ -39,16 +42,25 @@ impl Registration {
 }
 
 fn supported_types(scenario: &Scenario) -> u64 {
-    if scenario.driver_branch() >= 570 { 0xc19c } else { 0x19c }
+    if scenario.driver_branch() >= 570 {
+        0xc19c
+    } else {
+        0x19c
+    }
 }
 
 /// The status of a wait that is over.
 fn poll(set: usize, out: Out) -> Option<u32> {
     let scenario = Scenario::current();
     for registration in &mut SETS.lock().unwrap()[set - 1] {
-        let Some(gpu) = scenario.gpu_in(registration.slot) else { return Some(GPU_LOST) };
+        let Some(gpu) = scenario.gpu_in(registration.slot) else {
+            return Some(GPU_LOST);
+        };
         if let Some(event) = registration.next(gpu) {
-            return Some(out.put(0, [u64::from(registration.slot) + 1, event.kind, event.data]));
+            return Some(out.put(
+                0,
+                [u64::from(registration.slot) + 1, event.kind, event.data],
+            ));
         }
         if gpu.lost {
             return Some(GPU_LOST);

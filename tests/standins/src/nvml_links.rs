@@ -51,7 +51,11 @@ impl Call<'_> {
     }
 
     fn far_link(&self, link: u32) -> u32 {
-        if self.is_up(link) { scenario::far_link(link) } else { UNKNOWN }
+        if self.is_up(link) {
+            scenario::far_link(link)
+        } else {
+            UNKNOWN
+        }
     }
 
     pub fn link_field(&self, id: u32, link: u32) -> Result<FieldValue, u32> {

@@ -15,7 +15,10 @@ pub async fn run(context: &mut Context) -> Result<u8> {
         .explain(&super::explain::selection(context, &cluster))?;
     let mut environments = Vec::new();
     for placed in &placement.nodes {
-        let node = cluster.get(&placed.name).and_then(crate::Entry::node).unwrap_or_default();
+        let node = cluster
+            .get(&placed.name)
+            .and_then(crate::Entry::node)
+            .unwrap_or_default();
         environments.push((
             &placed.name,
             environment(placed, &node, &context.selectors).context(placed.name.clone())?,
@@ -58,14 +61,21 @@ fn runtime_names(gpu: &Device, selectors: &[GpuSelector]) -> Result<Vec<String>>
         word(gpu.status())
     );
     let name = |uuid: &str, ordinal: Option<u32>| {
-        if uuid.is_empty() { ordinal.map(|ordinal| ordinal.to_string()) } else { Some(uuid.into()) }
+        if uuid.is_empty() {
+            ordinal.map(|ordinal| ordinal.to_string())
+        } else {
+            Some(uuid.into())
+        }
     };
     let is_whole = selectors.is_empty()
         || selectors
             .iter()
             .any(|selector| selector.matches_ids(gpu.index, &gpu.uuid, &gpu.pci_address));
     let is_selected = |part: &&Partition| {
-        is_whole || selectors.iter().any(|selector| selector.matches_ids(u32::MAX, &part.uuid, ""))
+        is_whole
+            || selectors
+                .iter()
+                .any(|selector| selector.matches_ids(u32::MAX, &part.uuid, ""))
     };
     let names = match gpu.vendor() {
         _ if !gpu.partitions.is_empty() => gpu
@@ -86,42 +96,73 @@ fn environment(
     node: &Node,
     selectors: &[GpuSelector],
 ) -> Result<Vec<(&'static str, String)>> {
-    let gpus: Vec<&Device> =
-        placed.gpus.iter().map(|gpu| &node.devices[gpu.index as usize]).collect();
+    let gpus: Vec<&Device> = placed
+        .gpus
+        .iter()
+        .map(|gpu| &node.devices[gpu.index as usize])
+        .collect();
     let is_amd = gpus[0].vendor() == Vendor::Amd;
     ensure!(
         gpus.iter().all(|gpu| gpu.vendor() == gpus[0].vendor()),
         "a job cannot have GPUs of two vendors"
     );
-    let names =
-        gpus.iter().map(|gpu| runtime_names(gpu, selectors)).collect::<Result<Vec<_>>>()?.concat();
+    let names = gpus
+        .iter()
+        .map(|gpu| runtime_names(gpu, selectors))
+        .collect::<Result<Vec<_>>>()?
+        .concat();
     let network = Network::working(node);
-    let ports = gpus.iter().flat_map(|gpu| network.best_for(gpu)).filter(Port::is_for_verbs);
+    let ports = gpus
+        .iter()
+        .flat_map(|gpu| network.best_for(gpu))
+        .filter(Port::is_for_verbs);
     let nics: BTreeSet<String> = ports.filter_map(|port| port.name()).collect();
     // A set is given only when every GPU's part of it is known.
     let cpus = placed.gpus.iter().try_fold(IdSet::default(), |all, gpu| {
-        Some(all.union(&gpu.cpus.parse().ok().filter(|cpus: &IdSet| !cpus.is_empty())?))
+        Some(
+            all.union(
+                &gpu.cpus
+                    .parse()
+                    .ok()
+                    .filter(|cpus: &IdSet| !cpus.is_empty())?,
+            ),
+        )
     });
-    let numa_nodes = placed.gpus.iter().map(|gpu| gpu.numa_node).collect::<Option<IdSet>>();
+    let numa_nodes = placed
+        .gpus
+        .iter()
+        .map(|gpu| gpu.numa_node)
+        .collect::<Option<IdSet>>();
     let variables = [
         (
             "CUDA_DEVICE_ORDER",
             (!is_amd && gpus.iter().any(|gpu| gpu.uuid.is_empty())).then(|| "PCI_BUS_ID".into()),
         ),
         (
-            if is_amd { "ROCR_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" },
+            if is_amd {
+                "ROCR_VISIBLE_DEVICES"
+            } else {
+                "CUDA_VISIBLE_DEVICES"
+            },
             Some(names.join(",")),
         ),
         // The leading = asks NCCL for exact names, so that mlx5_1 does not also match mlx5_10.
-        ("NCCL_IB_HCA", (!nics.is_empty()).then(|| format!("={}", Vec::from_iter(nics).join(",")))),
+        (
+            "NCCL_IB_HCA",
+            (!nics.is_empty()).then(|| format!("={}", Vec::from_iter(nics).join(","))),
+        ),
         ("TOPO_CPUS", cpus.map(|cpus| cpus.to_string())),
         ("TOPO_NUMA", numa_nodes.map(|nodes| nodes.to_string())),
     ];
-    let known: Vec<(&str, String)> =
-        variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+    let known: Vec<(&str, String)> = variables
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect();
     // These lines go to a shell, and the names in them came from an agent or a file.
     let is_plain = |value: &String| {
-        value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"=,:_-/.".contains(&byte))
+        value
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"=,:_-/.".contains(&byte))
     };
     ensure!(
         known.iter().all(|(_, value)| is_plain(value)),

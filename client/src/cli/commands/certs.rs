@@ -38,7 +38,9 @@ pub struct Args {
 fn parameters(common_name: &str, names: Vec<String>, days: u32) -> Result<CertificateParams> {
     let mut parameters = CertificateParams::new(names)?;
     parameters.distinguished_name = DistinguishedName::new();
-    parameters.distinguished_name.push(DnType::CommonName, common_name);
+    parameters
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
     // An hour back, for clocks that run behind.
     parameters.not_before = (SystemTime::now() - DAY / 24).into();
     parameters.not_after = (SystemTime::now() + DAY * days).into();
@@ -48,9 +50,12 @@ fn parameters(common_name: &str, names: Vec<String>, days: u32) -> Result<Certif
 
 /// Whether both files of a pair exist. One alone is an error: it cannot be completed or replaced.
 fn exists(directory: &Path, name: &str) -> Result<bool> {
-    match ["crt", "key"]
-        .map(|extension| directory.join(format!("{name}.{extension}")).symlink_metadata().is_ok())
-    {
+    match ["crt", "key"].map(|extension| {
+        directory
+            .join(format!("{name}.{extension}"))
+            .symlink_metadata()
+            .is_ok()
+    }) {
         [certificate, key] if certificate == key => Ok(key),
         _ => bail!(
             "{} holds only one of {name}.crt and {name}.key; nothing is ever overwritten",
@@ -66,11 +71,16 @@ fn write_pair(
     certificate: &str,
     key: &KeyPair,
 ) -> Result<()> {
-    for (extension, mode, contents) in
-        [("key", 0o600, key.serialize_pem().as_str()), ("crt", 0o644, certificate)]
-    {
+    for (extension, mode, contents) in [
+        ("key", 0o600, key.serialize_pem().as_str()),
+        ("crt", 0o644, certificate),
+    ] {
         let path = directory.join(format!("{name}.{extension}"));
-        let file = File::options().write(true).create_new(true).mode(mode).open(&path);
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(&path);
         file.and_then(|mut file| file.write_all(contents.as_bytes()))
             .with_context(|| path.display().to_string())?;
         writeln!(context.out, "wrote {}", path.display())?;
@@ -91,16 +101,23 @@ pub fn run(context: &mut Context, args: Args) -> Result<u8> {
             "`{name}` cannot name a client: use letters, digits, - and _, and not `ca`, `agent` or `serve`"
         );
     }
-    let service_name = context.common.tls_server_name.clone().unwrap_or(SERVICE_NAME.into());
+    let service_name = context
+        .common
+        .tls_server_name
+        .clone()
+        .unwrap_or(SERVICE_NAME.into());
     let agent = (
         "agent",
         ExtendedKeyUsagePurpose::ServerAuth,
         [vec![service_name], args.agent_name].concat(),
     );
-    let clients = args
-        .client
-        .iter()
-        .map(|name| (name.as_str(), ExtendedKeyUsagePurpose::ClientAuth, Vec::new()));
+    let clients = args.client.iter().map(|name| {
+        (
+            name.as_str(),
+            ExtendedKeyUsagePurpose::ClientAuth,
+            Vec::new(),
+        )
+    });
     let serve = (!args.serve_name.is_empty()).then_some((
         "serve",
         ExtendedKeyUsagePurpose::ServerAuth,
@@ -114,11 +131,17 @@ pub fn run(context: &mut Context, args: Args) -> Result<u8> {
                 "{} holds {name}.crt but no authority; a new one would not match it",
                 directory.display()
             );
-            writeln!(context.out, "kept {}", directory.join(format!("{name}.crt")).display())?;
+            writeln!(
+                context.out,
+                "kept {}",
+                directory.join(format!("{name}.crt")).display()
+            )?;
         } else {
             let mut leaf = parameters(&format!("gputopo {name}"), names, args.days)?;
-            (leaf.extended_key_usages, leaf.use_authority_key_identifier_extension) =
-                (vec![usage], true);
+            (
+                leaf.extended_key_usages,
+                leaf.use_authority_key_identifier_extension,
+            ) = (vec![usage], true);
             missing.push((name, leaf));
         }
     }
@@ -137,9 +160,17 @@ pub fn run(context: &mut Context, args: Args) -> Result<u8> {
             )?,
             KeyPair::generate()?,
         );
-        (authority.is_ca, authority.key_usages) =
-            (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
-        write_pair(context, directory, "ca", &authority.self_signed(&key)?.pem(), &key)?;
+        (authority.is_ca, authority.key_usages) = (
+            IsCa::Ca(BasicConstraints::Constrained(0)),
+            vec![KeyUsagePurpose::KeyCertSign],
+        );
+        write_pair(
+            context,
+            directory,
+            "ca",
+            &authority.self_signed(&key)?.pem(),
+            &key,
+        )?;
     }
     let read = |file: &str| {
         fs::read_to_string(directory.join(file))
@@ -152,7 +183,13 @@ pub fn run(context: &mut Context, args: Args) -> Result<u8> {
     .context("ca.crt")?;
     for (name, leaf) in missing {
         let key = KeyPair::generate()?;
-        write_pair(context, directory, name, &leaf.signed_by(&key, &issuer)?.pem(), &key)?;
+        write_pair(
+            context,
+            directory,
+            name,
+            &leaf.signed_by(&key, &issuer)?.pem(),
+            &key,
+        )?;
     }
     writeln!(
         context.out,

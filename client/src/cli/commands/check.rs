@@ -50,7 +50,12 @@ impl Tally {
 
 impl std::fmt::Display for Tally {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Self { ok, warn, fail, unknown } = self;
+        let Self {
+            ok,
+            warn,
+            fail,
+            unknown,
+        } = self;
         write!(
             out,
             "{}: {ok} ok, {warn} warn, {fail} fail, {unknown} unknown",
@@ -67,14 +72,18 @@ pub fn keep_selected(context: &Context, cluster: &Cluster, report: &mut Report) 
             .map(|selected| (selected.entry.name(), selected.bits))
             .collect();
         let has_answered = |finding: &Finding| {
-            cluster.get(&finding.node).is_some_and(|entry| entry.agent().is_some())
+            cluster
+                .get(&finding.node)
+                .is_some_and(|entry| entry.agent().is_some())
         };
-        report.findings.retain(|finding| match selected.get(finding.node.as_str()) {
-            Some(bits) => {
-                finding.gpus.is_empty() || bit_set(finding.gpus.iter().copied()) & bits != 0
-            }
-            None => !has_answered(finding),
-        });
+        report
+            .findings
+            .retain(|finding| match selected.get(finding.node.as_str()) {
+                Some(bits) => {
+                    finding.gpus.is_empty() || bit_set(finding.gpus.iter().copied()) & bits != 0
+                }
+                None => !has_answered(finding),
+            });
     }
 }
 
@@ -108,8 +117,11 @@ pub fn finding_table(context: &Context, findings: &[Finding]) -> Result<Table> {
     let mut table = context.table(&columns)?.without_headings();
     for finding in findings {
         let name = word(finding.severity());
-        let shown =
-            if finding.severity() == Severity::Unknown { "??".into() } else { name.to_uppercase() };
+        let shown = if finding.severity() == Severity::Unknown {
+            "??".into()
+        } else {
+            name.to_uppercase()
+        };
         let (severity, gpus) = (
             Cell::with_raw(shown, name).graded(Some(finding.severity())),
             IdSet::from_iter(finding.gpus.iter().copied()).to_string(),
@@ -134,15 +146,19 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     let cluster = context.load().await?;
     let mut report = check::run(
         &cluster,
-        &check::Options { baseline: baseline.as_ref(), domain_nodes: args.domain_nodes },
+        &check::Options {
+            baseline: baseline.as_ref(),
+            domain_nodes: args.domain_nodes,
+        },
     );
     keep_selected(context, &cluster, &mut report);
     let by_node = report.by_position(&cluster);
-    let tally = Tally::of(
-        cluster
-            .distinct()
-            .map(|(position, _)| by_node[position].iter().map(|finding| finding.severity()).max()),
-    );
+    let tally = Tally::of(cluster.distinct().map(|(position, _)| {
+        by_node[position]
+            .iter()
+            .map(|finding| finding.severity())
+            .max()
+    }));
     match context.format {
         Format::Json => {
             let findings: Vec<_> = report.findings.iter().map(finding_json).collect();
@@ -152,8 +168,10 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
             )?;
         }
         Format::Hostlist => {
-            let failed =
-                report.findings.iter().filter(|finding| finding.severity() == Severity::Fail);
+            let failed = report
+                .findings
+                .iter()
+                .filter(|finding| finding.severity() == Severity::Fail);
             context.print_hostlist(&compress(failed.map(|finding| finding.node.as_str())))?;
             context.finish(&cluster)?;
         }
@@ -169,8 +187,13 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
 }
 
 fn print_reason(context: &mut Context, report: &Report) -> Result<()> {
-    let mut serious = report.findings.iter().filter(|finding| finding.severity() > Severity::Warn);
-    let Some(first) = serious.next() else { return Ok(()) };
+    let mut serious = report
+        .findings
+        .iter()
+        .filter(|finding| finding.severity() > Severity::Warn);
+    let Some(first) = serious.next() else {
+        return Ok(());
+    };
     let more = Some(serious.count())
         .filter(|count| *count > 0)
         .map(|count| format!(" (and {count} more)"))
@@ -192,7 +215,11 @@ fn print_report(
     for entry in cluster
         .entries()
         .iter()
-        .filter(|entry| entry.agent().is_some_and(|agent| agent.origin() == Origin::Imported))
+        .filter(|entry| {
+            entry
+                .agent()
+                .is_some_and(|agent| agent.origin() == Origin::Imported)
+        })
         .take(20)
     {
         for source in entry.node().unwrap_or_default().sources {
@@ -205,8 +232,11 @@ fn print_report(
         }
     }
     context.print(finding_table(context, &report.findings)?)?;
-    let advice: BTreeMap<&str, &Finding> =
-        report.findings.iter().map(|finding| (finding.code.as_str(), finding)).collect();
+    let advice: BTreeMap<&str, &Finding> = report
+        .findings
+        .iter()
+        .map(|finding| (finding.code.as_str(), finding))
+        .collect();
     for (code, finding) in &advice {
         context.say("")?;
         context.say(code)?;
@@ -218,12 +248,21 @@ fn print_report(
     }
     let mut skipped = BTreeMap::<(&str, &str), Vec<&str>>::new();
     for check in &report.not_checked {
-        skipped.entry((&check.reason, &check.nodes)).or_default().push(&check.check);
+        skipped
+            .entry((&check.reason, &check.nodes))
+            .or_default()
+            .push(&check.check);
     }
     for ((reason, nodes), checks) in skipped {
-        let place =
-            if cluster.entries().len() > 1 { format!(" on {nodes}") } else { String::new() };
-        context.say(&format!("not checked{place} ({reason}): {}", checks.join(", ")))?;
+        let place = if cluster.entries().len() > 1 {
+            format!(" on {nodes}")
+        } else {
+            String::new()
+        };
+        context.say(&format!(
+            "not checked{place} ({reason}): {}",
+            checks.join(", ")
+        ))?;
     }
     context.say(&tally.to_string())
 }

@@ -30,7 +30,11 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         Args { cuda: true, .. } => (CUDA_COLUMNS, add_cuda),
         _ => (GPU_COLUMNS, add_gpus),
     };
-    let aspects: &[Aspect] = if args.cuda { &[Aspect::Cuda] } else { &[Aspect::Inventory] };
+    let aspects: &[Aspect] = if args.cuda {
+        &[Aspect::Cuda]
+    } else {
+        &[Aspect::Inventory]
+    };
     let (mut table, mut notes) = (context.table(columns)?, Vec::new());
     for selected in context.selected(&cluster) {
         add_rows(&mut table, &selected);
@@ -49,7 +53,12 @@ pub fn explanations(selected: &Selected, aspects: &[Aspect]) -> Vec<String> {
     let name = selected.entry.name();
     if selected.node.devices.is_empty() {
         let source = |source: &Source| {
-            format!("  {} ({}): {}", source.name, word(source.state()), source.detail)
+            format!(
+                "  {} ({}): {}",
+                source.name,
+                word(source.state()),
+                source.detail
+            )
         };
         return [format!("{name} has no GPU. The agent looked here:")]
             .into_iter()
@@ -58,7 +67,10 @@ pub fn explanations(selected: &Selected, aspects: &[Aspect]) -> Vec<String> {
     }
     let mut gpus_by_reason = BTreeMap::<String, Vec<u32>>::new();
     for gpu in selected.gpus() {
-        gpus_by_reason.entry(units::reasons(gpu, aspects)).or_default().push(gpu.index);
+        gpus_by_reason
+            .entry(units::reasons(gpu, aspects))
+            .or_default()
+            .push(gpu.index);
     }
     gpus_by_reason.remove("");
     gpus_by_reason
@@ -113,13 +125,24 @@ fn add_gpus(table: &mut Table, selected: &Selected) {
             units::reasons(gpu, &[Aspect::Inventory]),
         ]);
         for part in &gpu.partitions {
-            let size = part
-                .compute_units
-                .map(|units| counted(units, if gpu.vendor() == Vendor::Amd { "CU" } else { "SM" }));
-            let words = [Some(gpu.partition_mode.clone()), Some(part.profile.clone()), size]
-                .into_iter()
-                .flatten()
-                .filter(|word| !word.is_empty());
+            let size = part.compute_units.map(|units| {
+                counted(
+                    units,
+                    if gpu.vendor() == Vendor::Amd {
+                        "CU"
+                    } else {
+                        "SM"
+                    },
+                )
+            });
+            let words = [
+                Some(gpu.partition_mode.clone()),
+                Some(part.profile.clone()),
+                size,
+            ]
+            .into_iter()
+            .flatten()
+            .filter(|word| !word.is_empty());
             let description = words.collect::<Vec<_>>().join(" ");
             table.add(cells![
                 name,
@@ -175,8 +198,15 @@ fn add_nics(table: &mut Table, selected: &Selected) {
                     class_label(class)?
                 ))
             });
-        for port in nic.ports.iter().map(Some).chain(nic.ports.is_empty().then_some(None)) {
-            let state = port.map(NicPort::state).filter(|state| *state != PortState::Unspecified);
+        for port in nic
+            .ports
+            .iter()
+            .map(Some)
+            .chain(nic.ports.is_empty().then_some(None))
+        {
+            let state = port
+                .map(NicPort::state)
+                .filter(|state| *state != PortState::Unspecified);
             table.add(cells![
                 selected.entry.name(),
                 &nic.name,
@@ -211,7 +241,10 @@ const CUDA_COLUMNS: &[&str] = &[
 ];
 
 fn add_cuda(table: &mut Table, selected: &Selected) {
-    for (gpu, cuda) in selected.gpus().filter_map(|gpu| Some((gpu, gpu.cuda.as_ref()?))) {
+    for (gpu, cuda) in selected
+        .gpus()
+        .filter_map(|gpu| Some((gpu, gpu.cuda.as_ref()?)))
+    {
         let features = [
             ("ecc", cuda.ecc_enabled),
             ("unified-addressing", cuda.unified_addressing),
@@ -236,9 +269,11 @@ fn add_cuda(table: &mut Table, selected: &Selected) {
             cuda.multiprocessor_count,
             cuda.max_threads_per_block,
             cuda.warp_size,
-            cuda.memory_clock_khz.map(|khz| Cell::with_raw(format!("{} MHz", khz / 1000), khz)),
+            cuda.memory_clock_khz
+                .map(|khz| Cell::with_raw(format!("{} MHz", khz / 1000), khz)),
             cuda.memory_bus_width_bits,
-            cuda.l2_cache_bytes.map(|bytes| Cell::with_raw(format!("{} KiB", bytes / 1024), bytes)),
+            cuda.l2_cache_bytes
+                .map(|bytes| Cell::with_raw(format!("{} KiB", bytes / 1024), bytes)),
             features.join(" "),
         ]);
     }

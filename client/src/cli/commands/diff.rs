@@ -32,7 +32,11 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
                 .and_then(|entry| select(&context.selectors, entry))
                 .map_or(0, |selected| selected.bits)
         };
-        changes.retain(|change| change.gpu.is_none_or(|gpu| bits(&change.node) >> gpu & 1 == 1));
+        changes.retain(|change| {
+            change
+                .gpu
+                .is_none_or(|gpu| bits(&change.node) >> gpu & 1 == 1)
+        });
     }
     let unanswered = |cluster: &Cluster| {
         cluster
@@ -58,7 +62,11 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
             table.add(cells![
                 &change.node,
                 &change.subject,
-                if change.is_worse { text.graded(Some(Severity::Fail)) } else { text },
+                if change.is_worse {
+                    text.graded(Some(Severity::Fail))
+                } else {
+                    text
+                },
                 change.is_worse
             ]);
         }
@@ -74,5 +82,9 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         }
     }
     let status = context.finish(&after)?;
-    Ok(if list.is_empty() { status } else { exit::COULD_NOT_TELL })
+    Ok(if list.is_empty() {
+        status
+    } else {
+        exit::COULD_NOT_TELL
+    })
 }

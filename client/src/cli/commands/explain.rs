@@ -17,15 +17,25 @@ pub struct Args {
 /// The GPUs that `--gpu` selects on the nodes that answered, by a name that does not shift.
 pub fn selection(context: &Context, cluster: &Cluster) -> Vec<NodeGpus> {
     let name = |gpu: &Device| {
-        if gpu.pci_address.is_empty() { gpu.index.to_string() } else { gpu.pci_address.clone() }
+        if gpu.pci_address.is_empty() {
+            gpu.index.to_string()
+        } else {
+            gpu.pci_address.clone()
+        }
     };
     let of_node = |selected: Selected| {
         let names = if context.selectors.is_empty() {
             Vec::new()
         } else {
-            bits(selected.bits).map(|gpu| name(&selected.node.devices[gpu])).collect()
+            bits(selected.bits)
+                .map(|gpu| name(&selected.node.devices[gpu]))
+                .collect()
         };
-        NodeGpus { node: selected.entry.name().into(), names, indexes: Vec::new() }
+        NodeGpus {
+            node: selected.entry.name().into(),
+            names,
+            indexes: Vec::new(),
+        }
     };
     context.selected(cluster).map(of_node).collect()
 }
@@ -37,11 +47,18 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     } else {
         crate::cli::gpu_list::parse(&args.gpus, &cluster)?
     };
-    gpus.retain(|gpus| cluster.get(&gpus.node).is_some_and(|entry| entry.agent().is_some()));
+    gpus.retain(|gpus| {
+        cluster
+            .get(&gpus.node)
+            .is_some_and(|entry| entry.agent().is_some())
+    });
     let placer = Placer::new(cluster.clone(), Groups::default());
     let rated = placer.explain(&gpus)?;
     if rated.nodes.is_empty() {
-        ensure!(cluster.troubled().next().is_some(), "there is no GPU to rate");
+        ensure!(
+            cluster.troubled().next().is_some(),
+            "there is no GPU to rate"
+        );
         return context.finish(&cluster);
     }
 
@@ -60,8 +77,10 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         best_on_same_nodes(&placer, &rated).filter(|best| strength(best) > strength(&rated));
     if context.format == Format::Json {
         let mut all = json!(rated);
-        (all["findings"], all["betterOnSameNodes"]) =
-            (findings.iter().map(super::check::finding_json).collect(), json!(better));
+        (all["findings"], all["betterOnSameNodes"]) = (
+            findings.iter().map(super::check::finding_json).collect(),
+            json!(better),
+        );
         json::print(context, &all)?;
     } else {
         place::print(context, &rated)?;
@@ -89,15 +108,23 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         }
     }
     let status = context.finish(&cluster)?;
-    Ok(if findings.iter().any(|finding| finding.severity() == Severity::Fail) {
-        exit::FAILED
-    } else {
-        status
-    })
+    Ok(
+        if findings
+            .iter()
+            .any(|finding| finding.severity() == Severity::Fail)
+        {
+            exit::FAILED
+        } else {
+            status
+        },
+    )
 }
 
 fn strength(placement: &Placement) -> Option<(Option<u64>, Option<u32>)> {
-    placement.bottleneck.as_ref().map(|bottleneck| (bottleneck.bytes_per_second, bottleneck.links))
+    placement
+        .bottleneck
+        .as_ref()
+        .map(|bottleneck| (bottleneck.bytes_per_second, bottleneck.links))
 }
 
 fn best_on_same_nodes(placer: &Placer, rated: &Placement) -> Option<Placement> {

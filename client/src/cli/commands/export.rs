@@ -47,7 +47,9 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
             } else {
                 "--allow-partial leaves those nodes out"
             };
-            remark(&printable(&format!("topoctl: nothing written, because {error}; {advice}")));
+            remark(&printable(&format!(
+                "topoctl: nothing written, because {error}; {advice}"
+            )));
             return Ok(exit::COULD_NOT_TELL);
         }
         export => export?,

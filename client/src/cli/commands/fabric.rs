@@ -23,17 +23,28 @@ type Counters = HashMap<String, Vec<Vec<FabricCounterSet>>>;
 /// if one did not answer.
 async fn fetch_counters(context: &Context, cluster: &Cluster) -> (Counters, bool) {
     let is_in_a_pod = |selected: &Selected| {
-        selected.gpus().any(|gpu| gpu.fabric.as_ref().is_some_and(|fabric| fabric.ualink.is_some()))
+        selected.gpus().any(|gpu| {
+            gpu.fabric
+                .as_ref()
+                .is_some_and(|fabric| fabric.ualink.is_some())
+        })
     };
-    let live = context.selected(cluster).take_while(|_| context.common.from.is_empty());
+    let live = context
+        .selected(cluster)
+        .take_while(|_| context.common.from.is_empty());
     let members = live.filter(is_in_a_pod).filter_map(|selected| {
-        Some((selected.entry.name().to_owned(), selected.entry.address().parse().ok()?))
+        Some((
+            selected.entry.name().to_owned(),
+            selected.entry.address().parse().ok()?,
+        ))
     });
     let answers = context.client.sweep(
         members.collect(),
         |client, (name, address): (String, Address)| async move {
             let get = |connection| async {
-                GpuTopologyClient::new(connection).get_fabric(GetFabricRequest::default()).await
+                GpuTopologyClient::new(connection)
+                    .get_fabric(GetFabricRequest::default())
+                    .await
             };
             (name, client.call(&address, get).await)
         },
@@ -41,12 +52,21 @@ async fn fetch_counters(context: &Context, cluster: &Cluster) -> (Counters, bool
     let (mut counters, mut is_complete) = (Counters::new(), true);
     for (name, answer) in answers.collect::<Vec<_>>().await {
         match answer {
-            Ok(reply) => drop(counters.insert(
-                name,
-                reply.into_inner().devices.into_iter().map(|gpu| gpu.counter_sets).collect(),
-            )),
+            Ok(reply) => drop(
+                counters.insert(
+                    name,
+                    reply
+                        .into_inner()
+                        .devices
+                        .into_iter()
+                        .map(|gpu| gpu.counter_sets)
+                        .collect(),
+                ),
+            ),
             Err(failure) => {
-                remark(&printable(&format!("{name}: no fabric counters: {failure}")));
+                remark(&printable(&format!(
+                    "{name}: no fabric counters: {failure}"
+                )));
                 is_complete = false;
             }
         }
@@ -64,13 +84,23 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     };
     let reply = |Selected { entry, node, bits }: Selected| GetFabricResponse {
         freshness: entry.freshness(),
-        ..replies::fabric(node, bits, counters.get(entry.name()).map_or(&[], Vec::as_slice))
+        ..replies::fabric(
+            node,
+            bits,
+            counters.get(entry.name()).map_or(&[], Vec::as_slice),
+        )
     };
     let status = if context.format == Format::Json {
         json::print_nodes(context, &cluster, reply)?
     } else {
-        let (mut table, mut notes) =
-            (context.table(if args.counters { COUNTER_COLUMNS } else { COLUMNS })?, Vec::new());
+        let (mut table, mut notes) = (
+            context.table(if args.counters {
+                COUNTER_COLUMNS
+            } else {
+                COLUMNS
+            })?,
+            Vec::new(),
+        );
         for selected in context.selected(&cluster) {
             notes.extend(explanations(&selected, &[Aspect::Fabric]));
             let name = selected.entry.name();
@@ -86,7 +116,11 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         notes.iter().try_for_each(|note| context.say(note))?;
         context.finish(&cluster)?
     };
-    Ok(if is_complete { status } else { exit::COULD_NOT_TELL })
+    Ok(if is_complete {
+        status
+    } else {
+        exit::COULD_NOT_TELL
+    })
 }
 
 const COLUMNS: &[&str] = &[
@@ -107,10 +141,15 @@ fn add_standing(table: &mut Table, name: &str, gpu: &DeviceFabric) {
     };
     let state = Cell::from(domain::state_text(fabric))
         .graded(domain::is_down(fabric).then_some(Severity::Warn));
-    let faults: Vec<String> =
-        domain::health_faults(fabric).into_iter().map(|(_, fault)| fault).collect();
-    let summary =
-        fabric.nvlink.as_ref().and_then(|nvlink| nvlink.health.as_ref()).map(FabricHealth::summary);
+    let faults: Vec<String> = domain::health_faults(fabric)
+        .into_iter()
+        .map(|(_, fault)| fault)
+        .collect();
+    let summary = fabric
+        .nvlink
+        .as_ref()
+        .and_then(|nvlink| nvlink.health.as_ref())
+        .map(FabricHealth::summary);
     let health = match summary {
         _ if !faults.is_empty() => Cell::from(faults.join(", ")).graded(Some(Severity::Fail)),
         Some(HealthSummary::Healthy) => Cell::from("healthy").graded(None),

@@ -27,12 +27,25 @@ pub async fn run(context: &mut Context) -> Result<u8> {
         "compute_unit_slots",
     ];
     let mut table = context.table(&columns)?;
-    let mut shaders =
-        Table::new(&["NODE", "GPU", "SOURCE", ">XCCS", ">ENGINES", ">CUS", ">CU SLOTS"], false);
+    let mut shaders = Table::new(
+        &[
+            "NODE",
+            "GPU",
+            "SOURCE",
+            ">XCCS",
+            ">ENGINES",
+            ">CUS",
+            ">CU SLOTS",
+        ],
+        false,
+    );
     let (mut notes, none) = (Vec::new(), Cell::default);
     for selected in context.selected(&cluster) {
         let name = selected.entry.name();
-        for (gpu, layout) in selected.gpus().filter_map(|gpu| Some((gpu, gpu.gpc.as_ref()?))) {
+        for (gpu, layout) in selected
+            .gpus()
+            .filter_map(|gpu| Some((gpu, gpu.gpc.as_ref()?)))
+        {
             let (source, digits) = (
                 word(layout.source()),
                 layout
@@ -62,8 +75,12 @@ pub async fn run(context: &mut Context) -> Result<u8> {
                     none()
                 ]);
             }
-            let Some(ShaderCounts { xccs, shader_engines, compute_units, compute_unit_slots }) =
-                layout.shader_counts
+            let Some(ShaderCounts {
+                xccs,
+                shader_engines,
+                compute_units,
+                compute_unit_slots,
+            }) = layout.shader_counts
             else {
                 continue;
             };
@@ -94,7 +111,11 @@ pub async fn run(context: &mut Context) -> Result<u8> {
             }
         }
         notes.extend(explanations(&selected, &[Aspect::Gpc]));
-        if selected.entry.agent().is_some_and(|agent| agent.origin() == Origin::Imported) {
+        if selected
+            .entry
+            .agent()
+            .is_some_and(|agent| agent.origin() == Origin::Imported)
+        {
             notes.push(format!("{name}: this kind of file holds no GPC layout"));
         }
     }

@@ -13,9 +13,11 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     let cluster = context.load().await?;
     let report = check::run(&cluster, &check::Options::default());
     let position = match &args.node {
-        Some(name) => {
-            Some(cluster.position(name).with_context(|| format!("no node is named `{name}`"))?)
-        }
+        Some(name) => Some(
+            cluster
+                .position(name)
+                .with_context(|| format!("no node is named `{name}`"))?,
+        ),
         None => (cluster.entries().len() == 1).then_some(0),
     };
     let drawing = match position.map(|position| (position, &cluster.entries()[position])) {
@@ -24,6 +26,8 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         }),
         None => Some(graphviz::cluster(&cluster, &report)),
     };
-    context.out.write_all(drawing.unwrap_or_default().as_bytes())?;
+    context
+        .out
+        .write_all(drawing.unwrap_or_default().as_bytes())?;
     context.finish(&cluster)
 }

@@ -19,9 +19,9 @@ pub fn far_end(link: &Link, node: &Node, names_switch: bool) -> String {
     match (link.far_gpu, link.far_end()) {
         (Some(gpu), _) => format!("gpu{gpu}"),
         (_, FarEnd::Unspecified) => link.far_pci_address.clone(),
-        (_, end) => {
-            format!("{} {}", word(end), switch.unwrap_or(&link.far_pci_address)).trim().into()
-        }
+        (_, end) => format!("{} {}", word(end), switch.unwrap_or(&link.far_pci_address))
+            .trim()
+            .into(),
     }
 }
 
@@ -49,8 +49,11 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         ">RATE EACH|nominal_bytes_per_second",
         ">SIGNALLING|signalling_bytes_per_second",
     ];
-    let (mut table, mut notes, each) =
-        (context.table(&columns)?, Vec::new(), args.each || !context.is_table());
+    let (mut table, mut notes, each) = (
+        context.table(&columns)?,
+        Vec::new(),
+        args.each || !context.is_table(),
+    );
     for selected in context.selected(&cluster) {
         for gpu in selected.gpus() {
             add_rows(&mut table, &selected, gpu, each);
@@ -61,7 +64,10 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
                 .gpus()
                 .all(|gpu| gpu.links.is_empty() && units::reasons(gpu, &[Aspect::Links]).is_empty())
         {
-            notes.push(format!("{} has no NVLink or XGMI link", selected.entry.name()));
+            notes.push(format!(
+                "{} has no NVLink or XGMI link",
+                selected.entry.name()
+            ));
         }
     }
     if table.has_rows() || !context.is_table() {
@@ -72,10 +78,18 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
 }
 
 fn add_rows(table: &mut Table, selected: &Selected, gpu: &Device, each: bool) {
-    let essence = |link: &Link| Link { index: 0, far_link: None, far_switch: None, ..link.clone() };
+    let essence = |link: &Link| Link {
+        index: 0,
+        far_link: None,
+        far_switch: None,
+        ..link.clone()
+    };
     let mut sets: Vec<(&Link, Vec<u32>)> = Vec::new();
     for link in &gpu.links {
-        match sets.iter_mut().find(|(first, _)| !each && essence(first) == essence(link)) {
+        match sets
+            .iter_mut()
+            .find(|(first, _)| !each && essence(first) == essence(link))
+        {
             Some((_, indexes)) => indexes.push(link.index),
             None => sets.push((link, vec![link.index])),
         }

@@ -30,14 +30,20 @@ impl Matrix {
     fn of(selected: &Selected) -> Self {
         let (graph, nics) = (LinkGraph::new(&selected.node.devices), &selected.node.nics);
         let row = |a: &Device| {
-            selected.gpus().map(|b| graph.pair(a.index as usize, b.index as usize)).collect()
+            selected
+                .gpus()
+                .map(|b| graph.pair(a.index as usize, b.index as usize))
+                .collect()
         };
         let pairs: Vec<Vec<GpuPair>> = selected.gpus().map(row).collect();
         let known = |text: &String| (!text.is_empty()).then(|| text.clone());
         Self {
             gpus: selected.gpus().map(|gpu| gpu.index).collect(),
             nics: nics.iter().map(|nic| nic.name.clone()).collect(),
-            matrix: pairs.iter().map(|row| row.iter().map(pair_label).collect()).collect(),
+            matrix: pairs
+                .iter()
+                .map(|row| row.iter().map(pair_label).collect())
+                .collect(),
             bytes_per_second: pairs
                 .iter()
                 .map(|row| row.iter().map(|pair| pair.bytes_per_second).collect())
@@ -50,8 +56,14 @@ impl Matrix {
                         .collect()
                 })
                 .collect(),
-            cpu_affinity: selected.gpus().map(|gpu| known(&gpu.cpu_affinity)).collect(),
-            numa_affinity: selected.gpus().map(|gpu| known(&gpu.numa_affinity)).collect(),
+            cpu_affinity: selected
+                .gpus()
+                .map(|gpu| known(&gpu.cpu_affinity))
+                .collect(),
+            numa_affinity: selected
+                .gpus()
+                .map(|gpu| known(&gpu.numa_affinity))
+                .collect(),
             gpu_numa_id: selected
                 .gpus()
                 .map(|gpu| gpu.gpu_numa_node.map(|id| id.to_string()))
@@ -68,24 +80,41 @@ impl Matrix {
             .chain(["CPUS".into(), "NUMA".into()])
             .map(|title| format!("{title}|"))
             .collect();
-        let mut table = Table::new(&headings.iter().map(String::as_str).collect::<Vec<_>>(), false);
+        let mut table = Table::new(
+            &headings.iter().map(String::as_str).collect::<Vec<_>>(),
+            false,
+        );
         for (row, gpu) in self.gpus.iter().enumerate() {
             let to_gpu = |(label, rate): (&Option<String>, &Option<u64>)| match label.as_deref() {
                 Some("X") => Cell::from("X"),
-                _ if bandwidth => {
-                    rate.map_or("?".into(), |rate| format!("{:.0}", rate as f64 / 1e9)).into()
-                }
+                _ if bandwidth => rate
+                    .map_or("?".into(), |rate| format!("{:.0}", rate as f64 / 1e9))
+                    .into(),
                 Some(fast)
-                    if ["NV", "XGMI", "UALINK"].iter().any(|kind| fast.starts_with(kind)) =>
+                    if ["NV", "XGMI", "UALINK"]
+                        .iter()
+                        .any(|kind| fast.starts_with(kind)) =>
                 {
                     Cell::from(fast).graded(None)
                 }
                 label => label.unwrap_or("?").into(),
             };
             let mut cells = cells![format!("GPU{gpu}")];
-            cells.extend(self.matrix[row].iter().zip(&self.bytes_per_second[row]).map(to_gpu));
-            cells.extend(self.gpu_nic[row].iter().map(|label| label.unwrap_or("?").into()));
-            cells.extend(cells![self.cpu_affinity[row].clone(), self.numa_affinity[row].clone()]);
+            cells.extend(
+                self.matrix[row]
+                    .iter()
+                    .zip(&self.bytes_per_second[row])
+                    .map(to_gpu),
+            );
+            cells.extend(
+                self.gpu_nic[row]
+                    .iter()
+                    .map(|label| label.unwrap_or("?").into()),
+            );
+            cells.extend(cells![
+                self.cpu_affinity[row].clone(),
+                self.numa_affinity[row].clone()
+            ]);
             table.add(cells);
         }
         table
@@ -93,7 +122,11 @@ impl Matrix {
 
     fn add_pairs(&self, name: &str, table: &mut Table) {
         for (row, gpu) in self.gpus.iter().enumerate() {
-            for (column, peer) in self.gpus.iter().enumerate().filter(|(column, _)| *column != row)
+            for (column, peer) in self
+                .gpus
+                .iter()
+                .enumerate()
+                .filter(|(column, _)| *column != row)
             {
                 table.add(cells![
                     name,

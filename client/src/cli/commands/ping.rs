@@ -10,18 +10,21 @@ use crate::hosts::Target;
 
 pub async fn run(context: &mut Context) -> Result<u8> {
     let (_, targets) = context.members()?;
-    let answers = context.client.sweep(targets, |client, target: Target| async move {
-        let check = |connection| async {
-            HealthClient::new(connection).check(HealthCheckRequest::default()).await
-        };
-        let error = match client.call(&target.address, check).await {
-            Ok(reply) => {
-                (reply.get_ref().status() != ServingStatus::Serving).then(|| "not serving".into())
-            }
-            Err(failure) => Some(failure.detail),
-        };
-        (target.label(), error)
-    });
+    let answers = context
+        .client
+        .sweep(targets, |client, target: Target| async move {
+            let check = |connection| async {
+                HealthClient::new(connection)
+                    .check(HealthCheckRequest::default())
+                    .await
+            };
+            let error = match client.call(&target.address, check).await {
+                Ok(reply) => (reply.get_ref().status() != ServingStatus::Serving)
+                    .then(|| "not serving".into()),
+                Err(failure) => Some(failure.detail),
+            };
+            (target.label(), error)
+        });
     let mut answers: Vec<(String, Option<String>)> = answers.collect().await;
     answers
         .sort_by(|a, b| crate::hosts::natural_order(&a.0).cmp(&crate::hosts::natural_order(&b.0)));
@@ -34,7 +37,9 @@ pub async fn run(context: &mut Context) -> Result<u8> {
             .collect();
         json::print(context, &json!({ "nodes": nodes }))?;
     } else {
-        let mut table = context.table(&["NODE|node", "ANSWER|answer"])?.without_headings();
+        let mut table = context
+            .table(&["NODE|node", "ANSWER|answer"])?
+            .without_headings();
         answers.iter().for_each(|(name, error)| {
             table.add(cells![name, error.as_deref().unwrap_or("serving")])
         });

@@ -75,8 +75,12 @@ pub struct Args {
 
 /// A unit is required, and its `B` must be a capital: `100Gb/s` is an eighth of `100GB/s`.
 fn parse_bytes(text: &str) -> Result<u64, String> {
-    let size = text.ends_with('B').then(|| text.parse::<bytesize::ByteSize>().ok()).flatten();
-    size.map(|size| size.as_u64()).ok_or("give a unit in bytes, such as GB or GiB".into())
+    let size = text
+        .ends_with('B')
+        .then(|| text.parse::<bytesize::ByteSize>().ok())
+        .flatten();
+    size.map(|size| size.as_u64())
+        .ok_or("give a unit in bytes, such as GB or GiB".into())
 }
 
 fn parse_rate(text: &str) -> Result<u64, String> {
@@ -84,17 +88,25 @@ fn parse_rate(text: &str) -> Result<u64, String> {
 }
 
 pub fn read_groups(path: Option<&PathBuf>) -> Result<Groups> {
-    Ok(path.map(|path| Groups::read(path)).transpose()?.unwrap_or_default())
+    Ok(path
+        .map(|path| Groups::read(path))
+        .transpose()?
+        .unwrap_or_default())
 }
 
 /// A file about other nodes would silently leave the racks out of every answer.
 pub fn check_groups(groups: &Groups, cluster: &Cluster) -> Result<()> {
     let names = cluster.entries().iter().map(crate::Entry::name);
-    let ungrouped: Vec<&str> = names.filter(|name| !groups.of_node.contains_key(*name)).collect();
+    let ungrouped: Vec<&str> = names
+        .filter(|name| !groups.of_node.contains_key(*name))
+        .collect();
     if !groups.all.is_empty() && !ungrouped.is_empty() {
         let is_partly_grouped = ungrouped.len() < cluster.entries().len();
         let list = compress(ungrouped);
-        ensure!(is_partly_grouped, "--groups names none of the nodes, which are {list}");
+        ensure!(
+            is_partly_grouped,
+            "--groups names none of the nodes, which are {list}"
+        );
         remark(&printable(&format!("in no group: {list}")));
     }
     Ok(())
@@ -155,7 +167,11 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     };
     // A placement is sound without the nodes that did not answer, so they are only named.
     let view_status = context.finish(&cluster)?;
-    Ok(if cluster.entries().len() == cluster.troubled().count() { view_status } else { status })
+    Ok(if cluster.entries().len() == cluster.troubled().count() {
+        view_status
+    } else {
+        status
+    })
 }
 
 pub fn print(context: &mut Context, placement: &Placement) -> Result<()> {
@@ -177,14 +193,20 @@ pub fn print(context: &mut Context, placement: &Placement) -> Result<()> {
         "NIC PATH|nic_distance",
         "nics",
     ])?;
-    for (node, gpu) in
-        placement.nodes.iter().flat_map(|node| node.gpus.iter().map(move |gpu| (node, gpu)))
+    for (node, gpu) in placement
+        .nodes
+        .iter()
+        .flat_map(|node| node.gpus.iter().map(move |gpu| (node, gpu)))
     {
-        let parts =
-            gpu.partitions.iter().map(|part| (format!("{}.{}", gpu.index, part.index), &part.uuid));
-        for (index, uuid) in
-            parts.chain(gpu.partitions.is_empty().then(|| (gpu.index.to_string(), &gpu.uuid)))
-        {
+        let parts = gpu
+            .partitions
+            .iter()
+            .map(|part| (format!("{}.{}", gpu.index, part.index), &part.uuid));
+        for (index, uuid) in parts.chain(
+            gpu.partitions
+                .is_empty()
+                .then(|| (gpu.index.to_string(), &gpu.uuid)),
+        ) {
             table.add(cells![
                 &node.name,
                 index,
@@ -206,7 +228,14 @@ pub fn print(context: &mut Context, placement: &Placement) -> Result<()> {
         .unwrap_or_default();
     context.say(&format!(
         "{} on {names}{domain}",
-        counted(placement.nodes.iter().map(|node| node.gpus.len()).sum::<usize>(), "GPU")
+        counted(
+            placement
+                .nodes
+                .iter()
+                .map(|node| node.gpus.len())
+                .sum::<usize>(),
+            "GPU"
+        )
     ))?;
     let notes = [
         placement
@@ -221,5 +250,8 @@ pub fn print(context: &mut Context, placement: &Placement) -> Result<()> {
             .approximate
             .then(|| "a node had more than 16 free GPUs, so a better set may exist".into()),
     ];
-    notes.iter().flatten().try_for_each(|note| context.say(note))
+    notes
+        .iter()
+        .flatten()
+        .try_for_each(|note| context.say(note))
 }

@@ -20,7 +20,12 @@ const MAX_CONNECTIONS: usize = 1024;
 #[derive(clap::Args)]
 pub struct Args {
     /// Where to serve: HOST:PORT or unix:PATH; may be repeated
-    #[arg(long, value_name = "ADDR", value_delimiter = ',', default_value = "127.0.0.1:9472")]
+    #[arg(
+        long,
+        value_name = "ADDR",
+        value_delimiter = ',',
+        default_value = "127.0.0.1:9472"
+    )]
     listen: Vec<ListenAddress>,
     /// The site's racks and switches, as Slurm's tree topology.conf
     #[arg(long, value_name = "FILE")]
@@ -46,20 +51,29 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         .serve_tls_cert
         .zip(args.serve_tls_key)
         .zip(args.serve_tls_ca)
-        .map(|((certificate, key), authority)| TlsFiles { certificate, key, authority });
+        .map(|((certificate, key), authority)| TlsFiles {
+            certificate,
+            key,
+            authority,
+        });
     let security = Security {
         tls: files.map(ServerTls::server).transpose()?.map(Arc::new),
         insecure: context.client.options().insecure,
     };
     let listeners = Listeners::new(security, MAX_CONNECTIONS);
-    let sockets =
-        args.listen.iter().map(|address| listeners.bind(address)).collect::<Result<Vec<_>, _>>();
+    let sockets = args
+        .listen
+        .iter()
+        .map(|address| listeners.bind(address))
+        .collect::<Result<Vec<_>, _>>();
     let sockets = sockets
         .map_err(|error| anyhow::anyhow!(error.to_string().replace("--tls-", "--serve-tls-")))?;
     let groups = super::place::read_groups(args.groups.as_ref())?;
     let members = context.named_members().pinned()?;
     let known = crate::members::Membership::new(members.clone())?.targets();
-    known.iter().try_for_each(|target| context.client.check_exposure(&target.address))?;
+    known
+        .iter()
+        .try_for_each(|target| context.client.check_exposure(&target.address))?;
 
     let mut live = LiveCluster::start(&context.client, members.clone())?;
     let serving = async {

@@ -15,7 +15,12 @@ pub async fn run(context: &mut Context) -> Result<u8> {
     let domains = domains::list_with(&cluster, &report);
     super::check::keep_selected(context, &cluster, &mut report);
     let findings = report.by_position(&cluster);
-    let worst = |position: usize| findings[position].iter().map(|finding| finding.severity()).max();
+    let worst = |position: usize| {
+        findings[position]
+            .iter()
+            .map(|finding| finding.severity())
+            .max()
+    };
     let gpus = |position| cluster.counted_gpus(position).count_ones();
     let model = |entry: &crate::Entry| entry.model().map(String::from);
     let total = Tally::of(cluster.distinct().map(|(position, _)| worst(position)));
@@ -34,7 +39,12 @@ pub async fn run(context: &mut Context) -> Result<u8> {
         let nodes = cluster.distinct().map(node).collect();
         json::print(
             context,
-            &StatusJson { summary: total, gpus: total_gpus, domains: domains.len(), nodes },
+            &StatusJson {
+                summary: total,
+                gpus: total_gpus,
+                domains: domains.len(),
+                nodes,
+            },
         )?;
     } else if context.is_table() {
         let mut kinds = BTreeMap::<(bool, String, usize), Vec<usize>>::new();
@@ -46,17 +56,28 @@ pub async fn run(context: &mut Context) -> Result<u8> {
             );
             kinds.entry(key).or_default().push(position);
         }
-        let mut table = context
-            .table(&["MODEL", ">NODES", ">GPUS", ">OK", ">WARN", ">FAIL", ">UNKNOWN", "NAMES"])?;
+        let mut table = context.table(&[
+            "MODEL", ">NODES", ">GPUS", ">OK", ">WARN", ">FAIL", ">UNKNOWN", "NAMES",
+        ])?;
         for ((_, model, _), positions) in kinds {
             let tally = Tally::of(positions.iter().map(|position| worst(*position)));
             let count = |count: usize, severity| {
-                if count == 0 { Cell::default() } else { Cell::from(count).graded(severity) }
+                if count == 0 {
+                    Cell::default()
+                } else {
+                    Cell::from(count).graded(severity)
+                }
             };
-            let list =
-                compress(positions.iter().map(|position| cluster.entries()[*position].name()));
+            let list = compress(
+                positions
+                    .iter()
+                    .map(|position| cluster.entries()[*position].name()),
+            );
             let list = if list.chars().count() > MAX_LIST_CHARACTERS {
-                list.chars().take(MAX_LIST_CHARACTERS - 1).chain(['…']).collect()
+                list.chars()
+                    .take(MAX_LIST_CHARACTERS - 1)
+                    .chain(['…'])
+                    .collect()
             } else {
                 list
             };
@@ -68,7 +89,10 @@ pub async fn run(context: &mut Context) -> Result<u8> {
             table.add(cells![
                 model,
                 positions.len(),
-                positions.iter().map(|position| gpus(*position)).sum::<u32>(),
+                positions
+                    .iter()
+                    .map(|position| gpus(*position))
+                    .sum::<u32>(),
                 count(tally.ok, None),
                 warn,
                 fail,
@@ -91,10 +115,16 @@ pub async fn run(context: &mut Context) -> Result<u8> {
         let simulated = cluster
             .distinct()
             .filter(|(_, entry)| {
-                entry.agent().is_some_and(|agent| agent.origin() == Origin::Simulated)
+                entry
+                    .agent()
+                    .is_some_and(|agent| agent.origin() == Origin::Simulated)
             })
             .count();
-        let origin = if simulated > 0 { format!("; {simulated} simulated") } else { String::new() };
+        let origin = if simulated > 0 {
+            format!("; {simulated} simulated")
+        } else {
+            String::new()
+        };
         context.say(&format!(
             "{total}; {}, {}{origin}",
             counted(total_gpus, "GPU"),
@@ -115,7 +145,11 @@ pub async fn run(context: &mut Context) -> Result<u8> {
         context.print(table)?;
     }
     // Verdicts are `check`'s to give as an exit status.
-    Ok(if cluster.troubled().next().is_some() { exit::COULD_NOT_TELL } else { exit::FINE })
+    Ok(if cluster.troubled().next().is_some() {
+        exit::COULD_NOT_TELL
+    } else {
+        exit::FINE
+    })
 }
 
 #[derive(serde::Serialize)]

@@ -29,9 +29,12 @@ pub struct Args {
 
 fn parse_group(name: &str) -> Result<MetricGroup, String> {
     let group = MetricGroup::from_str_name(&format!("METRIC_GROUP_{}", name.trim().to_uppercase()));
-    group.filter(|group| *group != MetricGroup::Unspecified).ok_or(
-        "choose from utilization, memory, power, temperature, clocks, ecc, pcie and links".into(),
-    )
+    group
+        .filter(|group| *group != MetricGroup::Unspecified)
+        .ok_or(
+            "choose from utilization, memory, power, temperature, clocks, ecc, pcie and links"
+                .into(),
+        )
 }
 
 /// A line of JSON Lines: one sample of one node.
@@ -70,10 +73,19 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         interval_ms: args.interval.as_millis() as u32,
         ..Default::default()
     };
-    let mut stream = context
-        .client
-        .telemetry(if args.count.is_some() { targets.clone().into() } else { members }, request)?;
-    let mut table = context.table(if args.per_link { LINK_COLUMNS } else { GPU_COLUMNS })?;
+    let mut stream = context.client.telemetry(
+        if args.count.is_some() {
+            targets.clone().into()
+        } else {
+            members
+        },
+        request,
+    )?;
+    let mut table = context.table(if args.per_link {
+        LINK_COLUMNS
+    } else {
+        GPU_COLUMNS
+    })?;
     table.widen(
         1,
         targets
@@ -83,8 +95,10 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
             .max()
             .unwrap_or(0),
     );
-    let mut samples_left: HashMap<Arc<Target>, u64> =
-        targets.into_iter().map(|target| (target.into(), args.count.unwrap_or(0))).collect();
+    let mut samples_left: HashMap<Arc<Target>, u64> = targets
+        .into_iter()
+        .map(|target| (target.into(), args.count.unwrap_or(0)))
+        .collect();
 
     while args.count.is_none() || !samples_left.is_empty() {
         // Output waits only while more is ready, so that a pipe sees each sample at once.
@@ -121,14 +135,22 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
                     context,
                     &mut table,
                     &args,
-                    Line { node: &name, gap_ms: gap.map(|gap| gap.as_millis()), sample: &message },
+                    Line {
+                        node: &name,
+                        gap_ms: gap.map(|gap| gap.as_millis()),
+                        sample: &message,
+                    },
                 )?;
                 if let Some(left @ 2..) = samples_left.remove(&target) {
                     samples_left.insert(target, left - 1);
                 }
             }
             Update::Failed(failure) => {
-                ensure!(!failure.kind.is_bad_input(), "{}: {failure}", target.label());
+                ensure!(
+                    !failure.kind.is_bad_input(),
+                    "{}: {failure}",
+                    target.label()
+                );
                 remark(&printable(&format!("{}: {failure}", target.label())));
                 samples_left.remove(&target);
                 status = exit::COULD_NOT_TELL;
@@ -144,10 +166,18 @@ fn print_sample(context: &mut Context, table: &mut Table, args: &Args, line: Lin
         return json::print_line(context, &line);
     }
     for gpu in &line.sample.devices {
-        let start =
-            || cells![units::time(line.sample.time_unix_ms), line.node, gpu.index, &gpu.uuid];
+        let start = || {
+            cells![
+                units::time(line.sample.time_unix_ms),
+                line.node,
+                gpu.index,
+                &gpu.uuid
+            ]
+        };
         if args.per_link {
-            gpu.links.iter().for_each(|link| table.add([start(), link_cells(link)].concat()));
+            gpu.links
+                .iter()
+                .for_each(|link| table.add([start(), link_cells(link)].concat()));
         } else {
             table.add([start(), gpu_cells(gpu)].concat());
         }
@@ -210,14 +240,20 @@ fn rate(bytes_per_second: Option<f32>) -> Cell {
 /// What all of a GPU's links send and receive. Unknown if any link's rate is.
 pub fn link_rates(gpu: &DeviceTelemetry) -> [Cell; 2] {
     let total = |direction: fn(TrafficRates) -> f32| {
-        gpu.links.first().and(gpu.links.iter().map(|link| link.rates.map(direction)).sum())
+        gpu.links
+            .first()
+            .and(gpu.links.iter().map(|link| link.rates.map(direction)).sum())
     };
-    [rate(total(|rates| rates.tx_bytes_per_second)), rate(total(|rates| rates.rx_bytes_per_second))]
+    [
+        rate(total(|rates| rates.tx_bytes_per_second)),
+        rate(total(|rates| rates.rx_bytes_per_second)),
+    ]
 }
 
 /// The sensor that stands for the GPU. MI300 has only a hot spot.
 pub fn celsius(gpu: &DeviceTelemetry) -> Option<f32> {
-    gpu.temperatures.and_then(|heat| heat.gpu_celsius.or(heat.hotspot_celsius))
+    gpu.temperatures
+        .and_then(|heat| heat.gpu_celsius.or(heat.hotspot_celsius))
 }
 
 fn gpu_cells(gpu: &DeviceTelemetry) -> Vec<Cell> {
@@ -227,13 +263,19 @@ fn gpu_cells(gpu: &DeviceTelemetry) -> Vec<Cell> {
         gpu.power.unwrap_or_default(),
         gpu.temperatures.unwrap_or_default(),
     );
-    let (clocks, ecc, pcie) =
-        (gpu.clocks.unwrap_or_default(), gpu.ecc.unwrap_or_default(), gpu.pcie.unwrap_or_default());
+    let (clocks, ecc, pcie) = (
+        gpu.clocks.unwrap_or_default(),
+        gpu.ecc.unwrap_or_default(),
+        gpu.pcie.unwrap_or_default(),
+    );
     let (pcie_tx, pcie_rx) = (
         pcie.rates.map(|rates| rates.tx_bytes_per_second),
         pcie.rates.map(|rates| rates.rx_bytes_per_second),
     );
-    let pcie_both = pcie_tx.zip(pcie_rx).map(|(tx, rx)| tx + rx).or(pcie.combined_bytes_per_second);
+    let pcie_both = pcie_tx
+        .zip(pcie_rx)
+        .map(|(tx, rx)| tx + rx)
+        .or(pcie.combined_bytes_per_second);
     let throttle = gpu.throttle.as_ref().map(|throttle| {
         if throttle.reasons.is_empty() {
             "none".into()

@@ -78,17 +78,24 @@ async fn interact(
     ]
     .map(i32::from)
     .into();
-    let mut samples = context
-        .client
-        .telemetry(members, StreamTelemetryRequest { groups, ..Default::default() })?;
+    let mut samples = context.client.telemetry(
+        members,
+        StreamTelemetryRequest {
+            groups,
+            ..Default::default()
+        },
+    )?;
     let mut details: Option<NodeStream<StreamTelemetryResponse>> = None;
     let (keys, mut inputs) = mpsc::channel(64);
     std::thread::spawn(
         move || while event::read().is_ok_and(|input| keys.blocking_send(input).is_ok()) {},
     );
 
-    let (mut data, mut place, mut redraw) =
-        (Data::default(), Place::default(), tokio::time::interval(REDRAW));
+    let (mut data, mut place, mut redraw) = (
+        Data::default(),
+        Place::default(),
+        tokio::time::interval(REDRAW),
+    );
     redraw.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let readings = |update| {
         if let Update::Message { message, .. } = update {
@@ -126,7 +133,12 @@ async fn interact(
                 return Ok(());
             }
             let node_before = place.node.clone();
-            navigate(&mut place, key.code, &page, usize::from(terminal.size()?.height / 2));
+            navigate(
+                &mut place,
+                key.code,
+                &page,
+                usize::from(terminal.size()?.height / 2),
+            );
             if place.node != node_before {
                 let address = place
                     .node
@@ -135,7 +147,11 @@ async fn interact(
                 details = address
                     .map(|address| {
                         context.client.telemetry(
-                            vec![Target { name: None, address }].into(),
+                            vec![Target {
+                                name: None,
+                                address,
+                            }]
+                            .into(),
                             Default::default(),
                         )
                     })

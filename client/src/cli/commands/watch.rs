@@ -26,9 +26,16 @@ struct Line {
 }
 
 fn line(kind: &str, message: String) -> Line {
-    let time_unix_ms =
-        SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
-    Line { time_unix_ms, kind: kind.into(), message, ..Line::default() }
+    let time_unix_ms = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis() as u64;
+    Line {
+        time_unix_ms,
+        kind: kind.into(),
+        message,
+        ..Line::default()
+    }
 }
 
 pub async fn run(context: &mut Context) -> Result<u8> {
@@ -37,7 +44,14 @@ pub async fn run(context: &mut Context) -> Result<u8> {
         context.load().await?;
     }
     let mut table = context
-        .table(&["TIME|time", "NODE|node", "kind", "gpu", "SUBJECT|subject", "MESSAGE|message"])?
+        .table(&[
+            "TIME|time",
+            "NODE|node",
+            "kind",
+            "gpu",
+            "SUBJECT|subject",
+            "MESSAGE|message",
+        ])?
         .without_headings();
     table.widen(
         1,
@@ -64,9 +78,10 @@ pub async fn run(context: &mut Context) -> Result<u8> {
             Update::Joined => (before, vec![line("joined", "joined".into())]),
             Update::Left => (before, vec![line("left", "left".into())]),
             Update::Failed(failure) if failure.kind.is_bad_input() => bail!("{failure}"),
-            Update::Failed(failure) => {
-                (before.with_failure(failure.clone()), vec![line("unreachable", failure.detail)])
-            }
+            Update::Failed(failure) => (
+                before.with_failure(failure.clone()),
+                vec![line("unreachable", failure.detail)],
+            ),
             Update::Message { message, gap } => describe(&target, before, message, gap),
         };
         let selected = (!lines.is_empty())
@@ -74,15 +89,17 @@ pub async fn run(context: &mut Context) -> Result<u8> {
             .flatten()
             .map_or(u64::MAX, |selected| selected.bits);
         for mut line in lines.into_iter().filter(|line| {
-            line.gpu.is_none_or(|gpu| selected.checked_shr(gpu).is_none_or(|bits| bits & 1 == 1))
+            line.gpu
+                .is_none_or(|gpu| selected.checked_shr(gpu).is_none_or(|bits| bits & 1 == 1))
         }) {
             line.node = entry.name().into();
             if context.format == Format::Json {
                 json::print_line(context, &line)?;
             } else {
                 let subject = Cell::with_raw(
-                    line.gpu
-                        .map_or(line.subject.clone(), |gpu| format!("gpu{gpu} {}", line.subject)),
+                    line.gpu.map_or(line.subject.clone(), |gpu| {
+                        format!("gpu{gpu} {}", line.subject)
+                    }),
                     &line.subject,
                 );
                 table.add(cells![
@@ -118,7 +135,11 @@ fn describe(
             "gap",
             format!(
                 "gap of {length}{}",
-                if batch.agent_restarted { ", agent restarted" } else { "" }
+                if batch.agent_restarted {
+                    ", agent restarted"
+                } else {
+                    ""
+                }
             ),
         ));
     }
@@ -136,7 +157,11 @@ fn describe(
     let has_event = |gpu: Option<u32>| {
         !batch.agent_restarted && batch.events.iter().any(|event| Some(event.index) == gpu)
     };
-    let changes = if changed { diff::compare(&before, &entry) } else { Vec::new() };
+    let changes = if changed {
+        diff::compare(&before, &entry)
+    } else {
+        Vec::new()
+    };
     let unannounced = changes.into_iter().filter(|change| !has_event(change.gpu));
     lines.extend(unannounced.map(|change| Line {
         gpu: change.gpu,

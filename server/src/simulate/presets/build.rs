@@ -14,7 +14,9 @@ fn address(domain: u32, bus: u32) -> String {
 }
 
 fn random_uuid(random: &mut Rng) -> String {
-    uuid::Builder::from_random_bytes(random.u128(..).to_le_bytes()).as_uuid().to_string()
+    uuid::Builder::from_random_bytes(random.u128(..).to_le_bytes())
+        .as_uuid()
+        .to_string()
 }
 
 impl Preset {
@@ -25,8 +27,10 @@ impl Preset {
     /// Its derived fields are still to be filled.
     pub fn node(self, rank: u32) -> Node {
         let spec = self.spec();
-        let (mut random, rack_uuid) =
-            (self.random(0, rank), random_uuid(&mut self.random(1, rank / NODES_PER_RACK)));
+        let (mut random, rack_uuid) = (
+            self.random(0, rank),
+            random_uuid(&mut self.random(1, rank / NODES_PER_RACK)),
+        );
         let hive_id = random.u64(1..);
         let gpu = |index| Device {
             links: spec.links(index),
@@ -37,14 +41,25 @@ impl Preset {
         let (cpus, cores) = spec.cpus;
         Node {
             devices: (0..spec.slots.len()).map(gpu).collect(),
-            nics: (0..spec.slots.len() / spec.nics.0).map(|number| spec.nic(number)).collect(),
+            nics: (0..spec.slots.len() / spec.nics.0)
+                .map(|number| spec.nic(number))
+                .collect(),
             host: Some(Host {
                 numa_nodes: cpus
                     .iter()
                     .zip(0..)
-                    .map(|(cpus, id)| NumaNode { id, cpus: (*cpus).into() })
+                    .map(|(cpus, id)| NumaNode {
+                        id,
+                        cpus: (*cpus).into(),
+                    })
                     .collect(),
-                sockets: cpus.iter().map(|cpus| Socket { cpus: (*cpus).into(), cores }).collect(),
+                sockets: cpus
+                    .iter()
+                    .map(|cpus| Socket {
+                        cpus: (*cpus).into(),
+                        cores,
+                    })
+                    .collect(),
                 virtual_machine: None,
             }),
             sources: vec![Source {
@@ -73,12 +88,24 @@ impl Preset {
                 name: name.into(),
                 value,
             }];
-            let instances =
-                vec![FabricCounterInstance { name: "port0".into(), logical_index: 0, counters }];
-            FabricCounterSet { category, generation: 1, time_unix_ms: None, instances }
+            let instances = vec![FabricCounterInstance {
+                name: "port0".into(),
+                logical_index: 0,
+                counters,
+            }];
+            FabricCounterSet {
+                category,
+                generation: 1,
+                time_unix_ms: None,
+                instances,
+            }
         };
         match self.spec() {
-            Spec { wiring: Wiring::Pod, slots, .. } => {
+            Spec {
+                wiring: Wiring::Pod,
+                slots,
+                ..
+            } => {
                 vec![readings.into_iter().zip(1..).map(set).collect(); slots.len()]
             }
             _ => Vec::new(),
@@ -115,7 +142,11 @@ impl Spec {
                 ..PcieLink::default()
             })
         };
-        let uplink = link(if matches!(self.wiring, Wiring::Rack) { 1 } else { 16 });
+        let uplink = link(if matches!(self.wiring, Wiring::Rack) {
+            1
+        } else {
+            16
+        });
         let switch = PcieSwitch {
             pci_address: address(domain, bus - 3),
             uplink,
@@ -180,7 +211,11 @@ impl Spec {
         let mut sizes = tpcs_in_gpcs.to_vec();
         random.shuffle(&mut sizes);
         let owners = (0..16).flat_map(|round| {
-            sizes.iter().zip(0..).filter(move |(size, _)| round < **size).map(|(_, gpc)| gpc)
+            sizes
+                .iter()
+                .zip(0..)
+                .filter(move |(size, _)| round < **size)
+                .map(|(_, gpc)| gpc)
         });
         let sm_count = 2 * sizes.iter().sum::<u32>();
         let mut gpu = Device {
@@ -211,7 +246,12 @@ impl Spec {
     }
 
     fn cuda(&self, ordinal: u32, sm_count: u32) -> Option<CudaProperties> {
-        let Chip::Nvidia { compute_capability: (major, minor), bus_bits, l2_mib, .. } = self.chip
+        let Chip::Nvidia {
+            compute_capability: (major, minor),
+            bus_bits,
+            l2_mib,
+            ..
+        } = self.chip
         else {
             return None;
         };
@@ -237,8 +277,14 @@ impl Spec {
     }
 
     fn links(&self, gpu: usize) -> Vec<Link> {
-        let mut template = Link { state: LinkState::Up.into(), ..Link::default() };
-        if let Chip::Nvidia { compute_capability, .. } = self.chip {
+        let mut template = Link {
+            state: LinkState::Up.into(),
+            ..Link::default()
+        };
+        if let Chip::Nvidia {
+            compute_capability, ..
+        } = self.chip
+        {
             let version = nvlink::version_of_chip(compute_capability);
             template.set_kind(LinkKind::Nvlink);
             template.set_version(version);
@@ -253,7 +299,14 @@ impl Spec {
             template.signalling_bytes_per_second = template.nominal_bytes_per_second;
         }
         let to = |far_end: FarEnd, far_pci_address, count| {
-            vec![Link { far_end: far_end.into(), far_pci_address, ..template.clone() }; count]
+            vec![
+                Link {
+                    far_end: far_end.into(),
+                    far_pci_address,
+                    ..template.clone()
+                };
+                count
+            ]
         };
         let links = match self.wiring {
             Wiring::None | Wiring::Pod => Vec::new(),
@@ -263,8 +316,12 @@ impl Spec {
                 .flat_map(|(bus, count)| to(FarEnd::Switch, address(0, *bus), *count))
                 .collect(),
             Wiring::Mesh(counts) => {
-                let peers =
-                    self.slots.iter().zip(counts[gpu]).enumerate().filter(|(peer, _)| *peer != gpu);
+                let peers = self
+                    .slots
+                    .iter()
+                    .zip(counts[gpu])
+                    .enumerate()
+                    .filter(|(peer, _)| *peer != gpu);
                 peers
                     .flat_map(|(_, ((domain, bus), count))| {
                         to(FarEnd::Gpu, address(*domain, *bus), count)
@@ -279,7 +336,11 @@ impl Spec {
         links
             .into_iter()
             .zip(0..)
-            .map(|(link, index)| Link { index, far_link: far_link(&link, index), ..link })
+            .map(|(link, index)| Link {
+                index,
+                far_link: far_link(&link, index),
+                ..link
+            })
             .collect()
     }
 
@@ -305,8 +366,14 @@ impl Spec {
                 health: Some(health),
             })
         };
-        let mut fabric = Fabric { state_since_uptime_ms: Some(0), ..Fabric::default() };
-        let (local, size) = (self.slots.len() as u32, self.slots.len() as u32 * NODES_PER_RACK);
+        let mut fabric = Fabric {
+            state_since_uptime_ms: Some(0),
+            ..Fabric::default()
+        };
+        let (local, size) = (
+            self.slots.len() as u32,
+            self.slots.len() as u32 * NODES_PER_RACK,
+        );
         match self.wiring {
             Wiring::None | Wiring::Mesh(_) => return None,
             Wiring::Board(_) => fabric.nvlink = registered("", 0),
@@ -338,8 +405,11 @@ impl Spec {
         let (mut pcie, (mut domain, bus)) = (self.pcie_path(gpu), self.slots[gpu]);
         if let Wiring::Rack = self.wiring {
             domain -= 8;
-            pcie =
-                PciePath { root_complex: format!("{domain:04x}:00"), switches: Vec::new(), ..pcie };
+            pcie = PciePath {
+                root_complex: format!("{domain:04x}:00"),
+                switches: Vec::new(),
+                ..pcie
+            };
         }
         let port = NicPort {
             number: 1,

@@ -28,9 +28,13 @@ impl Ecc {
             return;
         }
         let mut notes = Notes::new(Aspect::Telemetry);
-        self.counts = FILES.iter().find_map(|file| notes.parsed(directory.join(file), parse));
-        self.last_uncorrected =
-            self.counts.and_then(|counts| counts.uncorrected).or(self.last_uncorrected);
+        self.counts = FILES
+            .iter()
+            .find_map(|file| notes.parsed(directory.join(file), parse));
+        self.last_uncorrected = self
+            .counts
+            .and_then(|counts| counts.uncorrected)
+            .or(self.last_uncorrected);
         self.problems = notes.problems;
         self.read_at = Some(Instant::now());
     }
@@ -43,17 +47,29 @@ impl Ecc {
     pub fn add_to_device(&self, device: &mut Device) {
         device.uncorrected_ecc_errors = self.last_uncorrected.filter(|count| *count > 0);
         if self.counts.is_none() {
-            let cause = self.problems.first().map_or(Cause::NotSupported, Problem::cause);
-            device.problems.push(problem(Aspect::Ecc, cause, "the driver gives no ECC counts"));
+            let cause = self
+                .problems
+                .first()
+                .map_or(Cause::NotSupported, Problem::cause);
+            device.problems.push(problem(
+                Aspect::Ecc,
+                cause,
+                "the driver gives no ECC counts",
+            ));
         }
     }
 }
 
 /// The file holds a sentence while the counts are out of reach.
 fn parse(text: &str) -> Option<EccCounters> {
-    let count =
-        |key| text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse::<u64>().ok());
+    let count = |key| {
+        text.lines()
+            .find_map(|line| line.strip_prefix(key)?.trim().parse::<u64>().ok())
+    };
     // Deferred errors are uncorrectable ones that nothing has read yet.
     let uncorrected = count("ue:")?.saturating_add(count("de:").unwrap_or(0));
-    Some(EccCounters { corrected: count("ce:"), uncorrected: Some(uncorrected) })
+    Some(EccCounters {
+        corrected: count("ce:"),
+        uncorrected: Some(uncorrected),
+    })
 }

@@ -63,8 +63,18 @@ const FIXED_LAYOUTS: [(Metric, usize, usize, [usize; 6]); 21] = {
         (XgmiGigabitsPerLane, 2, 1, [0, 54, 118, 66, 74, 74]),
         (PcieMegabitsPerSecond, 8, 1, [0, 72, 136, 88, 96, 96]),
         (PcieReplays, 8, 1, [0, 88, 152, 104, 112, 112]),
-        (XgmiReadKilobytes, 8, XGMI_PORTS, [0, 104, 176, 128, 136, 136]),
-        (XgmiWrittenKilobytes, 8, XGMI_PORTS, [0, 168, 240, 192, 200, 200]),
+        (
+            XgmiReadKilobytes,
+            8,
+            XGMI_PORTS,
+            [0, 104, 176, 128, 136, 136],
+        ),
+        (
+            XgmiWrittenKilobytes,
+            8,
+            XGMI_PORTS,
+            [0, 168, 240, 192, 200, 200],
+        ),
         (XgmiStatus, 2, XGMI_PORTS, [0, 0, 0, 0, 264, 264]),
     ]
 };
@@ -109,7 +119,9 @@ fn parse(table: &[u8]) -> Option<Metrics> {
                 let (count, id, value_type) =
                     (tag as usize & 0x3ff, tag >> 10 & 0x3ff, tag >> 20 & 0xf);
                 let width = *[1, 2, 4, 8].get(value_type as usize / 2)?;
-                metrics.0.insert(id, values(table, offset + 8, width, count)?);
+                metrics
+                    .0
+                    .insert(id, values(table, offset + 8, width, count)?);
                 offset += 8 + width * count;
             }
         }
@@ -144,7 +156,11 @@ impl Metrics {
 
     /// For a reading that the newest chips give for each of their dies.
     pub fn sum(&self, metric: Metric) -> Option<u64> {
-        self.values(metric).iter().flatten().copied().reduce(u64::saturating_add)
+        self.values(metric)
+            .iter()
+            .flatten()
+            .copied()
+            .reduce(u64::saturating_add)
     }
 
     /// `None` also where the table has one total for all ports, as on the newest chips.
@@ -154,9 +170,12 @@ impl Metrics {
     }
 
     pub fn xgmi_bytes_per_second(&self) -> Option<u64> {
-        let gigabits =
-            self.get(Metric::XgmiLanes)?.checked_mul(self.get(Metric::XgmiGigabitsPerLane)?)?;
-        gigabits.checked_mul(1_000_000_000 / 8).filter(|rate| *rate > 0)
+        let gigabits = self
+            .get(Metric::XgmiLanes)?
+            .checked_mul(self.get(Metric::XgmiGigabitsPerLane)?)?;
+        gigabits
+            .checked_mul(1_000_000_000 / 8)
+            .filter(|rate| *rate > 0)
     }
 
     /// `None` for a disabled port, and in a virtual function.
@@ -177,7 +196,11 @@ mod tests {
             table.extend(
                 (7 << 24 | value_type << 20 | id << 10 | values.len() as u64).to_ne_bytes(),
             );
-            table.extend(values.iter().flat_map(|value| value.to_le_bytes()[..width].to_vec()));
+            table.extend(
+                values
+                    .iter()
+                    .flat_map(|value| value.to_le_bytes()[..width].to_vec()),
+            );
         };
         record(500, 0, 1, &[1, 2, 3]);
         record(18, 2, 2, &[16]);

@@ -18,7 +18,11 @@ impl Properties {
     fn read(directory: &Path) -> Result<Self, Problem> {
         let path = directory.join("properties");
         let text = sysfs::read_text(&path).map_err(|error| {
-            problem(Aspect::Device, io_cause(&error), format!("{}: {error}", path.display()))
+            problem(
+                Aspect::Device,
+                io_cause(&error),
+                format!("{}: {error}", path.display()),
+            )
         })?;
         let entry = |line: &str| {
             line.split_once(' ')
@@ -105,17 +109,23 @@ impl Topology {
     }
 
     fn note_malformed(&mut self, detail: String) {
-        self.problems.push(problem(Aspect::Device, Cause::Malformed, detail));
+        self.problems
+            .push(problem(Aspect::Device, Cause::Malformed, detail));
     }
 
     /// The id of the CPU node that a link leads to.
     pub fn far_cpu(&self, link: &Properties) -> Option<u32> {
-        self.cpu_node_ids.iter().copied().find(|id| link.get("node_to") == Some((*id).into()))
+        self.cpu_node_ids
+            .iter()
+            .copied()
+            .find(|id| link.get("node_to") == Some((*id).into()))
     }
 
     /// The GPU node that a link leads to.
     pub fn far_gpu(&self, link: &Properties) -> Option<&Node> {
-        self.gpu_nodes.iter().find(|node| link.get("node_to") == Some(node.id.into()))
+        self.gpu_nodes
+            .iter()
+            .find(|node| link.get("node_to") == Some(node.id.into()))
     }
 }
 
@@ -144,7 +154,9 @@ impl Node {
     }
 
     pub fn xgmi_links(&self) -> impl Iterator<Item = &Properties> {
-        self.links.iter().filter(|link| link.get("type") == Some(XGMI_LINK_TYPE))
+        self.links
+            .iter()
+            .filter(|link| link.get("type") == Some(XGMI_LINK_TYPE))
     }
 
     pub fn compute_units(&self) -> Option<u32> {
@@ -154,6 +166,11 @@ impl Node {
     /// 90010 is gfx90a.
     pub fn gfx_target(&self) -> Option<String> {
         let version = self.properties.nonzero("gfx_target_version")?;
-        Some(format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100))
+        Some(format!(
+            "gfx{}{:x}{:x}",
+            version / 10_000,
+            version / 100 % 100,
+            version % 100
+        ))
     }
 }

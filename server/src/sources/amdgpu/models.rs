@@ -1,7 +1,8 @@
 //! What AMD's PCI device ids stand for.
 
-const INSTINCT_FUNCTIONS_FOR_GUESTS: [u32; 8] =
-    [0x7410, 0x74b5, 0x74b6, 0x74b9, 0x74bc, 0x74bd, 0x75b0, 0x75b3];
+const INSTINCT_FUNCTIONS_FOR_GUESTS: [u32; 8] = [
+    0x7410, 0x74b5, 0x74b6, 0x74b9, 0x74bc, 0x74bd, 0x75b0, 0x75b3,
+];
 
 pub fn is_virtual_function(device_id: u32) -> bool {
     INSTINCT_FUNCTIONS_FOR_GUESTS.contains(&device_id)
@@ -61,7 +62,9 @@ fn radeon(device_id: u32, revision: Option<u64>) -> Option<&'static str> {
 pub fn name(device_id: u32, revision: Option<u64>, own_name: Option<String>) -> String {
     if let Some(sold_as) = instinct(device_id) {
         let is_telling = |own: &String| sold_as.split('/').any(|name| own.contains(name));
-        return own_name.filter(is_telling).unwrap_or_else(|| format!("AMD Instinct {sold_as}"));
+        return own_name
+            .filter(is_telling)
+            .unwrap_or_else(|| format!("AMD Instinct {sold_as}"));
     }
     own_name.unwrap_or_else(|| match radeon(device_id, revision) {
         Some(name) => format!("AMD Radeon {name}"),
@@ -76,13 +79,24 @@ mod tests {
     #[test]
     fn every_gpu_gets_a_name_that_finds_it() {
         for (device_id, own_name, expected) in [
-            (0x74a1, Some("AMD Instinct MI300X OAM"), "AMD Instinct MI300X OAM"),
-            (0x75a3, Some("AMD Instinct MI355 OAM"), "AMD Instinct MI355X"),
+            (
+                0x74a1,
+                Some("AMD Instinct MI300X OAM"),
+                "AMD Instinct MI300X OAM",
+            ),
+            (
+                0x75a3,
+                Some("AMD Instinct MI355 OAM"),
+                "AMD Instinct MI355X",
+            ),
             (0x75b3, None, "AMD Instinct MI355X"),
             (0x744c, None, "AMD Radeon RX 7900 XTX"),
             (0x7777, None, "AMD GPU 7777"),
         ] {
-            assert_eq!(name(device_id, Some(0xc8), own_name.map(String::from)), expected);
+            assert_eq!(
+                name(device_id, Some(0xc8), own_name.map(String::from)),
+                expected
+            );
         }
     }
 }

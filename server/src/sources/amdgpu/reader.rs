@@ -85,8 +85,18 @@ impl GpuReader {
     /// Why the driver will not give the GPU's readings, once that has gone on too long.
     fn lasting_refusal(&mut self, has_metrics: bool) -> Option<String> {
         // Some GPUs never give the table, and then another file has to show it.
-        let file = || if self.should_give_metrics() { "gpu_metrics" } else { "gpu_busy_percent" };
-        let refusal = if has_metrics { None } else { refusal_of(&self.gpu.directory.join(file())) };
+        let file = || {
+            if self.should_give_metrics() {
+                "gpu_metrics"
+            } else {
+                "gpu_busy_percent"
+            }
+        };
+        let refusal = if has_metrics {
+            None
+        } else {
+            refusal_of(&self.gpu.directory.join(file()))
+        };
         if refusal.is_none() {
             self.refusing_since = None;
         }
@@ -121,7 +131,10 @@ impl GpuReader {
             problems: vec![problem(Aspect::Device, cause, detail)],
             ..Device::default()
         };
-        Report { device: Some(device), ..Report::default() }
+        Report {
+            device: Some(device),
+            ..Report::default()
+        }
     }
 
     fn describe(&mut self) -> Device {
@@ -131,7 +144,13 @@ impl GpuReader {
         device.gpc = inventory::shader_layout(gpu, notes.about(Aspect::Gpc));
         let no_metrics = Metrics::default();
         let metrics = self.last_metrics.as_ref().unwrap_or(&no_metrics);
-        xgmi::describe(gpu, &mut device, metrics, &mut self.ports, notes.about(Aspect::Links));
+        xgmi::describe(
+            gpu,
+            &mut device,
+            metrics,
+            &mut self.ports,
+            notes.about(Aspect::Links),
+        );
         device.fabric = ualink::read(gpu, notes.about(Aspect::Fabric));
         device.problems = notes.problems;
         self.ecc.add_to_device(&mut device);
@@ -148,6 +167,9 @@ fn refusal_of(path: &Path) -> Option<String> {
         ErrorKind::NotFound | ErrorKind::Unsupported | ErrorKind::InvalidInput
     );
     (!is_lacking).then(|| {
-        format!("the driver refuses readings, as during a reset; {}: {error}", path.display())
+        format!(
+            "the driver refuses readings, as during a reset; {}: {error}",
+            path.display()
+        )
     })
 }

@@ -55,22 +55,33 @@ impl Sampler {
             gpu_percent: percent("gpu_busy_percent", Metric::GpuPercent),
             memory_percent: percent("mem_busy_percent", Metric::MemoryPercent),
         };
-        let mut watts =
-            |file| notes.value::<u64>(hwmon.join(file)).map(|microwatts| microwatts as f64 / 1e6);
+        let mut watts = |file| {
+            notes
+                .value::<u64>(hwmon.join(file))
+                .map(|microwatts| microwatts as f64 / 1e6)
+        };
         let power = Power {
             draw_watts: watts("power1_average")
                 .or_else(|| watts("power1_input"))
                 .or(metrics.get(Metric::Watts).map(|watts| watts as f64)),
             limit_watts: watts("power1_cap").filter(|watts| *watts > 0.0),
             // Radeons leave the meter at 0.
-            energy: metrics.get(Metric::Energy).filter(|units| *units > 0).map(|units| {
-                EnergyCounters { millijoules: ((u128::from(units) * 1000) >> 16) as u64 }
-            }),
+            energy: metrics
+                .get(Metric::Energy)
+                .filter(|units| *units > 0)
+                .map(|units| EnergyCounters {
+                    millijoules: ((u128::from(units) * 1000) >> 16) as u64,
+                }),
         };
-        let mut megahertz =
-            |file| notes.value::<u64>(hwmon.join(file)).map(|hertz| (hertz / 1_000_000) as u32);
-        let clocks =
-            Clocks { compute_mhz: megahertz("freq1_input"), memory_mhz: megahertz("freq2_input") };
+        let mut megahertz = |file| {
+            notes
+                .value::<u64>(hwmon.join(file))
+                .map(|hertz| (hertz / 1_000_000) as u32)
+        };
+        let clocks = Clocks {
+            compute_mhz: megahertz("freq1_input"),
+            memory_mhz: megahertz("freq2_input"),
+        };
         let replays = metrics
             .get(Metric::PcieReplays)
             .or_else(|| notes.value(directory.join("pcie_replay_count")));
@@ -91,7 +102,11 @@ impl Sampler {
                     ..ErrorCounters::default()
                 }),
             }),
-            links: ports.of_links.iter().filter_map(|port| link(*port, metrics)).collect(),
+            links: ports
+                .of_links
+                .iter()
+                .filter_map(|port| link(*port, metrics))
+                .collect(),
             problems: notes.problems,
             ..DeviceTelemetry::default()
         }
@@ -110,9 +125,14 @@ impl Sampler {
                 metrics.get(Metric::Cycles)?,
                 THROTTLE_CYCLES.map(|(metric, _)| metrics.get(metric)),
             );
-            let before = self.last_cycles.replace(now).filter(|before| before.0 < now.0)?;
+            let before = self
+                .last_cycles
+                .replace(now)
+                .filter(|before| before.0 < now.0)?;
             let risen = |position: &usize| {
-                before.1[*position].zip(now.1[*position]).is_some_and(|(before, now)| now > before)
+                before.1[*position]
+                    .zip(now.1[*position])
+                    .is_some_and(|(before, now)| now > before)
             };
             (0..THROTTLE_CYCLES.len())
                 .filter(risen)
@@ -125,15 +145,25 @@ impl Sampler {
 }
 
 fn temperatures(hwmon: &Path, metrics: &Metrics, notes: &mut Notes) -> Temperatures {
-    let labels =
-        [1, 2, 3].map(|sensor| (sensor, notes.text(hwmon.join(format!("temp{sensor}_label")))));
+    let labels = [1, 2, 3].map(|sensor| {
+        (
+            sensor,
+            notes.text(hwmon.join(format!("temp{sensor}_label"))),
+        )
+    });
     let mut celsius = |label: &str, metric| {
-        let sensor = labels.iter().find(|(_, found)| found.as_deref() == Some(label));
+        let sensor = labels
+            .iter()
+            .find(|(_, found)| found.as_deref() == Some(label));
         let millidegrees = sensor
             .and_then(|(sensor, _)| notes.value::<i32>(hwmon.join(format!("temp{sensor}_input"))));
-        let from_table =
-            metrics.get(metric).filter(|celsius| *celsius > 0).map(|celsius| celsius as f32);
-        millidegrees.map(|millidegrees| millidegrees as f32 / 1000.0).or(from_table)
+        let from_table = metrics
+            .get(metric)
+            .filter(|celsius| *celsius > 0)
+            .map(|celsius| celsius as f32);
+        millidegrees
+            .map(|millidegrees| millidegrees as f32 / 1000.0)
+            .or(from_table)
     };
     Temperatures {
         gpu_celsius: celsius("edge", Metric::EdgeCelsius),
@@ -160,5 +190,9 @@ fn link(port: u32, metrics: &Metrics) -> Option<LinkTelemetry> {
         tx_bytes: bytes(Metric::XgmiWrittenKilobytes)?,
         rx_bytes: bytes(Metric::XgmiReadKilobytes)?,
     };
-    Some(LinkTelemetry { index: port, traffic: Some(traffic), ..LinkTelemetry::default() })
+    Some(LinkTelemetry {
+        index: port,
+        traffic: Some(traffic),
+        ..LinkTelemetry::default()
+    })
 }

@@ -14,7 +14,11 @@ const UNSET_POD: Uuid = Uuid::from_bytes([0x99; 16]);
 pub fn read(gpu: &Gpu, notes: &mut Notes) -> Option<Fabric> {
     let directory = Some(gpu.directory.join("ualink")).filter(|directory| directory.is_dir())?;
     let file = |name| directory.join(name);
-    let mut number = |name| notes.value::<u32>(file(name)).filter(|number| *number != UNSET);
+    let mut number = |name| {
+        notes
+            .value::<u32>(file(name))
+            .filter(|number| *number != UNSET)
+    };
     let nonzero = |number: &u32| *number != 0;
     let mut ualink = UalinkFabric {
         accelerator_id: number("accel_id"),
@@ -25,20 +29,36 @@ pub fn read(gpu: &Gpu, notes: &mut Notes) -> Option<Fabric> {
         ppod_size: number("ppod_size").filter(nonzero),
         vpod_id: number("vpod_id").filter(nonzero),
         vpod_size: number("vpod_size").filter(nonzero),
-        ifoe_pci_address: ifoe_function(gpu).map(|address| address.to_string()).unwrap_or_default(),
+        ifoe_pci_address: ifoe_function(gpu)
+            .map(|address| address.to_string())
+            .unwrap_or_default(),
         ..UalinkFabric::default()
     };
     let pod = notes
         .value::<Uuid>(file("ppod_id"))
         .filter(|pod| !pod.is_nil() && !pod.is_max() && *pod != UNSET_POD);
     ualink.ppod_id = pod.map(|pod| pod.to_string()).unwrap_or_default();
-    ualink.vpod_active_accelerators =
-        notes.parsed(file("vpod_active_accels"), members).unwrap_or_default();
-    ualink.local_accelerators = notes.parsed(file("local_accels"), members).unwrap_or_default();
-    ualink.set_link_type(notes.parsed(file("link_type"), link_type).unwrap_or_default());
-    ualink.set_address_mode(notes.parsed(file("addr_mode"), address_mode).unwrap_or_default());
+    ualink.vpod_active_accelerators = notes
+        .parsed(file("vpod_active_accels"), members)
+        .unwrap_or_default();
+    ualink.local_accelerators = notes
+        .parsed(file("local_accels"), members)
+        .unwrap_or_default();
+    ualink.set_link_type(
+        notes
+            .parsed(file("link_type"), link_type)
+            .unwrap_or_default(),
+    );
+    ualink.set_address_mode(
+        notes
+            .parsed(file("addr_mode"), address_mode)
+            .unwrap_or_default(),
+    );
     ualink.set_state(notes.parsed(file("accel_state"), state).unwrap_or_default());
-    Some(Fabric { ualink: Some(ualink), ..Fabric::default() })
+    Some(Fabric {
+        ualink: Some(ualink),
+        ..Fabric::default()
+    })
 }
 
 fn ifoe_function(gpu: &Gpu) -> Option<PciAddress> {
@@ -50,7 +70,10 @@ fn ifoe_function(gpu: &Gpu) -> Option<PciAddress> {
 }
 
 fn members(text: &str) -> Option<Vec<u32>> {
-    text.split_whitespace().map(|id| id.parse().ok()).filter(|id| *id != Some(UNSET)).collect()
+    text.split_whitespace()
+        .map(|id| id.parse().ok())
+        .filter(|id| *id != Some(UNSET))
+        .collect()
 }
 
 fn link_type(text: &str) -> Option<UalinkType> {

@@ -32,7 +32,11 @@ impl Ports {
         self.has_seen_one_up |= states.values().any(|is_up| *is_up);
         // Drivers from before February 2026 tell a guest that every port is down.
         let is_guest = models::is_virtual_function(device.pci_device_id());
-        if is_guest && !self.has_seen_one_up { BTreeMap::new() } else { states }
+        if is_guest && !self.has_seen_one_up {
+            BTreeMap::new()
+        } else {
+            states
+        }
     }
 }
 
@@ -46,17 +50,29 @@ pub fn describe(
 ) {
     device.links = read_links(gpu, device, metrics, ports, notes);
     let Some(amd) = &mut device.amd else { return };
-    let reached = gpu.kfd_nodes().flat_map(|node| links_to_other_gpus(gpu, node));
+    let reached = gpu
+        .kfd_nodes()
+        .flat_map(|node| links_to_other_gpus(gpu, node));
     let reached: BTreeSet<String> = reached.map(|(peer, _)| peer.to_string()).collect();
-    let is_direct = |peer: &String| device.links.iter().any(|link| link.far_pci_address == *peer);
-    amd.indirect_xgmi_peers = reached.into_iter().filter(|peer| !is_direct(peer)).collect();
+    let is_direct = |peer: &String| {
+        device
+            .links
+            .iter()
+            .any(|link| link.far_pci_address == *peer)
+    };
+    amd.indirect_xgmi_peers = reached
+        .into_iter()
+        .filter(|peer| !is_direct(peer))
+        .collect();
 
     let to_cpu = gpu
         .kfd_nodes()
         .flat_map(kfd::Node::xgmi_links)
         .find(|link| gpu.kfd.far_cpu(link).is_some());
     amd.host_xgmi = to_cpu.map(|link| HostXgmi {
-        bytes_per_second: link.nonzero("max_bandwidth").and_then(|rate| rate.checked_mul(MEGABYTE)),
+        bytes_per_second: link
+            .nonzero("max_bandwidth")
+            .and_then(|rate| rate.checked_mul(MEGABYTE)),
     });
 }
 
@@ -71,15 +87,17 @@ fn read_links(
     let has_ports = ported.is_some();
     ports.of_links = ported.iter().flatten().map(|link| link.index).collect();
     let states = ports.states(device, metrics);
-    let mut links =
-        ported.or_else(|| from_link_counts(gpu, notes)).unwrap_or_else(|| from_kfd(gpu, notes));
+    let mut links = ported
+        .or_else(|| from_link_counts(gpu, notes))
+        .unwrap_or_else(|| from_kfd(gpu, notes));
 
     let kfd_rate = gpu
         .kfd_nodes()
         .flat_map(|node| links_to_other_gpus(gpu, node))
         .find_map(|(_, link)| link.nonzero("min_bandwidth"));
-    let signalling =
-        metrics.xgmi_bytes_per_second().or(kfd_rate.and_then(|rate| rate.checked_mul(MEGABYTE)));
+    let signalling = metrics
+        .xgmi_bytes_per_second()
+        .or(kfd_rate.and_then(|rate| rate.checked_mul(MEGABYTE)));
     let mut has_live_state = false;
     for (link, rank) in links.iter_mut().zip(0..) {
         link.set_kind(LinkKind::Xgmi);
@@ -92,12 +110,18 @@ fn read_links(
         }
         let live = states.get(&link.index).copied().filter(|_| has_ports);
         has_live_state |= live.is_some();
-        link.set_state(if live == Some(false) { LinkState::Down } else { LinkState::Up });
+        link.set_state(if live == Some(false) {
+            LinkState::Down
+        } else {
+            LinkState::Up
+        });
     }
     let ports_down = states.values().filter(|is_up| !**is_up).count();
     if !has_ports && ports_down > 0 {
         // Some link may be down, and nothing says which.
-        links.iter_mut().for_each(|link| link.set_state(LinkState::Unspecified));
+        links
+            .iter_mut()
+            .for_each(|link| link.set_state(LinkState::Unspecified));
         notes.note(
             Cause::Failed,
             format!("{ports_down} XGMI ports are down, and the driver has no port map"),
@@ -121,7 +145,9 @@ fn link_to(peer: Option<PciAddress>) -> Link {
 
 /// Hive members count from 1.
 fn hive_member(gpu: &Gpu, number: u64) -> Option<PciAddress> {
-    sysfs::link_name(&gpu.directory.join(format!("xgmi_hive_info/node{number}")))?.parse().ok()
+    sysfs::link_name(&gpu.directory.join(format!("xgmi_hive_info/node{number}")))?
+        .parse()
+        .ok()
 }
 
 /// Lines of `own node:own port ->  peer node:peer port`.
@@ -140,11 +166,14 @@ fn from_port_map(gpu: &Gpu, notes: &mut Notes) -> Option<Vec<Link>> {
             ..link_to(hive_member(gpu, peer.into()))
         })
     };
-    let mut links: Vec<Link> = notes
-        .parsed(gpu.directory.join("xgmi_port_num"), |text| text.lines().map(link).collect())?;
+    let mut links: Vec<Link> = notes.parsed(gpu.directory.join("xgmi_port_num"), |text| {
+        text.lines().map(link).collect()
+    })?;
     links.sort_by_key(|link| link.index);
     // Firmware without a port map leaves every port at 0.
-    links.is_sorted_by(|a, b| a.index < b.index).then_some(links)
+    links
+        .is_sorted_by(|a, b| a.index < b.index)
+        .then_some(links)
 }
 
 /// One count for each hive member, in order.
@@ -164,16 +193,23 @@ fn links_to_other_gpus<'a>(
     gpu: &'a Gpu,
     node: &'a kfd::Node,
 ) -> impl Iterator<Item = (PciAddress, &'a kfd::Properties)> {
-    let with_peer =
-        node.xgmi_links().filter_map(|link| Some((gpu.kfd.far_gpu(link)?.address, link)));
+    let with_peer = node
+        .xgmi_links()
+        .filter_map(|link| Some((gpu.kfd.far_gpu(link)?.address, link)));
     with_peer.filter(|(peer, _)| *peer != gpu.address)
 }
 
 fn from_kfd(gpu: &Gpu, notes: &mut Notes) -> Vec<Link> {
     if gpu.kfd_nodes().next().is_none() && !gpu.kfd.problems.is_empty() {
-        notes.note(Cause::NoPermission, "KFD hides this GPU, and with it its XGMI links");
+        notes.note(
+            Cause::NoPermission,
+            "KFD hides this GPU, and with it its XGMI links",
+        );
     }
-    let all = || gpu.kfd_nodes().flat_map(|node| links_to_other_gpus(gpu, node));
+    let all = || {
+        gpu.kfd_nodes()
+            .flat_map(|node| links_to_other_gpus(gpu, node))
+    };
     let driver_gives_rates = all().any(|(_, link)| link.nonzero("max_bandwidth").is_some());
     // `None` is a peer with an unknown number of links. A peer reached only through a third GPU
     // is listed as XGMI too, with no bandwidth.
@@ -189,12 +225,18 @@ fn from_kfd(gpu: &Gpu, notes: &mut Notes) -> Vec<Link> {
             _ => count.is_some(),
         };
         if is_direct {
-            peers.insert(peer, count.filter(|count| (1..=MAX_LINKS_TO_ONE_PEER).contains(count)));
+            peers.insert(
+                peer,
+                count.filter(|count| (1..=MAX_LINKS_TO_ONE_PEER).contains(count)),
+            );
         }
     }
     let links = |(peer, count): (PciAddress, Option<u64>)| {
         std::iter::repeat_n(
-            Link { uncounted: count.is_none(), ..link_to(Some(peer)) },
+            Link {
+                uncounted: count.is_none(),
+                ..link_to(Some(peer))
+            },
             count.unwrap_or(1) as usize,
         )
     };

@@ -20,7 +20,10 @@ pub fn read(proc_root: &Path, rank: usize, gpu_count: usize) -> Result<GpcLayout
         }
         // Its files give no address, so with another count we could describe the wrong GPU.
         all if all.len() != gpu_count => {
-            return Err(malformed(&format!("it lists {} GPUs, not {gpu_count}", all.len())));
+            return Err(malformed(&format!(
+                "it lists {} GPUs, not {gpu_count}",
+                all.len()
+            )));
         }
         mut all => all.swap_remove(rank).1,
     };
@@ -53,7 +56,10 @@ pub fn read(proc_root: &Path, rank: usize, gpu_count: usize) -> Result<GpcLayout
             "nvdebug: its TPC map reads only while a job runs on the GPU",
         ));
     }
-    let entries = words.iter().flat_map(|word| word.to_le_bytes()).take(tpc_count as usize);
+    let entries = words
+        .iter()
+        .flat_map(|word| word.to_le_bytes())
+        .take(tpc_count as usize);
     let gpcs = gpcs_from_tpc_owners(entries.map(|entry| u32::from(entry >> 4)));
     let mut mapped_sizes: Vec<u32> = gpcs.iter().map(|gpc| gpc.tpc_count).collect();
     mapped_sizes.sort_unstable();
@@ -61,7 +67,11 @@ pub fn read(proc_root: &Path, rank: usize, gpu_count: usize) -> Result<GpcLayout
     if mapped_sizes != sizes || gpcs.iter().any(|gpc| gpc.id as usize >= sizes.len()) {
         return Err(malformed("its TPC map contradicts its masks"));
     }
-    Ok(GpcLayout { source: GpcSource::Nvdebug.into(), gpcs, ..GpcLayout::default() })
+    Ok(GpcLayout {
+        source: GpcSource::Nvdebug.into(),
+        gpcs,
+        ..GpcLayout::default()
+    })
 }
 
 #[cfg(test)]
@@ -81,7 +91,9 @@ mod tests {
             ("gpc2_tpc_mask", 0),
             ("gpc3_tpc_mask", 8),
         ];
-        let map = ["CWD_GPC_TPC_ID0", "CWD_GPC_TPC_ID1", "CWD_GPC_TPC_ID2"].into_iter().zip(words);
+        let map = ["CWD_GPC_TPC_ID0", "CWD_GPC_TPC_ID1", "CWD_GPC_TPC_ID2"]
+            .into_iter()
+            .zip(words);
         for (name, value) in masks.into_iter().chain(map) {
             std::fs::write(gpu.join(name), format!("{value:#x}\n")).unwrap();
         }
@@ -100,7 +112,10 @@ mod tests {
     fn idle_wrong_or_ambiguous_files_give_no_masks() {
         assert_eq!(read_map([0; 3], 1), Err(Cause::Failed));
         assert_eq!(read_map([0xbadf_1201; 3], 1), Err(Cause::Failed));
-        assert_eq!(read_map([0x01f0_1000, 0x1202_f111, 0xf3f2], 1), Err(Cause::Malformed));
+        assert_eq!(
+            read_map([0x01f0_1000, 0x1202_f111, 0xf3f2], 1),
+            Err(Cause::Malformed)
+        );
         assert_eq!(read_map(INTERLEAVED, 2), Err(Cause::Malformed));
     }
 }

@@ -46,9 +46,10 @@ impl Refusal {
             Self::System(error) => (io_cause(&error), error.to_string()),
             Self::Status(0x0f) => (Cause::GpuLost, "the GPU is lost".into()),
             Self::Status(0x1b) => (Cause::NoPermission, "no permission".into()),
-            Self::Status(WRONG_SIZE | WRONG_STRUCT) => {
-                (Cause::NotSupported, "no known layout fits this driver".into())
-            }
+            Self::Status(WRONG_SIZE | WRONG_STRUCT) => (
+                Cause::NotSupported,
+                "no known layout fits this driver".into(),
+            ),
             Self::Status(0x56) => (Cause::NotSupported, "not supported".into()),
             Self::Status(0x57) => (Cause::NotSupported, "unavailable under MIG".into()),
             Self::Status(status) => (Cause::Failed, format!("status {status:#x}")),
@@ -72,7 +73,11 @@ fn ioctl(file: &File, number: u32, argument: &mut [u8]) -> Result<(), Refusal> {
     // SAFETY: the request carries the argument's size, and the driver writes no more. The only
     // address inside comes from `call`, which holds that block mutably meanwhile.
     let result = unsafe { libc::ioctl(file.as_raw_fd(), request as _, argument.as_mut_ptr()) };
-    if result < 0 { Err(Refusal::System(io::Error::last_os_error())) } else { Ok(()) }
+    if result < 0 {
+        Err(Refusal::System(io::Error::last_os_error()))
+    } else {
+        Ok(())
+    }
 }
 
 /// The driver's control file.
@@ -86,7 +91,10 @@ impl Control {
     const SIZE_OFFSET: usize = 24;
 
     fn new(file: File, driver_version: &str) -> Self {
-        let branch = driver_version.split('.').next().and_then(|branch| branch.parse::<u32>().ok());
+        let branch = driver_version
+            .split('.')
+            .next()
+            .and_then(|branch| branch.parse::<u32>().ok());
         let is_short = branch.is_some_and(|branch| branch <= LAST_BRANCH_WITH_SHORT_ALLOCATION);
         Self {
             file,
@@ -109,8 +117,11 @@ impl Control {
                 .copy_from_slice(&(parameters.len() as u32).to_ne_bytes());
         }
         ioctl(&self.file, number, &mut argument)?;
-        let status_offset =
-            if number == RM_ALLOC { self.allocation_status_offset } else { Self::STATUS_OFFSET };
+        let status_offset = if number == RM_ALLOC {
+            self.allocation_status_offset
+        } else {
+            Self::STATUS_OFFSET
+        };
         match (u32_at(&argument, status_offset), u32_at(&argument, 8)) {
             (Some(0), Some(handle)) => Ok(handle),
             (status, _) => Err(Refusal::Status(status.unwrap_or(u32::MAX))),
@@ -145,15 +156,26 @@ impl Subdevice {
         let mut cards = vec![0; CARD_ENTRY_BYTES * MAX_CARDS];
         ioctl(&control.file, CARD_INFO, &mut cards).map_err(during("card list"))?;
         let (gpu_id, minor) = find_card(&cards, &gpu.pci_address).ok_or_else(|| {
-            gpc_problem(Cause::NotFound, "the NVIDIA driver lists no card at this address")
+            gpc_problem(
+                Cause::NotFound,
+                "the NVIDIA driver lists no card at this address",
+            )
         })?;
         let gpu_file = open(&format!("nvidia{minor}"))?;
-        ioctl(&gpu_file, REGISTER_FD, &mut control.file.as_raw_fd().to_ne_bytes())
-            .map_err(during("registration"))?;
+        ioctl(
+            &gpu_file,
+            REGISTER_FD,
+            &mut control.file.as_raw_fd().to_ne_bytes(),
+        )
+        .map_err(during("registration"))?;
 
         let mut ids = block(32, &[gpu_id]);
         control
-            .call(RM_CONTROL, [client, client, GPU_GET_ID_INFO_V2, 0], &mut ids)
+            .call(
+                RM_CONTROL,
+                [client, client, GPU_GET_ID_INFO_V2, 0],
+                &mut ids,
+            )
             .map_err(during("device number"))?;
         let instance = |offset| u32_at(&ids, offset).unwrap_or(0);
         let device = control
@@ -164,15 +186,29 @@ impl Subdevice {
             )
             .map_err(during("new device"))?;
         let handle = control
-            .call(RM_ALLOC, [client, device, 0, SUBDEVICE_CLASS], &mut block(4, &[instance(12)]))
+            .call(
+                RM_ALLOC,
+                [client, device, 0, SUBDEVICE_CLASS],
+                &mut block(4, &[instance(12)]),
+            )
             .map_err(during("new subdevice"))?;
-        let subdevice = Self { control, _gpu_file: gpu_file, client, handle };
+        let subdevice = Self {
+            control,
+            _gpu_file: gpu_file,
+            client,
+            handle,
+        };
 
         const BINARY: u32 = 2;
         let reply = subdevice
             .control(GPU_GET_GID_INFO, block(268, &[0, BINARY]))
             .map_err(during("UUID"))?;
-        if reply[12..].first_chunk().map(|uuid| gpu_uuid(*uuid)).as_ref() != Some(&gpu.uuid) {
+        if reply[12..]
+            .first_chunk()
+            .map(|uuid| gpu_uuid(*uuid))
+            .as_ref()
+            != Some(&gpu.uuid)
+        {
             return Err(gpc_problem(
                 Cause::Malformed,
                 "the NVIDIA driver and NVML disagree on this GPU's UUID",
@@ -183,7 +219,11 @@ impl Subdevice {
 
     /// Sends a command, and gives its parameters back as the driver filled them.
     pub fn control(&self, command: u32, mut parameters: Vec<u8>) -> Result<Vec<u8>, Refusal> {
-        self.control.call(RM_CONTROL, [self.client, self.handle, command, 0], &mut parameters)?;
+        self.control.call(
+            RM_CONTROL,
+            [self.client, self.handle, command, 0],
+            &mut parameters,
+        )?;
         Ok(parameters)
     }
 }

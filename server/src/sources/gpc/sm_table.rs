@@ -45,9 +45,10 @@ pub fn read(subdevice: &Subdevice) -> Result<GpcLayout, Problem> {
     let mut refusal = Refusal::Status(WRONG_SIZE);
     for table in &TABLES {
         for (entries, entry_bytes) in table.shapes {
-            match subdevice
-                .control(table.command, block(entries * entry_bytes + TRAILER_BYTES, &[]))
-            {
+            match subdevice.control(
+                table.command,
+                block(entries * entry_bytes + TRAILER_BYTES, &[]),
+            ) {
                 Ok(reply) => {
                     let layout = table
                         .sms(&reply, entries, entry_bytes)
@@ -87,8 +88,11 @@ fn layout(source: GpcSource, sms: &[(u32, u32)]) -> Option<GpcLayout> {
     let owner = |tpc: &[(u32, u32)]| {
         (tpc.len() == sms_per_tpc && tpc.iter().all(|sm| *sm == tpc[0])).then_some(tpc[0].0)
     };
-    let gpcs =
-        gpcs_from_tpc_owners(sms.chunks(sms_per_tpc).map(owner).collect::<Option<Vec<_>>>()?);
+    let gpcs = gpcs_from_tpc_owners(
+        sms.chunks(sms_per_tpc)
+            .map(owner)
+            .collect::<Option<Vec<_>>>()?,
+    );
     let is_plausible = sms_per_tpc <= 2 && gpcs.iter().zip(0..).all(|(gpc, rank)| gpc.id == rank);
     is_plausible.then(|| GpcLayout {
         source: source.into(),
@@ -102,7 +106,12 @@ fn layout(source: GpcSource, sms: &[(u32, u32)]) -> Option<GpcLayout> {
 /// driver that gives no masks does not disagree.
 fn agrees_with_fuses(layout: &GpcLayout, subdevice: &Subdevice) -> bool {
     let ask = |command, gpc, offset| {
-        u32_at(&subdevice.control(command, block(24, &[0, 0, 0, 0, gpc])).ok()?, offset)
+        u32_at(
+            &subdevice
+                .control(command, block(24, &[0, 0, 0, 0, gpc]))
+                .ok()?,
+            offset,
+        )
     };
     let fused_sizes = ask(GR_GET_GPC_MASK, 0, 16).and_then(|enabled| {
         let gpcs = (0..32).filter(|gpc| enabled >> gpc & 1 == 1);

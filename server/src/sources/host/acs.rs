@@ -48,7 +48,11 @@ mod tests {
     #[test]
     fn follows_the_chain_to_the_control_word() {
         let chain = |control: u32| {
-            [(0x100, 0x1480_0001), (0x148, 0x0001_000d), (0x14c, control << 16 | 0x5f)]
+            [
+                (0x100, 0x1480_0001),
+                (0x148, 0x0001_000d),
+                (0x14c, control << 16 | 0x5f),
+            ]
         };
         assert_eq!(read(4096, &chain(0x1d)), Some(true));
         assert_eq!(read(4096, &chain(0x01)), Some(false));

@@ -24,7 +24,10 @@ pub fn read_host(sysfs_root: &Path) -> Option<Host> {
     let text = |path: &Path| sysfs::read_text(path).ok();
     let numa_node = |(id, directory): (u32, std::path::PathBuf)| {
         let cpus: IdSet = text(&directory.join("cpulist"))?.parse().ok()?;
-        Some(NumaNode { id, cpus: cpus.to_string() })
+        Some(NumaNode {
+            id,
+            cpus: cpus.to_string(),
+        })
     };
     let numa_nodes = sysfs::numbered(&sysfs_root.join("devices/system/node"), "node");
     let host = Host {
@@ -42,7 +45,10 @@ fn is_virtual_machine(sysfs_root: &Path) -> bool {
     });
     // On EC2 the product is the instance type.
     let is_ec2_guest = vendor == "Amazon EC2" && !product.contains(".metal");
-    is_ec2_guest || HYPERVISORS.iter().any(|name| vendor.contains(name) || product.contains(name))
+    is_ec2_guest
+        || HYPERVISORS
+            .iter()
+            .any(|name| vendor.contains(name) || product.contains(name))
 }
 
 fn read_sockets(sysfs_root: &Path) -> Vec<Socket> {

@@ -10,7 +10,10 @@ use crate::sources::{Notes, sysfs};
 
 pub fn read_all(sysfs_root: &Path) -> Vec<Nic> {
     let mut nics = read_class(&sysfs_root.join("class/infiniband"), read_verbs_ports);
-    nics.extend(read_class(&sysfs_root.join("class/cxi"), read_slingshot_port));
+    nics.extend(read_class(
+        &sysfs_root.join("class/cxi"),
+        read_slingshot_port,
+    ));
     nics
 }
 
@@ -23,9 +26,16 @@ fn read_class(class: &Path, read_ports: ReadPorts) -> Vec<Nic> {
     names.retain(|name| !class.join(name).join("device/physfn").is_symlink());
     // So that mlx5_10 follows mlx5_9.
     names.sort_by_key(|name| {
-        (name.trim_end_matches(|last: char| last.is_ascii_digit()).to_owned(), name.len())
+        (
+            name.trim_end_matches(|last: char| last.is_ascii_digit())
+                .to_owned(),
+            name.len(),
+        )
     });
-    names.into_iter().map(|name| read(&class.join(&name), name, read_ports)).collect()
+    names
+        .into_iter()
+        .map(|name| read(&class.join(&name), name, read_ports))
+        .collect()
 }
 
 fn read(directory: &Path, name: String, read_ports: ReadPorts) -> Nic {
@@ -34,7 +44,9 @@ fn read(directory: &Path, name: String, read_ports: ReadPorts) -> Nic {
     let address = sysfs::link_name(&function).and_then(|name| name.parse::<PciAddress>().ok());
     Nic {
         name,
-        pci_address: address.map(|address| address.to_string()).unwrap_or_default(),
+        pci_address: address
+            .map(|address| address.to_string())
+            .unwrap_or_default(),
         numa_node: pci::numa_node(&function, &mut notes),
         pcie: pci::path(&function, &mut notes),
         ports: read_ports(directory, &mut notes),
@@ -53,9 +65,12 @@ fn read_slingshot_port(directory: &Path, notes: &mut Notes) -> Vec<NicPort> {
         _ => PortState::Unspecified,
     };
     let is_active = state == PortState::Active;
-    let megabits = is_active.then(|| notes.value::<i32>(interface.join("speed"))).flatten();
-    let megabits =
-        megabits.and_then(|megabits| u64::try_from(megabits).ok()).filter(|megabits| *megabits > 0);
+    let megabits = is_active
+        .then(|| notes.value::<i32>(interface.join("speed")))
+        .flatten();
+    let megabits = megabits
+        .and_then(|megabits| u64::try_from(megabits).ok())
+        .filter(|megabits| *megabits > 0);
     vec![NicPort {
         number: 1,
         state: state.into(),
@@ -68,20 +83,28 @@ fn read_slingshot_port(directory: &Path, notes: &mut Notes) -> Vec<NicPort> {
 
 fn read_verbs_ports(directory: &Path, notes: &mut Notes) -> Vec<NicPort> {
     let ports = sysfs::numbered(&directory.join("ports"), "");
-    ports.iter().map(|(number, port)| read_port(*number, port, notes)).collect()
+    ports
+        .iter()
+        .map(|(number, port)| read_port(*number, port, notes))
+        .collect()
 }
 
 fn read_port(number: u32, directory: &Path, notes: &mut Notes) -> NicPort {
-    let state = notes.parsed(directory.join("state"), |text| match text.split(':').next()? {
-        "1" => Some(PortState::Down),
-        "2" | "3" => Some(PortState::Initializing),
-        "4" | "5" => Some(PortState::Active),
-        _ => None,
+    let state = notes.parsed(directory.join("state"), |text| {
+        match text.split(':').next()? {
+            "1" => Some(PortState::Down),
+            "2" | "3" => Some(PortState::Initializing),
+            "4" | "5" => Some(PortState::Active),
+            _ => None,
+        }
     });
     let link_layer = notes.text(directory.join("link_layer")).unwrap_or_default();
     // A port that is down goes on showing a default rate.
-    let rate =
-        if state == Some(PortState::Down) { None } else { notes.text(directory.join("rate")) };
+    let rate = if state == Some(PortState::Down) {
+        None
+    } else {
+        notes.text(directory.join("rate"))
+    };
     NicPort {
         number,
         state: state.unwrap_or_default().into(),

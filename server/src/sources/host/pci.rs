@@ -20,9 +20,13 @@ pub(in crate::sources) fn describe(
     let cpus = cpus.or_else(|| notes.parsed(directory.join("local_cpus"), IdSet::from_hex_mask));
     Device {
         pci_address: address.to_string(),
-        pci_device_id: notes.parsed(directory.join("device"), sysfs::parse_hex).map(|id| id as u32),
+        pci_device_id: notes
+            .parsed(directory.join("device"), sysfs::parse_hex)
+            .map(|id| id as u32),
         cpu_affinity: cpus.unwrap_or_default().to_string(),
-        numa_affinity: numa_node(directory, notes).map(|node| node.to_string()).unwrap_or_default(),
+        numa_affinity: numa_node(directory, notes)
+            .map(|node| node.to_string())
+            .unwrap_or_default(),
         pcie: path(directory, notes),
         ..Device::default()
     }
@@ -30,7 +34,10 @@ pub(in crate::sources) fn describe(
 
 /// Absent where the kernel says -1.
 pub(super) fn numa_node(directory: &Path, notes: &mut Notes) -> Option<u32> {
-    notes.value::<i32>(directory.join("numa_node"))?.try_into().ok()
+    notes
+        .value::<i32>(directory.join("numa_node"))?
+        .try_into()
+        .ok()
 }
 
 pub(super) fn is_off_the_bus(directory: &Path) -> bool {
@@ -45,19 +52,33 @@ pub(super) fn is_off_the_bus(directory: &Path) -> bool {
 pub(super) fn path(directory: &Path, notes: &mut Notes) -> Option<PciePath> {
     let real = fs::canonicalize(directory).ok()?;
     let name = |path: &Path| {
-        path.file_name().and_then(|name| name.to_str()).unwrap_or_default().to_owned()
+        path.file_name()
+            .and_then(|name| name.to_str())
+            .unwrap_or_default()
+            .to_owned()
     };
     let is_bridge = |path: &&Path| name(path).parse::<PciAddress>().is_ok();
     // Upwards they come as a downstream port, its switch's upstream port, and last the root port.
     let bridges: Vec<&Path> = real.ancestors().skip(1).take_while(is_bridge).collect();
-    let above = real.ancestors().nth(1 + bridges.len()).map(name).unwrap_or_default();
-    let root_complex =
-        above.strip_prefix("pci").filter(|root| root.contains(':')).unwrap_or_default().into();
+    let above = real
+        .ancestors()
+        .nth(1 + bridges.len())
+        .map(name)
+        .unwrap_or_default();
+    let root_complex = above
+        .strip_prefix("pci")
+        .filter(|root| root.contains(':'))
+        .unwrap_or_default()
+        .into();
 
     let mut switches = Vec::new();
     for (position, ports) in bridges.chunks_exact(2).enumerate() {
         let (downstream, upstream) = (ports[0], ports[1]);
-        let mut id = |file| notes.parsed(upstream.join(file), sysfs::parse_hex).unwrap_or(0) as u32;
+        let mut id = |file| {
+            notes
+                .parsed(upstream.join(file), sysfs::parse_hex)
+                .unwrap_or(0) as u32
+        };
         switches.push(PcieSwitch {
             on_package: pcie::is_on_package_switch(id("vendor"), id("device")),
             pci_address: name(upstream),
@@ -68,8 +89,11 @@ pub(super) fn path(directory: &Path, notes: &mut Notes) -> Option<PciePath> {
         });
     }
     switches.reverse();
-    let mut path =
-        PciePath { root_complex, switches, link: link(&real, bridges.first().copied(), notes) };
+    let mut path = PciePath {
+        root_complex,
+        switches,
+        link: link(&real, bridges.first().copied(), notes),
+    };
     pcie::skip_package(&mut path);
     (path != PciePath::default()).then_some(path)
 }
@@ -82,7 +106,11 @@ fn link(device: &Path, port: Option<&Path>, notes: &mut Notes) -> Option<PcieLin
     }
     // Devices that are not PCIe refuse these files, and dead links read 0, 63 or 255 lanes.
     let lanes = |file: PathBuf| {
-        sysfs::read_text(&file).ok()?.parse().ok().filter(|lanes| (1..=32).contains(lanes))
+        sysfs::read_text(&file)
+            .ok()?
+            .parse()
+            .ok()
+            .filter(|lanes| (1..=32).contains(lanes))
     };
     let mut generation = |file: PathBuf| interconnect::pcie_generation(&notes.text(file)?);
     let lower =

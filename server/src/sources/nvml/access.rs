@@ -18,7 +18,10 @@ pub fn withheld_addresses(dev_root: &Path, pci_devices: &Path, listed_gpus: u32)
         return Vec::new();
     }
     let device_files = sysfs::numbered(dev_root, "nvidia");
-    let refused = device_files.iter().filter(|(_, path)| is_refused(path)).count();
+    let refused = device_files
+        .iter()
+        .filter(|(_, path)| is_refused(path))
+        .count();
     // A file that is absent proves nothing, because a runtime leaves out a broken GPU's too.
     let is_explained =
         refused + listed_gpus >= addresses.len() || gpus_granted() == Some(listed_gpus);
@@ -29,7 +32,9 @@ pub fn withheld_addresses(dev_root: &Path, pci_devices: &Path, listed_gpus: u32)
 fn gpus_granted() -> Option<usize> {
     let list = std::env::var("NVIDIA_VISIBLE_DEVICES").ok()?;
     let is_one_gpu = |name: &str| name.starts_with("GPU-") || name.parse::<u32>().is_ok();
-    list.split(',').all(is_one_gpu).then(|| list.split(',').count())
+    list.split(',')
+        .all(is_one_gpu)
+        .then(|| list.split(',').count())
 }
 
 /// A broken GPU's file fails too, but with an I/O error.

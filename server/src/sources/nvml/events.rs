@@ -33,8 +33,9 @@ impl Listener {
     pub fn start(gpu: Gpu, pci_address: String, outbox: Outbox, notes: &mut Notes) -> Option<Self> {
         let supported = gpu.supported_event_types().unwrap_or(0);
         let types = XID | supported & (GPU_UNAVAILABLE | RECOVERY_ACTION_CHANGED);
-        let set =
-            EventSet::of(gpu, types).map_err(|error| notes.problems.push(unheard(&error))).ok()?;
+        let set = EventSet::of(gpu, types)
+            .map_err(|error| notes.problems.push(unheard(&error)))
+            .ok()?;
         let listener = Self::default();
         let shared = listener.clone();
         thread::spawn(move || shared.relay(&set, &pci_address, &outbox));
@@ -68,7 +69,11 @@ impl Listener {
 }
 
 fn unheard(error: &NvmlError) -> Problem {
-    problem(Aspect::Telemetry, cause(error), format!("NVML, Xid events: {error}"))
+    problem(
+        Aspect::Telemetry,
+        cause(error),
+        format!("NVML, Xid events: {error}"),
+    )
 }
 
 fn fault_in(event: &Event, pci_address: &str) -> Option<FaultReport> {
@@ -78,5 +83,8 @@ fn fault_in(event: &Event, pci_address: &str) -> Option<FaultReport> {
         GPU_UNAVAILABLE => None,
         _ => return None,
     };
-    Some(FaultReport { pci_address: pci_address.into(), xid })
+    Some(FaultReport {
+        pci_address: pci_address.into(),
+        xid,
+    })
 }

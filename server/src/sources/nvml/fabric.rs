@@ -41,9 +41,14 @@ pub fn read(gpu: Gpu, notes: &mut Notes) -> Option<Fabric> {
         status_code,
         cluster_uuid: cluster.map(|uuid| uuid.to_string()).unwrap_or_default(),
         clique_id: succeeded.then_some(info.clique_id),
-        health: info.health_mask.map(|mask| decode_health(mask, info.health_summary)),
+        health: info
+            .health_mask
+            .map(|mask| decode_health(mask, info.health_summary)),
     };
-    Some(Fabric { nvlink: Some(nvlink), ..Fabric::default() })
+    Some(Fabric {
+        nvlink: Some(nvlink),
+        ..Fabric::default()
+    })
 }
 
 fn decode_health(mask: u32, summary: u8) -> FabricHealth {
@@ -54,7 +59,9 @@ fn decode_health(mask: u32, summary: u8) -> FabricHealth {
     };
     let misconfiguration = mask >> 8 & 0xf;
     FabricHealth {
-        summary: HealthSummary::try_from(i32::from(summary)).unwrap_or_default().into(),
+        summary: HealthSummary::try_from(i32::from(summary))
+            .unwrap_or_default()
+            .into(),
         raw_mask: mask,
         bandwidth_degraded: flag(0),
         route_recovery: flag(2),
@@ -69,7 +76,10 @@ fn decode_health(mask: u32, summary: u8) -> FabricHealth {
         },
         misconfiguration: MISCONFIGURATIONS
             .get(misconfiguration as usize)
-            .map_or_else(|| format!("code {misconfiguration}"), |text| text.to_string()),
+            .map_or_else(
+                || format!("code {misconfiguration}"),
+                |text| text.to_string(),
+            ),
     }
 }
 
@@ -109,7 +119,11 @@ mod tests {
     fn the_newest_bits_are_decoded() {
         let health = decode_health(1 << 12 | 2 << 14 | 3 << 18, 0);
         assert_eq!(
-            [health.partition_assigned, health.manager_connected, health.capacity_limited],
+            [
+                health.partition_assigned,
+                health.manager_connected,
+                health.capacity_limited
+            ],
             [Some(true), Some(false), Some(true)]
         );
     }

@@ -9,16 +9,25 @@ use super::{cause, raw::Gpu};
 /// NVML keeps a GPU's handle and UUID itself, so only readings show that the GPU is there.
 pub fn ensure_answering(gpu: Gpu) -> Result<(), NvmlError> {
     fn is_broken<T>(reading: &Result<T, NvmlError>) -> bool {
-        reading.as_ref().is_err_and(|error| cause(error) == Cause::Failed)
+        reading
+            .as_ref()
+            .is_err_and(|error| cause(error) == Cause::Failed)
     }
     let memory = gpu.device().memory_info();
-    if memory.as_ref().is_err_and(|error| cause(error) == Cause::GpuLost) {
+    if memory
+        .as_ref()
+        .is_err_and(|error| cause(error) == Cause::GpuLost)
+    {
         return memory.map(drop);
     }
     let all_are_broken = is_broken(&memory)
         && is_broken(&gpu.device().power_usage())
         && is_broken(&gpu.temperature_celsius());
-    if all_are_broken { memory.map(drop) } else { Ok(()) }
+    if all_are_broken {
+        memory.map(drop)
+    } else {
+        Ok(())
+    }
 }
 
 /// The driver's last word on what a GPU needs. A read that fails does not change it.
@@ -39,10 +48,12 @@ impl RecoveryState {
         ];
         match gpu.fields(fields.map(|field| (field, 0))).as_deref() {
             Ok([failed, action, pending]) => {
-                self.remap_has_failed =
-                    failed.as_ref().map_or(self.remap_has_failed, |count| *count > 0);
-                self.remap_is_pending =
-                    pending.as_ref().map_or(self.remap_is_pending, |count| *count > 0);
+                self.remap_has_failed = failed
+                    .as_ref()
+                    .map_or(self.remap_has_failed, |count| *count > 0);
+                self.remap_is_pending = pending
+                    .as_ref()
+                    .map_or(self.remap_is_pending, |count| *count > 0);
                 match action {
                     Ok(code) => self.action = decode_action(*code),
                     Err(NvmlError::ResetRequired) => self.action = Some(Recovery::Reset),
@@ -53,7 +64,9 @@ impl RecoveryState {
             _ => {}
         }
         let replacement = self.remap_has_failed.then_some(Recovery::Replacement);
-        replacement.or(self.action).or(self.remap_is_pending.then_some(Recovery::RowRemap))
+        replacement
+            .or(self.action)
+            .or(self.remap_is_pending.then_some(Recovery::RowRemap))
     }
 }
 

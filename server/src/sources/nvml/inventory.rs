@@ -21,11 +21,15 @@ pub fn read(gpu: Gpu, notes: &mut Notes) -> Device {
         IdSet::from_words(words.unwrap_or_default(), c_ulong::BITS).to_string()
     };
     let pci = notes.call("PCI info", device.pci_info());
-    let address = pci.as_ref().and_then(|pci| PciAddress::new(pci.domain, pci.bus, pci.device));
+    let address = pci
+        .as_ref()
+        .and_then(|pci| PciAddress::new(pci.domain, pci.bus, pci.device));
     Device {
         vendor: Vendor::Nvidia.into(),
         status: DeviceStatus::Ok.into(),
-        pci_address: address.map(|address| address.to_string()).unwrap_or_default(),
+        pci_address: address
+            .map(|address| address.to_string())
+            .unwrap_or_default(),
         pci_device_id: pci.map(|pci| pci.pci_device_id >> 16),
         model: notes.call("name", device.name()).unwrap_or_default(),
         architecture: notes
@@ -39,9 +43,10 @@ pub fn read(gpu: Gpu, notes: &mut Notes) -> Device {
             .call("memory size", device.memory_info())
             .map(|memory| memory.total),
         cpu_affinity: list(notes.call("CPU affinity", device.cpu_affinity(AFFINITY_WORDS))),
-        numa_affinity: list(
-            notes.call("memory affinity", device.memory_affinity(AFFINITY_WORDS, NUMA_NODE_SCOPE)),
-        ),
+        numa_affinity: list(notes.call(
+            "memory affinity",
+            device.memory_affinity(AFFINITY_WORDS, NUMA_NODE_SCOPE),
+        )),
         gpu_numa_node: notes
             .call("NUMA node id", device.numa_node_id())
             .filter(|id| *id != u32::MAX),
@@ -75,7 +80,10 @@ pub fn read_pcie(gpu: Gpu, notes: &mut Notes) -> Option<PciePath> {
         max_width: figure(device.max_pcie_link_width()),
         ..PcieLink::default()
     };
-    (link != PcieLink::default()).then(|| PciePath { link: Some(link), ..PciePath::default() })
+    (link != PcieLink::default()).then(|| PciePath {
+        link: Some(link),
+        ..PciePath::default()
+    })
 }
 
 /// A GPU's slices as last read. `None` when MIG is off.
@@ -103,7 +111,9 @@ fn read_slices(gpu: Gpu, notes: &mut Notes) -> Result<Option<Vec<Partition>>, Nv
     if gpu.device().mig_mode()?.current != 1 {
         return Ok(None);
     }
-    let places = notes.call("MIG slice count", gpu.device().mig_device_count()).unwrap_or(0);
+    let places = notes
+        .call("MIG slice count", gpu.device().mig_device_count())
+        .unwrap_or(0);
     let mut slices = Vec::new();
     for place in 0..places.min(gputopo_shared::node::MAX_PARTITIONS_PER_GPU as u32) {
         // Handles go stale and are reused, so each read takes new ones.
@@ -119,11 +129,18 @@ fn read_slices(gpu: Gpu, notes: &mut Notes) -> Result<Option<Vec<Partition>>, Nv
 
 fn read_slice(slice: Gpu, index: u32, notes: &mut Notes) -> Partition {
     let attributes = notes.call("MIG attributes", slice.device().attributes());
-    let name = notes.call("MIG name", slice.device().name()).unwrap_or_default();
+    let name = notes
+        .call("MIG name", slice.device().name())
+        .unwrap_or_default();
     Partition {
         index,
-        uuid: notes.call("MIG UUID", slice.device().uuid()).unwrap_or_default(),
-        profile: name.rsplit_once("MIG ").map_or("", |(_, profile)| profile).into(),
+        uuid: notes
+            .call("MIG UUID", slice.device().uuid())
+            .unwrap_or_default(),
+        profile: name
+            .rsplit_once("MIG ")
+            .map_or("", |(_, profile)| profile)
+            .into(),
         memory_bytes: attributes
             .as_ref()
             .and_then(|attributes| attributes.memory_size_mb.checked_mul(MIB)),

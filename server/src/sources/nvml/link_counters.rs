@@ -27,7 +27,10 @@ struct Fields {
 }
 
 const BEFORE_NVLINK_5: Fields = Fields {
-    traffic: [NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX],
+    traffic: [
+        NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
+        NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX,
+    ],
     traffic_unit_bytes: 1024,
     errors: [
         NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
@@ -38,7 +41,10 @@ const BEFORE_NVLINK_5: Fields = Fields {
 
 /// NVLink 5 has no replay counter, so that field answers with nothing.
 const FROM_NVLINK_5: Fields = Fields {
-    traffic: [NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES, NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES],
+    traffic: [
+        NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES,
+        NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES,
+    ],
     traffic_unit_bytes: 1,
     errors: [
         NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
@@ -69,13 +75,26 @@ pub struct LinkCounters {
 
 impl LinkCounters {
     pub fn new(gpu: Gpu, version: NvlinkVersion, links: Vec<u32>) -> Self {
-        let fields = if version >= NvlinkVersion::V50 { &FROM_NVLINK_5 } else { &BEFORE_NVLINK_5 };
-        Self { gpu, fields, links, traffic: None, errors: None }
+        let fields = if version >= NvlinkVersion::V50 {
+            &FROM_NVLINK_5
+        } else {
+            &BEFORE_NVLINK_5
+        };
+        Self {
+            gpu,
+            fields,
+            links,
+            traffic: None,
+            errors: None,
+        }
     }
 
     /// The links that have any reading.
     pub fn sample(&mut self, notes: &mut Notes) -> Vec<LinkTelemetry> {
-        let errors = self.errors.take().filter(|batch| batch.read_at.elapsed() < ERRORS_LIFETIME);
+        let errors = self
+            .errors
+            .take()
+            .filter(|batch| batch.read_at.elapsed() < ERRORS_LIFETIME);
         let errors = errors.unwrap_or_else(|| self.read_errors(notes));
         let traffic = self.read_traffic(notes);
         let readings = self.links.iter().map(|&index| LinkTelemetry {
@@ -84,8 +103,9 @@ impl LinkCounters {
             errors: errors.by_link.get(&index).copied(),
             rates: None,
         });
-        let readings =
-            readings.filter(|link| link.traffic.is_some() || link.errors.is_some()).collect();
+        let readings = readings
+            .filter(|link| link.traffic.is_some() || link.errors.is_some())
+            .collect();
         self.errors = Some(errors);
         self.traffic = Some(traffic);
         readings
@@ -93,8 +113,10 @@ impl LinkCounters {
 
     /// The links that have counters now. A GPU may lack either kind altogether.
     pub fn counting_links(&mut self) -> BTreeSet<u32> {
-        let sample =
-            self.traffic.as_ref().filter(|batch| batch.read_at.elapsed() < SAMPLE_LIFETIME);
+        let sample = self
+            .traffic
+            .as_ref()
+            .filter(|batch| batch.read_at.elapsed() < SAMPLE_LIFETIME);
         if let Some(links) = sample.map(Batch::links).filter(|links| !links.is_empty()) {
             return links;
         }
@@ -104,8 +126,15 @@ impl LinkCounters {
         let links = errors.links();
         self.errors = Some(errors);
         // Where no link had traffic either, all are down, and the next sample is soon enough.
-        let had_traffic = self.traffic.as_ref().is_none_or(|batch| !batch.by_link.is_empty());
-        if links.is_empty() && had_traffic { self.read_traffic(notes).links() } else { links }
+        let had_traffic = self
+            .traffic
+            .as_ref()
+            .is_none_or(|batch| !batch.by_link.is_empty());
+        if links.is_empty() && had_traffic {
+            self.read_traffic(notes).links()
+        } else {
+            links
+        }
     }
 
     fn read_traffic(&self, notes: &mut Notes) -> Batch<TrafficCounters> {
@@ -119,10 +148,18 @@ impl LinkCounters {
     }
 
     fn read_errors(&self, notes: &mut Notes) -> Batch<ErrorCounters> {
-        self.read(self.fields.errors, notes, |[replays, recoveries, corruptions]| {
-            Some(ErrorCounters { replays, recoveries, corruptions })
+        self.read(
+            self.fields.errors,
+            notes,
+            |[replays, recoveries, corruptions]| {
+                Some(ErrorCounters {
+                    replays,
+                    recoveries,
+                    corruptions,
+                })
                 .filter(|errors| *errors != ErrorCounters::default())
-        })
+            },
+        )
     }
 
     fn read<const FIELDS: usize, Counters>(
@@ -131,10 +168,17 @@ impl LinkCounters {
         notes: &mut Notes,
         combine: impl Fn([Option<u64>; FIELDS]) -> Option<Counters>,
     ) -> Batch<Counters> {
-        let requests = self.links.iter().flat_map(|link| fields.map(|field| (field, *link)));
-        let values = notes.call("link counters", self.gpu.fields(requests)).unwrap_or_default();
-        let values: Vec<Option<u64>> =
-            values.into_iter().map(|value| notes.call("link counters", value)).collect();
+        let requests = self
+            .links
+            .iter()
+            .flat_map(|link| fields.map(|field| (field, *link)));
+        let values = notes
+            .call("link counters", self.gpu.fields(requests))
+            .unwrap_or_default();
+        let values: Vec<Option<u64>> = values
+            .into_iter()
+            .map(|value| notes.call("link counters", value))
+            .collect();
         let by_link = self.links.iter().zip(values.as_chunks::<FIELDS>().0);
         Batch {
             by_link: by_link

@@ -129,8 +129,12 @@ impl Links {
             // An unread link waits for its retry.
             _ => false,
         };
-        let suspects: Vec<u32> =
-            self.links.iter().filter(disagrees).map(|link| link.index).collect();
+        let suspects: Vec<u32> = self
+            .links
+            .iter()
+            .filter(disagrees)
+            .map(|link| link.index)
+            .collect();
         self.counting = counting;
         let is_time_to_count = self.switch_count_read_at.elapsed() >= SWITCH_COUNT_INTERVAL;
         if !suspects.is_empty() {
@@ -144,10 +148,17 @@ impl Links {
 
     fn switch_count_has_changed(&mut self) -> bool {
         self.switch_count_read_at = Instant::now();
-        if self.links.iter().all(|link| matches!(link.far_end(), FarEnd::Gpu | FarEnd::Cpu)) {
+        if self
+            .links
+            .iter()
+            .all(|link| matches!(link.far_end(), FarEnd::Gpu | FarEnd::Cpu))
+        {
             return false;
         }
-        let now = self.gpu.field(NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT, 0).ok();
+        let now = self
+            .gpu
+            .field(NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT, 0)
+            .ok();
         let before = std::mem::replace(&mut self.switch_count, now);
         before.is_some() && before != now
     }
@@ -167,14 +178,20 @@ impl Links {
             states.extend(notes.call("link state", state).map(|state| (index, state)));
         }
         // Links that the driver counts but will not describe are inactive, unless the call failed.
-        let silent_state =
-            if notes.has_failures() { LinkState::Unspecified } else { LinkState::Down };
+        let silent_state = if notes.has_failures() {
+            LinkState::Unspecified
+        } else {
+            LinkState::Down
+        };
         for index in candidates {
             if states.len() < self.count.unwrap_or(0) as usize {
                 states.entry(index).or_insert(silent_state);
             }
         }
-        self.links = states.into_iter().map(|(index, state)| blank_link(index, state)).collect();
+        self.links = states
+            .into_iter()
+            .map(|(index, state)| blank_link(index, state))
+            .collect();
         self.counters = LinkCounters::new(self.gpu, self.expected_version, self.indexes());
         self.describe_new_links(notes);
     }
@@ -185,7 +202,9 @@ impl Links {
         }
         let mut states = read_states(self.gpu, indexes, |_| true);
         for link in &mut self.links {
-            let Some(state) = states.remove(&link.index) else { continue };
+            let Some(state) = states.remove(&link.index) else {
+                continue;
+            };
             let state = match state {
                 _ if is_refusal(&state) => LinkState::Down,
                 // A failed read is no sign that a dead link has come back.
@@ -208,11 +227,15 @@ impl Links {
         let is_new = |link: &&mut Link| is_up(link) && link.far_end() == FarEnd::Unspecified;
         let new: Vec<&mut Link> = self.links.iter_mut().filter(is_new).collect();
         let indexes: Vec<u32> = new.iter().map(|link| link.index).collect();
-        let Some(&first) = indexes.first() else { return };
+        let Some(&first) = indexes.first() else {
+            return;
+        };
 
         // All links of a GPU are of one generation.
-        let raw_version =
-            notes.call("link version", gpu.device().link_wrapper_for(first).version());
+        let raw_version = notes.call(
+            "link version",
+            gpu.device().link_wrapper_for(first).version(),
+        );
         let version = raw_version.map_or(NvlinkVersion::Unspecified, |raw| {
             nvlink::decode_version(raw, self.expected_version)
         });
@@ -232,12 +255,15 @@ impl Links {
             let megabytes = speeds.next().unwrap_or(Err(NvmlError::NotSupported));
             let megabytes =
                 megabytes.or_else(|_| gpu.field(NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, 0));
-            link.signalling_bytes_per_second =
-                notes.call("link speed", megabytes).and_then(bytes_from_megabytes);
+            link.signalling_bytes_per_second = notes
+                .call("link speed", megabytes)
+                .and_then(bytes_from_megabytes);
             far_ends.describe(gpu, link, notes);
             // A hidden peer's link number always reads 0.
-            let far_link =
-                far_links.next().and_then(Result::ok).filter(|_| !link.far_pci_address.is_empty());
+            let far_link = far_links
+                .next()
+                .and_then(Result::ok)
+                .filter(|_| !link.far_pci_address.is_empty());
             link.far_link = far_link.and_then(|number| number.try_into().ok());
         }
     }
@@ -254,9 +280,10 @@ impl FarEnds {
         let address = pci.and_then(|pci| PciAddress::new(pci.domain, pci.bus, pci.device));
         let address = address.filter(|address| Some(*address) != PciAddress::new(0, 0, 0));
         let far_end = match address {
-            Some(address) => {
-                *self.0.entry(address).or_insert_with(|| read_far_end(gpu, link.index, notes))
-            }
+            Some(address) => *self
+                .0
+                .entry(address)
+                .or_insert_with(|| read_far_end(gpu, link.index, notes)),
             None => match read_far_end(gpu, link.index, notes) {
                 // What the operating system cannot see is taken for a switch, as NCCL does.
                 FarEnd::Unspecified if pci.is_some() => FarEnd::Switch,
@@ -264,7 +291,9 @@ impl FarEnds {
             },
         };
         link.set_far_end(far_end);
-        link.far_pci_address = address.map(|address| address.to_string()).unwrap_or_default();
+        link.far_pci_address = address
+            .map(|address| address.to_string())
+            .unwrap_or_default();
     }
 }
 
@@ -287,7 +316,12 @@ fn expected_version(gpu: Gpu, architecture: &str) -> NvlinkVersion {
 }
 
 fn blank_link(index: u32, state: LinkState) -> Link {
-    Link { index, kind: LinkKind::Nvlink.into(), state: state.into(), ..Link::default() }
+    Link {
+        index,
+        kind: LinkKind::Nvlink.into(),
+        state: state.into(),
+        ..Link::default()
+    }
 }
 
 fn read_count(gpu: Gpu) -> Result<u32, NvmlError> {
@@ -309,7 +343,9 @@ fn read_states(
     indexes: &[u32],
     is_expected: impl Fn(u32) -> bool,
 ) -> BTreeMap<u32, Result<LinkState, NvmlError>> {
-    let fields = gpu.field_of_links(NVML_FI_DEV_NVLINK_GET_STATE, indexes).unwrap_or_default();
+    let fields = gpu
+        .field_of_links(NVML_FI_DEV_NVLINK_GET_STATE, indexes)
+        .unwrap_or_default();
     let has_field = fields.iter().any(Result::is_ok);
     let mut fields = fields.into_iter();
     let mut states = BTreeMap::new();
@@ -342,5 +378,7 @@ fn decode_state(code: u64) -> LinkState {
 }
 
 pub fn bytes_from_megabytes(megabytes: u64) -> Option<u64> {
-    (1..u32::MAX.into()).contains(&megabytes).then(|| megabytes * MEGABYTE)
+    (1..u32::MAX.into())
+        .contains(&megabytes)
+        .then(|| megabytes * MEGABYTE)
 }

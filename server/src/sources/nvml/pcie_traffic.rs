@@ -34,7 +34,9 @@ pub struct PcieTraffic {
 
 impl PcieTraffic {
     pub fn rates(&mut self, gpu: Gpu, notes: &mut Notes) -> Option<TrafficRates> {
-        let Ok(before) = Totals::read(gpu) else { return self.rates_from_nvml(gpu, notes) };
+        let Ok(before) = Totals::read(gpu) else {
+            return self.rates_from_nvml(gpu, notes);
+        };
         std::thread::sleep(PCIE_WINDOW);
         let after = notes.call("PCIe traffic", Totals::read(gpu))?;
         let window = after.read_at - before.read_at;
@@ -61,7 +63,9 @@ impl PcieTraffic {
     }
 
     fn collect(&mut self, patience: Duration, notes: &mut Notes) {
-        let Some(under_way) = &self.under_way else { return };
+        let Some(under_way) = &self.under_way else {
+            return;
+        };
         if let Ok(outcome) = under_way.recv_timeout(patience) {
             self.last = notes.call("PCIe traffic", outcome);
             self.under_way = None;
@@ -86,9 +90,19 @@ struct Totals {
 
 impl Totals {
     fn read(gpu: Gpu) -> Result<Self, NvmlError> {
-        let fields = [(NVML_FI_DEV_PCIE_COUNT_TX_BYTES, 0), (NVML_FI_DEV_PCIE_COUNT_RX_BYTES, 0)];
-        let totals = gpu.fields(fields)?.into_iter().collect::<Result<Vec<u64>, _>>()?;
-        Ok(Self { tx_bytes: totals[0], rx_bytes: totals[1], read_at: Instant::now() })
+        let fields = [
+            (NVML_FI_DEV_PCIE_COUNT_TX_BYTES, 0),
+            (NVML_FI_DEV_PCIE_COUNT_RX_BYTES, 0),
+        ];
+        let totals = gpu
+            .fields(fields)?
+            .into_iter()
+            .collect::<Result<Vec<u64>, _>>()?;
+        Ok(Self {
+            tx_bytes: totals[0],
+            rx_bytes: totals[1],
+            read_at: Instant::now(),
+        })
     }
 }
 
@@ -107,7 +121,10 @@ mod tests {
     #[test]
     fn a_wrap_is_counted_and_a_doubtful_window_is_dropped() {
         let window = Duration::from_millis(20);
-        assert_eq!(rate_across_wrap(u32::MAX as u64 - 999, 1000, window), Some(100_000.0));
+        assert_eq!(
+            rate_across_wrap(u32::MAX as u64 - 999, 1000, window),
+            Some(100_000.0)
+        );
         assert_eq!(rate_across_wrap(1_000_000, 0, window), None);
         assert_eq!(rate_across_wrap(0, 1000, Duration::from_millis(100)), None);
     }

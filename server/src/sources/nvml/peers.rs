@@ -26,18 +26,23 @@ impl Registry {
         all.into_iter()
             .filter(|(_, peer)| *peer != gpu)
             .filter_map(|(pci_address, peer)| {
-                Some(PeerDistance { pci_address, class: distance(gpu, peer)?.into() })
+                Some(PeerDistance {
+                    pci_address,
+                    class: distance(gpu, peer)?.into(),
+                })
             })
             .collect()
     }
 }
 
 fn distance(gpu: Gpu, peer: Gpu) -> Option<PathClass> {
-    Some(match gpu.device().topology_common_ancestor(peer.device()).ok()? {
-        TopologyLevel::Internal | TopologyLevel::Single => PathClass::Pix,
-        TopologyLevel::Multiple => PathClass::Pxb,
-        TopologyLevel::HostBridge => PathClass::Phb,
-        TopologyLevel::Node => PathClass::Node,
-        TopologyLevel::System => PathClass::Sys,
-    })
+    Some(
+        match gpu.device().topology_common_ancestor(peer.device()).ok()? {
+            TopologyLevel::Internal | TopologyLevel::Single => PathClass::Pix,
+            TopologyLevel::Multiple => PathClass::Pxb,
+            TopologyLevel::HostBridge => PathClass::Phb,
+            TopologyLevel::Node => PathClass::Node,
+            TopologyLevel::System => PathClass::Sys,
+        },
+    )
 }

@@ -61,7 +61,10 @@ pub struct FabricInfo {
 impl Gpu {
     fn wrap(device: Device<'static>) -> Self {
         // SAFETY: the handle is used only with the NVML that it came from.
-        Self { nvml: device.nvml(), handle: unsafe { device.handle() } }
+        Self {
+            nvml: device.nvml(),
+            handle: unsafe { device.handle() },
+        }
     }
 
     pub fn by_index(nvml: &'static Nvml, index: u32) -> Result<Self> {
@@ -214,7 +217,9 @@ impl Gpu {
     }
 
     pub fn field(self, id: u32, scope: u32) -> Result<u64> {
-        self.fields([(id, scope)])?.pop().unwrap_or(Err(NvmlError::NoData))
+        self.fields([(id, scope)])?
+            .pop()
+            .unwrap_or(Err(NvmlError::NoData))
     }
 }
 
@@ -255,7 +260,10 @@ impl EventSet {
     pub fn of(gpu: Gpu, types: u64) -> Result<Self> {
         let nvml = gpu.nvml;
         let register = nvml_sym(nvml.lib().nvmlDeviceRegisterEvents.as_ref())?;
-        let events = Self { nvml, set: query!(nvml, nvmlEventSetCreate() -> nvmlEventSet_t)? };
+        let events = Self {
+            nvml,
+            set: query!(nvml, nvmlEventSetCreate() -> nvmlEventSet_t)?,
+        };
         // SAFETY: both handles came from this NVML.
         nvml_try(unsafe { register(gpu.handle, types, events.set) })?;
         Ok(events)
@@ -268,7 +276,10 @@ impl EventSet {
         let mut event: nvmlEventData_t = unsafe { zeroed() };
         // SAFETY: the set lives as long as we do, and `event` is the type that the header declares.
         nvml_try(unsafe { function(self.set, &mut event, timeout.as_millis() as u32) })?;
-        Ok(Event { kind: event.eventType, data: event.eventData })
+        Ok(Event {
+            kind: event.eventType,
+            data: event.eventData,
+        })
     }
 }
 

@@ -74,7 +74,10 @@ impl GpuReader {
             Some(known) => self.read_known(known, poll),
             // Each try takes the lock of all GPUs, so a fast subscriber must not add more.
             None if poll.telemetry && !poll.topology => {
-                return Report { wants_restart: true, ..Report::default() };
+                return Report {
+                    wants_restart: true,
+                    ..Report::default()
+                };
             }
             None => self.meet().and_then(|known| self.read_known(known, poll)),
         }
@@ -107,7 +110,10 @@ impl GpuReader {
         let mut inventory_schedule = Schedule::new(INVENTORY_INTERVAL, self.index);
         let inventory = self.take_inventory(gpu, &mut inventory_schedule)?;
         // Without its address it would be counted beside its own slot.
-        let failure = inventory.problems.iter().find(|problem| is_worth_retrying(problem));
+        let failure = inventory
+            .problems
+            .iter()
+            .find(|problem| is_worth_retrying(problem));
         if let Some(failure) = failure.filter(|_| inventory.pci_address.is_empty()) {
             return Err(problem(Aspect::Device, failure.cause(), &failure.detail));
         }
@@ -151,7 +157,10 @@ impl GpuReader {
     /// A call that fails now must not erase what it said before.
     fn refresh_inventory(&mut self, known: &mut Known) -> Result<(), Problem> {
         let new = self.take_inventory(known.gpu, &mut known.inventory_schedule)?;
-        let mut failures = new.problems.iter().filter(|problem| is_worth_retrying(problem));
+        let mut failures = new
+            .problems
+            .iter()
+            .filter(|problem| is_worth_retrying(problem));
         if failures.all(|failure| known.inventory.problems.contains(failure)) {
             known.inventory = new;
         }
@@ -161,7 +170,11 @@ impl GpuReader {
     /// Keeps `known` for the next poll, unless the GPU has stopped answering.
     fn read_known(&mut self, mut known: Known, poll: &Poll) -> Result<Report, Problem> {
         let is_described = known.peers.is_some();
-        let report = match known.sleep.answer_in_its_place(poll).filter(|_| is_described) {
+        let report = match known
+            .sleep
+            .answer_in_its_place(poll)
+            .filter(|_| is_described)
+        {
             Some(report) => report,
             None if poll.is_roll_call() => Report::default(),
             None => self.ask(&mut known, poll)?,
@@ -220,7 +233,9 @@ impl GpuReader {
         device.c2c = c2c::read(gpu, notes.about(Aspect::Links));
         device.fabric = fabric::read(gpu, notes.about(Aspect::Fabric));
         device.problems.extend(notes.problems);
-        device.problems.extend(self.listener.as_ref().and_then(events::Listener::problem));
+        device
+            .problems
+            .extend(self.listener.as_ref().and_then(events::Listener::problem));
         device
     }
 }
@@ -228,7 +243,12 @@ impl GpuReader {
 /// Any call may be the first to say that the GPU is gone.
 fn loss_in(report: &Report) -> Option<Problem> {
     let of_device = report.device.iter().flat_map(|device| &device.problems);
-    let of_readings = report.telemetry.iter().flat_map(|readings| &readings.problems);
-    let lost = of_device.chain(of_readings).find(|problem| problem.cause() == Cause::GpuLost)?;
+    let of_readings = report
+        .telemetry
+        .iter()
+        .flat_map(|readings| &readings.problems);
+    let lost = of_device
+        .chain(of_readings)
+        .find(|problem| problem.cause() == Cause::GpuLost)?;
     Some(problem(Aspect::Device, Cause::GpuLost, &lost.detail))
 }

@@ -17,7 +17,12 @@ pub struct Schedule {
 impl Schedule {
     /// It is due at once.
     pub fn new(interval: Duration, gpu_index: u32) -> Self {
-        Self { interval, offset: STAGGER * gpu_index, retry: FIRST_RETRY, due: Instant::now() }
+        Self {
+            interval,
+            offset: STAGGER * gpu_index,
+            retry: FIRST_RETRY,
+            due: Instant::now(),
+        }
     }
 
     pub fn is_due(&self) -> bool {

@@ -29,8 +29,12 @@ pub fn sample(gpu: Gpu, links: &mut Links, pcie_traffic: &mut PcieTraffic) -> De
     let device = gpu.device();
     let mut notes = Notes::new(Aspect::Telemetry);
     let watts = |milliwatts: u32| f64::from(milliwatts) / 1000.0;
-    let mut ecc =
-        |kind| notes.call("ECC errors", device.total_ecc_errors(kind, EccCounter::Volatile));
+    let mut ecc = |kind| {
+        notes.call(
+            "ECC errors",
+            device.total_ecc_errors(kind, EccCounter::Volatile),
+        )
+    };
     let ecc = EccCounters {
         corrected: ecc(MemoryError::Corrected),
         uncorrected: ecc(MemoryError::Uncorrected),
@@ -39,22 +43,32 @@ pub fn sample(gpu: Gpu, links: &mut Links, pcie_traffic: &mut PcieTraffic) -> De
         ecc: (ecc != EccCounters::default()).then_some(ecc),
         pcie: Some(PcieTelemetry {
             rates: pcie_traffic.rates(gpu, &mut notes),
-            errors: notes.call("PCIe replays", device.pcie_replay_counter()).map(|replays| {
-                ErrorCounters { replays: Some(replays.into()), ..ErrorCounters::default() }
-            }),
+            errors: notes
+                .call("PCIe replays", device.pcie_replay_counter())
+                .map(|replays| ErrorCounters {
+                    replays: Some(replays.into()),
+                    ..ErrorCounters::default()
+                }),
             combined_bytes_per_second: None,
         }),
-        utilization: notes.call("utilisation", device.utilization_rates()).map(|busy| {
-            Utilization { gpu_percent: Some(busy.gpu), memory_percent: Some(busy.memory) }
-        }),
-        memory: notes.call("memory use", device.memory_info()).map(|memory| MemoryUse {
-            used_bytes: Some(memory.used),
-            total_bytes: Some(memory.total),
-            reserved_bytes: Some(memory.reserved),
-        }),
+        utilization: notes
+            .call("utilisation", device.utilization_rates())
+            .map(|busy| Utilization {
+                gpu_percent: Some(busy.gpu),
+                memory_percent: Some(busy.memory),
+            }),
+        memory: notes
+            .call("memory use", device.memory_info())
+            .map(|memory| MemoryUse {
+                used_bytes: Some(memory.used),
+                total_bytes: Some(memory.total),
+                reserved_bytes: Some(memory.reserved),
+            }),
         power: Some(Power {
             draw_watts: notes.call("power", device.power_usage()).map(watts),
-            limit_watts: notes.call("power limit", device.enforced_power_limit()).map(watts),
+            limit_watts: notes
+                .call("power limit", device.enforced_power_limit())
+                .map(watts),
             energy: notes
                 .call("energy", device.total_energy_consumption())
                 .map(|millijoules| EnergyCounters { millijoules }),
@@ -74,7 +88,9 @@ pub fn sample(gpu: Gpu, links: &mut Links, pcie_traffic: &mut PcieTraffic) -> De
             compute_mhz: notes.call("SM clock", device.clock_info(Clock::SM)),
             memory_mhz: notes.call("memory clock", device.clock_info(Clock::Memory)),
         }),
-        throttle: notes.call("throttle reasons", gpu.clock_event_reasons()).map(decode_throttle),
+        throttle: notes
+            .call("throttle reasons", gpu.clock_event_reasons())
+            .map(decode_throttle),
         // Last, so that the time put on the sample is the time of these totals.
         links: links.sample(&mut notes),
         problems: notes.problems,
@@ -83,8 +99,17 @@ pub fn sample(gpu: Gpu, links: &mut Links, pcie_traffic: &mut PcieTraffic) -> De
 }
 
 fn decode_throttle(bits: u64) -> Throttle {
-    let reason = |bit: usize| THROTTLE_REASONS.get(bit).copied().unwrap_or_default().into();
-    let mut reasons: Vec<i32> = (0..64).filter(|bit| bits >> bit & 1 == 1).map(reason).collect();
+    let reason = |bit: usize| {
+        THROTTLE_REASONS
+            .get(bit)
+            .copied()
+            .unwrap_or_default()
+            .into()
+    };
+    let mut reasons: Vec<i32> = (0..64)
+        .filter(|bit| bits >> bit & 1 == 1)
+        .map(reason)
+        .collect();
     reasons.dedup();
     Throttle { reasons }
 }

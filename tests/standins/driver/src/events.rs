@@ -37,9 +37,16 @@ pub fn listen(slot: u32, handle: u32, parameters: Out) {
     if parameters.get::<u32>(12) & NOTIFIER_BITS != RC_ERROR {
         return;
     }
-    let seen = Scenario::current().gpu_in(slot).map_or(0, |gpu| gpu.xids.len());
-    let listener =
-        Listener { slot, handle, file: parameters.get(16), seen, waiting: VecDeque::new() };
+    let seen = Scenario::current()
+        .gpu_in(slot)
+        .map_or(0, |gpu| gpu.xids.len());
+    let listener = Listener {
+        slot,
+        handle,
+        file: parameters.get(16),
+        seen,
+        waiting: VecDeque::new(),
+    };
     LISTENERS.lock().unwrap().push(listener);
     WATCHING.call_once(|| drop(std::thread::spawn(watch_scenario)));
 }
@@ -49,7 +56,9 @@ fn watch_scenario() {
         std::thread::sleep(Duration::from_millis(20));
         let scenario = Scenario::current();
         for listener in LISTENERS.lock().unwrap().iter_mut() {
-            let xids = scenario.gpu_in(listener.slot).map_or(&[][..], |gpu| &gpu.xids);
+            let xids = scenario
+                .gpu_in(listener.slot)
+                .map_or(&[][..], |gpu| &gpu.xids);
             for code in xids.iter().skip(listener.seen) {
                 listener.waiting.push_back(*code as u32);
                 unsafe { libc::eventfd_write(listener.file, 1) };
@@ -61,12 +70,18 @@ fn watch_scenario() {
 
 pub fn deliver(file: i32, argument: Out) -> u32 {
     let mut listeners = LISTENERS.lock().unwrap();
-    let mut on_file = listeners.iter_mut().filter(|listener| listener.file == file);
+    let mut on_file = listeners
+        .iter_mut()
+        .filter(|listener| listener.file == file);
     let next = on_file
         .find_map(|listener| Some([listener.handle, RC_ERROR, listener.waiting.pop_front()?]));
-    let Some(event) = next else { return status::NOT_FOUND };
+    let Some(event) = next else {
+        return status::NOT_FOUND;
+    };
     unsafe { libc::eventfd_read(file, &mut 0) };
     argument.get::<Out>(0).put(0, event);
-    let has_more = listeners.iter().any(|other| other.file == file && !other.waiting.is_empty());
+    let has_more = listeners
+        .iter()
+        .any(|other| other.file == file && !other.waiting.is_empty());
     argument.put(8, u32::from(has_more))
 }

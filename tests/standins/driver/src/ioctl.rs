@@ -83,13 +83,22 @@ fn control(argument: Out) -> u32 {
 fn log(call: &controls::Call, slot: Option<u32>, locks_all_gpus: bool, status: u32) {
     static LOG: LazyLock<Option<std::fs::File>> = LazyLock::new(|| {
         let path = std::env::var_os("GPUTOPO_STANDIN_LOG")?;
-        Some(std::fs::File::options().create(true).append(true).open(path).unwrap())
+        Some(
+            std::fs::File::options()
+                .create(true)
+                .append(true)
+                .open(path)
+                .unwrap(),
+        )
     });
     let Some(mut file) = LOG.as_ref() else { return };
     let line = format!(
         "{:#x} unix_us={} slot={} size={} status={status} lock={}\n",
         call.number,
-        SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_micros(),
+        SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap()
+            .as_micros(),
         slot.map_or("none".into(), |slot| slot.to_string()),
         call.size,
         if locks_all_gpus { "all" } else { "less" },

@@ -31,7 +31,11 @@ impl Out {
 
     /// Writes a C string, and gives the status for success.
     pub fn text(self, offset: usize, text: &str) -> u32 {
-        text.bytes().chain([0]).zip(offset..).map(|(byte, at)| self.put(at, byte)).sum()
+        text.bytes()
+            .chain([0])
+            .zip(offset..)
+            .map(|(byte, at)| self.put(at, byte))
+            .sum()
     }
 
     /// The struct that starts at an offset within this one.

@@ -35,7 +35,9 @@ type Path = *const c_char;
 /// The path within the tree, if it is one that the tree stands for.
 fn redirected(path: Path) -> Option<CString> {
     let path = unsafe { CStr::from_ptr(path.as_ref()?) }.to_bytes();
-    REDIRECTED.iter().find(|prefix| path.starts_with(prefix.as_bytes()))?;
+    REDIRECTED
+        .iter()
+        .find(|prefix| path.starts_with(prefix.as_bytes()))?;
     CString::new([tree::root()?.as_os_str().as_bytes(), path].concat()).ok()
 }
 

@@ -26,7 +26,10 @@ struct Queue {
 
 /// Waits for the lock, first come first served, and keeps it for a while. Each process has its own.
 pub fn hold_for(microseconds: u64) {
-    static QUEUE: Mutex<Queue> = Mutex::new(Queue { next_ticket: 0, now_serving: 0 });
+    static QUEUE: Mutex<Queue> = Mutex::new(Queue {
+        next_ticket: 0,
+        now_serving: 0,
+    });
     static TURN: Condvar = Condvar::new();
     if microseconds == 0 {
         return;
@@ -34,7 +37,10 @@ pub fn hold_for(microseconds: u64) {
     let mut queue = QUEUE.lock().unwrap();
     let ticket = queue.next_ticket;
     queue.next_ticket += 1;
-    drop(TURN.wait_while(queue, |queue| queue.now_serving != ticket).unwrap());
+    drop(
+        TURN.wait_while(queue, |queue| queue.now_serving != ticket)
+            .unwrap(),
+    );
 
     std::thread::sleep(Duration::from_micros(microseconds));
     QUEUE.lock().unwrap().now_serving += 1;

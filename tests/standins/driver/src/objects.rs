@@ -59,13 +59,20 @@ pub fn allocate(call: Out) -> u32 {
         if Scenario::current().gpu_in(asked).is_none() {
             return status::BAD_ARGUMENT;
         }
-        if !objects.registered_files.contains(&format!("nvidia{}", scenario::minor(asked))) {
+        if !objects
+            .registered_files
+            .contains(&format!("nvidia{}", scenario::minor(asked)))
+        {
             return status::NO_PERMISSION;
         }
         slot = Some(asked);
     }
     objects.last_handle += 1;
-    let handle = if wanted_handle == 0 { objects.last_handle } else { wanted_handle };
+    let handle = if wanted_handle == 0 {
+        objects.last_handle
+    } else {
+        wanted_handle
+    };
     objects.slots.extend(slot.map(|slot| (handle, slot)));
     if let (EVENT_CLASS, Some(slot)) = (class, slot) {
         events::listen(slot, handle, parameters);

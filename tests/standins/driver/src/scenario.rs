@@ -114,7 +114,11 @@ pub struct Memory {
     pub used_mib: u32,
 }
 
-pub const MEMORY: Memory = Memory { total_mib: 81_559, reserved_mib: 480, used_mib: 1024 };
+pub const MEMORY: Memory = Memory {
+    total_mib: 81_559,
+    reserved_mib: 480,
+    used_mib: 1024,
+};
 
 /// The GPC of an SM. Of 66 TPCs, GPC 0 has 6, GPCs 1 to 3 have 8, and the rest have 9.
 pub fn gpc_of_sm(sm: usize) -> u32 {
@@ -129,13 +133,21 @@ pub fn bus(slot: u32) -> u32 {
 }
 
 pub fn uuid(slot: u32) -> [u8; 16] {
-    std::array::from_fn(|position| if position == 15 { slot as u8 } else { 0xa0 + position as u8 })
+    std::array::from_fn(|position| {
+        if position == 15 {
+            slot as u8
+        } else {
+            0xa0 + position as u8
+        }
+    })
 }
 
 /// The UUID's digits, with their dashes.
 pub fn uuid_text(slot: u32) -> String {
     let mut text = uuid(slot).map(|byte| format!("{byte:02x}")).concat();
-    [20, 16, 12, 8].into_iter().for_each(|at| text.insert(at, '-'));
+    [20, 16, 12, 8]
+        .into_iter()
+        .for_each(|at| text.insert(at, '-'));
     text
 }
 
@@ -156,7 +168,11 @@ impl Gpu {
 
     /// How many links the driver admits to. Under MIG it withdraws them all.
     pub fn enabled_links(&self) -> u32 {
-        if self.links_enabled && !self.has_mig_on() { self.links } else { 0 }
+        if self.links_enabled && !self.has_mig_on() {
+            self.links
+        } else {
+            0
+        }
     }
 
     /// The slot of the GPU that a link leads to. `None` for a switch.
@@ -172,24 +188,35 @@ impl Gpu {
 }
 
 pub fn path() -> PathBuf {
-    std::env::var_os("GPUTOPO_STANDIN").expect("GPUTOPO_STANDIN must name a scenario").into()
+    std::env::var_os("GPUTOPO_STANDIN")
+        .expect("GPUTOPO_STANDIN must name a scenario")
+        .into()
 }
 
 impl Scenario {
     pub fn current() -> Arc<Self> {
         type Stamp = (u64, i64, i64);
         static LOADED: Mutex<Option<(Stamp, Arc<Scenario>)>> = Mutex::new(None);
-        let stamp =
-            path().metadata().map(|file| (file.ino(), file.mtime(), file.mtime_nsec())).unwrap();
+        let stamp = path()
+            .metadata()
+            .map(|file| (file.ino(), file.mtime(), file.mtime_nsec()))
+            .unwrap();
         let mut loaded = LOADED.lock().unwrap();
         loaded.take_if(|(old, _)| *old != stamp);
-        let read =
-            || (stamp, Arc::new(serde_json::from_slice(&std::fs::read(path()).unwrap()).unwrap()));
+        let read = || {
+            (
+                stamp,
+                Arc::new(serde_json::from_slice(&std::fs::read(path()).unwrap()).unwrap()),
+            )
+        };
         loaded.get_or_insert_with(read).1.clone()
     }
 
     pub fn slots(&self) -> impl DoubleEndedIterator<Item = u32> {
-        self.gpus.iter().enumerate().map(|(position, gpu)| gpu.slot.unwrap_or(position as u32))
+        self.gpus
+            .iter()
+            .enumerate()
+            .map(|(position, gpu)| gpu.slot.unwrap_or(position as u32))
     }
 
     pub fn gpus_by_slot(&self) -> impl Iterator<Item = (u32, &Gpu)> {
@@ -198,7 +225,12 @@ impl Scenario {
 
     /// Such as 550.
     pub fn driver_branch(&self) -> u32 {
-        self.driver_version.split('.').next().unwrap().parse().unwrap()
+        self.driver_version
+            .split('.')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     pub fn link_is_up(&self, slot: u32, link: u32) -> bool {

@@ -49,7 +49,14 @@ struct Function {
 
 impl Function {
     fn bridge(bus: u32, device: u32, buses_below: [u32; 2]) -> Self {
-        Self { bus, device, pci_id: BRIDGE_PCI_ID, class: BRIDGE_CLASS, buses_below, lanes: 16 }
+        Self {
+            bus,
+            device,
+            pci_id: BRIDGE_PCI_ID,
+            class: BRIDGE_CLASS,
+            buses_below,
+            lanes: 16,
+        }
     }
 
     fn address(&self) -> String {
@@ -123,14 +130,25 @@ impl Tree<'_> {
         for number in 0..2 {
             let mask = format!("{:08x}", 1 << number);
             let topology = format!("sys/devices/system/cpu/cpu{number}/topology");
-            for file in ["core_cpus", "thread_siblings", "package_cpus", "core_siblings"] {
+            for file in [
+                "core_cpus",
+                "thread_siblings",
+                "package_cpus",
+                "core_siblings",
+            ] {
                 self.line(&format!("{topology}/{file}"), &mask);
             }
             for file in ["physical_package_id", "thread_siblings_list", "core_id"] {
                 self.line(&format!("{topology}/{file}"), number);
             }
-            self.line(&format!("sys/devices/system/node/node{number}/cpumap"), &mask);
-            self.line(&format!("sys/devices/system/node/node{number}/cpulist"), number);
+            self.line(
+                &format!("sys/devices/system/node/node{number}/cpumap"),
+                &mask,
+            );
+            self.line(
+                &format!("sys/devices/system/node/node{number}/cpulist"),
+                number,
+            );
         }
     }
 
@@ -176,6 +194,9 @@ impl Tree<'_> {
             self.line(&format!("{directory}/{name}"), text);
         }
         self.write(&format!("{directory}/config"), function.config());
-        self.link(&format!("sys/bus/pci/devices/{}", function.address()), directory);
+        self.link(
+            &format!("sys/bus/pci/devices/{}", function.address()),
+            directory,
+        );
     }
 }

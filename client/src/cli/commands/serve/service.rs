@@ -42,8 +42,10 @@ impl Service {
         groups: Groups,
         shutdown: CancellationToken,
     ) -> Self {
-        let (watches, telemetry_streams) =
-            (StreamLimit::new(MAX_WATCHES), StreamLimit::new(MAX_TELEMETRY_STREAMS));
+        let (watches, telemetry_streams) = (
+            StreamLimit::new(MAX_WATCHES),
+            StreamLimit::new(MAX_TELEMETRY_STREAMS),
+        );
         let service = Self {
             live,
             client,
@@ -60,10 +62,14 @@ impl Service {
     }
 
     fn placer(&self) -> Arc<Placer> {
-        let (view, mut placer) =
-            (self.live.view(), self.placer.lock().unwrap_or_else(PoisonError::into_inner));
+        let (view, mut placer) = (
+            self.live.view(),
+            self.placer.lock().unwrap_or_else(PoisonError::into_inner),
+        );
         placer.take_if(|placer| !placer.cluster().has_same_nodes(&view));
-        placer.get_or_insert_with(|| Arc::new(Placer::new(view, self.groups.clone()))).clone()
+        placer
+            .get_or_insert_with(|| Arc::new(Placer::new(view, self.groups.clone())))
+            .clone()
     }
 }
 
@@ -76,14 +82,23 @@ fn entries_after<'a>(
 ) -> Result<Vec<(usize, &'a Entry)>, Status> {
     let names = expand(list).map_err(|error| Status::invalid_argument(error.0))?;
     let position = |name: &String| {
-        view.position(name).ok_or_else(|| Status::not_found(format!("no node is named {name:?}")))
+        view.position(name)
+            .ok_or_else(|| Status::not_found(format!("no node is named {name:?}")))
     };
-    let wanted = names.iter().map(position).collect::<Result<HashSet<_>, _>>()?;
+    let wanted = names
+        .iter()
+        .map(position)
+        .collect::<Result<HashSet<_>, _>>()?;
     let is_listed = |(position, entry): &(usize, &Entry)| {
         (wanted.is_empty() || wanted.contains(position))
             && (token.is_empty() || natural_order(entry.name()) > natural_order(token))
     };
-    let mut entries: Vec<_> = view.entries().iter().enumerate().filter(is_listed).collect();
+    let mut entries: Vec<_> = view
+        .entries()
+        .iter()
+        .enumerate()
+        .filter(is_listed)
+        .collect();
     entries.sort_by_key(|(_, entry)| natural_order(entry.name()));
     Ok(entries)
 }
@@ -97,7 +112,10 @@ fn page<M: Message>(
     let (mut page, mut bytes) = (Vec::new(), 0);
     for (count, (position, entry)) in (1..).zip(entries) {
         let items = items(*position, entry);
-        bytes += items.iter().map(|item| item.encoded_len() + 4).sum::<usize>();
+        bytes += items
+            .iter()
+            .map(|item| item.encoded_len() + 4)
+            .sum::<usize>();
         page.extend(items);
         if (bytes >= PAGE_BYTES || count == most_entries) && count < entries.len() {
             return (page, entry.name().into());
@@ -107,7 +125,11 @@ fn page<M: Message>(
 }
 
 pub fn node_message(entry: &Entry, states_only: bool) -> ClusterNode {
-    if states_only { entry.to_message_without_node() } else { entry.to_message() }
+    if states_only {
+        entry.to_message_without_node()
+    } else {
+        entry.to_message()
+    }
 }
 
 #[tonic::async_trait]
@@ -118,11 +140,16 @@ impl ClusterTopology for Service {
         let (nodes, next_page_token) = page(&entries, request.page_size as usize, |_, entry| {
             vec![node_message(entry, request.states_only)]
         });
-        Ok(Response::new(ListNodesResponse { nodes, next_page_token }))
+        Ok(Response::new(ListNodesResponse {
+            nodes,
+            next_page_token,
+        }))
     }
 
     async fn list_domains(&self, _: Request<ListDomainsRequest>) -> Reply<ListDomainsResponse> {
-        Ok(Response::new(ListDomainsResponse { domains: domains::list(&self.live.view()) }))
+        Ok(Response::new(ListDomainsResponse {
+            domains: domains::list(&self.live.view()),
+        }))
     }
 
     async fn list_findings(
@@ -131,13 +158,23 @@ impl ClusterTopology for Service {
     ) -> Reply<ListFindingsResponse> {
         let (request, view) = (request.into_inner(), self.live.view());
         let report = check::run(&view, &check::Options::default());
-        let (entries, by_node) =
-            (entries_after(&view, &request.nodes, &request.page_token)?, report.by_position(&view));
-        let (findings, next_page_token) =
-            page(&entries, 0, |position, _| by_node[position].iter().copied().cloned().collect());
-        let not_checked =
-            if request.page_token.is_empty() { report.not_checked } else { Vec::new() };
-        Ok(Response::new(ListFindingsResponse { findings, not_checked, next_page_token }))
+        let (entries, by_node) = (
+            entries_after(&view, &request.nodes, &request.page_token)?,
+            report.by_position(&view),
+        );
+        let (findings, next_page_token) = page(&entries, 0, |position, _| {
+            by_node[position].iter().copied().cloned().collect()
+        });
+        let not_checked = if request.page_token.is_empty() {
+            report.not_checked
+        } else {
+            Vec::new()
+        };
+        Ok(Response::new(ListFindingsResponse {
+            findings,
+            not_checked,
+            next_page_token,
+        }))
     }
 
     async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
@@ -146,7 +183,9 @@ impl ClusterTopology for Service {
             Err(PlaceError::Refused(refusal)) => place_response::Outcome::Refusal(*refusal),
             Err(PlaceError::Invalid(error)) => return Err(Status::invalid_argument(error.0)),
         };
-        Ok(Response::new(PlaceResponse { outcome: Some(outcome) }))
+        Ok(Response::new(PlaceResponse {
+            outcome: Some(outcome),
+        }))
     }
 
     type WatchClusterStream = BoxStream<'static, Result<WatchClusterResponse, Status>>;
@@ -171,26 +210,40 @@ impl ClusterTopology for Service {
         &self,
         request: Request<StreamClusterTelemetryRequest>,
     ) -> Reply<Self::StreamClusterTelemetryStream> {
-        let StreamClusterTelemetryRequest { nodes, groups, interval_ms } =
-            request.get_ref().clone();
+        let StreamClusterTelemetryRequest {
+            nodes,
+            groups,
+            interval_ms,
+        } = request.get_ref().clone();
         let view = self.live.view();
         // Only members' addresses: a caller never chooses where we connect.
         let target = |(_, entry): (usize, &Entry)| {
-            Some(Target { name: Some(entry.name().into()), address: entry.address().parse().ok()? })
+            Some(Target {
+                name: Some(entry.name().into()),
+                address: entry.address().parse().ok()?,
+            })
         };
         let members = if nodes.is_empty() {
             self.members.clone()
         } else {
             Members::List(
-                entries_after(&view, &nodes, "")?.into_iter().filter_map(target).collect(),
+                entries_after(&view, &nodes, "")?
+                    .into_iter()
+                    .filter_map(target)
+                    .collect(),
             )
         };
         let updates = self.client.telemetry(
             members,
-            StreamTelemetryRequest { groups, interval_ms, ..Default::default() },
+            StreamTelemetryRequest {
+                groups,
+                interval_ms,
+                ..Default::default()
+            },
         );
-        let replies = updates.map_err(|error| Status::unavailable(error.0))?.filter_map(
-            |(target, update)| {
+        let replies = updates
+            .map_err(|error| Status::unavailable(error.0))?
+            .filter_map(|(target, update)| {
                 let reply = match update {
                     Update::Message { message, gap } => Some(StreamClusterTelemetryResponse {
                         node: target.name_given(message.agent.as_ref()),
@@ -206,8 +259,9 @@ impl ClusterTopology for Service {
                     Update::Joined | Update::Left => None,
                 };
                 std::future::ready(reply.map(Ok))
-            },
-        );
-        self.telemetry_streams.admit(&request, replies, &self.shutdown).map(Response::new)
+            });
+        self.telemetry_streams
+            .admit(&request, replies, &self.shutdown)
+            .map(Response::new)
     }
 }

@@ -22,17 +22,27 @@ struct Watcher {
 }
 
 pub fn subscribe(live: LiveCluster, states_only: bool) -> impl Stream<Item = WatchClusterResponse> {
-    let watcher =
-        Watcher { events: live.events(), live, states_only, view: None, unsent: Vec::new() };
-    stream::unfold(watcher, |mut watcher| async move { Some((watcher.next().await, watcher)) })
+    let watcher = Watcher {
+        events: live.events(),
+        live,
+        states_only,
+        view: None,
+        unsent: Vec::new(),
+    };
+    stream::unfold(watcher, |mut watcher| async move {
+        Some((watcher.next().await, watcher))
+    })
 }
 
 impl Watcher {
     async fn next(&mut self) -> WatchClusterResponse {
         let mut reply = WatchClusterResponse::default();
         if self.unsent.is_empty() {
-            let now =
-                if self.view.is_none() { self.live.view() } else { self.live.changed().await };
+            let now = if self.view.is_none() {
+                self.live.view()
+            } else {
+                self.live.changed().await
+            };
             let before = self.view.replace(now.clone()).unwrap_or_default();
             let has_changed = |position: &usize| {
                 before
@@ -63,12 +73,18 @@ impl Watcher {
             match self.events.try_recv() {
                 Ok((node, batch)) => {
                     bytes += batch.encoded_len();
-                    reply.events.push(NodeEvents { node, batch: Some(batch) });
+                    reply.events.push(NodeEvents {
+                        node,
+                        batch: Some(batch),
+                    });
                 }
                 Err(TryRecvError::Lagged(batches)) => reply.missed_event_batches += batches,
                 Err(_) => break,
             }
         }
-        WatchClusterResponse { complete: self.unsent.is_empty(), ..reply }
+        WatchClusterResponse {
+            complete: self.unsent.is_empty(),
+            ..reply
+        }
     }
 }

@@ -19,12 +19,18 @@ pub struct Page {
 pub(super) fn current(data: &Data, place: &mut Place) -> Page {
     let Some(name) = &place.node else {
         let page = cluster(data);
-        let followed =
-            page.node_names.iter().position(|name| Some(name) == place.selected_node.as_ref());
+        let followed = page
+            .node_names
+            .iter()
+            .position(|name| Some(name) == place.selected_node.as_ref());
         place.rows[0] = followed.unwrap_or(place.rows[0]);
         return page;
     };
-    let node = data.view.get(name).and_then(crate::Entry::node).unwrap_or_default();
+    let node = data
+        .view
+        .get(name)
+        .and_then(crate::Entry::node)
+        .unwrap_or_default();
     let gpu = place.gpu.and_then(|index| node.devices.get(index));
     let is_relevant = |finding: &&Finding| {
         finding.node == *name && gpu.is_none_or(|gpu| finding.gpus.contains(&gpu.index))
@@ -38,8 +44,20 @@ pub(super) fn current(data: &Data, place: &mut Place) -> Page {
         ))
         .graded(Some(finding.severity()))
     };
-    let page = gpu.map_or_else(|| gpus(data, name, &node), |gpu| links(data, name, &node, gpu));
-    Page { notes: data.report.findings.iter().filter(is_relevant).map(note).collect(), ..page }
+    let page = gpu.map_or_else(
+        || gpus(data, name, &node),
+        |gpu| links(data, name, &node, gpu),
+    );
+    Page {
+        notes: data
+            .report
+            .findings
+            .iter()
+            .filter(is_relevant)
+            .map(note)
+            .collect(),
+        ..page
+    }
 }
 
 /// Old readings are not shown as if they were new.
@@ -59,14 +77,26 @@ fn cluster(data: &Data) -> Page {
     let mut entries: Vec<_> = data.view.distinct().collect();
     entries.sort_by_key(|(position, _)| std::cmp::Reverse(worst(*position).map(Finding::severity)));
     let row = |(position, entry): &(usize, &crate::Entry)| {
-        let readings =
-            current_readings(data.readings.get(entry.address()).map_or(&[], Vec::as_slice));
-        let busy =
-            mean(readings.clone().filter_map(|gpu| gpu.utilization?.gpu_percent).map(f64::from));
-        let watts = readings.clone().filter_map(|gpu| gpu.power?.draw_watts).reduce(|a, b| a + b);
-        let model = entry
-            .model()
-            .map(|model| model.trim_start_matches("NVIDIA ").trim_start_matches("AMD Instinct "));
+        let readings = current_readings(
+            data.readings
+                .get(entry.address())
+                .map_or(&[], Vec::as_slice),
+        );
+        let busy = mean(
+            readings
+                .clone()
+                .filter_map(|gpu| gpu.utilization?.gpu_percent)
+                .map(f64::from),
+        );
+        let watts = readings
+            .clone()
+            .filter_map(|gpu| gpu.power?.draw_watts)
+            .reduce(|a, b| a + b);
+        let model = entry.model().map(|model| {
+            model
+                .trim_start_matches("NVIDIA ")
+                .trim_start_matches("AMD Instinct ")
+        });
         let state = Cell::from(worst(*position).map_or("ok", |finding| &finding.code))
             .graded(worst(*position).map(Finding::severity));
         let hottest = readings.filter_map(telemetry::celsius).reduce(f32::max);
@@ -82,7 +112,9 @@ fn cluster(data: &Data) -> Page {
     };
     Page {
         title: Tally::of(
-            entries.iter().map(|(position, _)| worst(*position).map(Finding::severity)),
+            entries
+                .iter()
+                .map(|(position, _)| worst(*position).map(Finding::severity)),
         )
         .to_string(),
         columns: &[
@@ -95,7 +127,10 @@ fn cluster(data: &Data) -> Page {
             ("MODEL", 0),
         ],
         rows: entries.iter().map(row).collect(),
-        node_names: entries.iter().map(|(_, entry)| entry.name().into()).collect(),
+        node_names: entries
+            .iter()
+            .map(|(_, entry)| entry.name().into())
+            .collect(),
         notes: Vec::new(),
     }
 }
@@ -109,8 +144,11 @@ fn readings_of(data: &Data, gpu: &Device) -> DeviceTelemetry {
 
 fn gpus(data: &Data, name: &str, node: &Node) -> Page {
     let row = |gpu: &Device| {
-        let (readings, up, fitted) =
-            (readings_of(data, gpu), wiring::links_up(gpu), wiring::links_fitted(gpu));
+        let (readings, up, fitted) = (
+            readings_of(data, gpu),
+            wiring::links_up(gpu),
+            wiring::links_fitted(gpu),
+        );
         let links = (fitted > 0 && gpu.status() == DeviceStatus::Ok).then(|| {
             Cell::from(format!("{up}/{fitted}")).graded((up < fitted).then_some(Severity::Fail))
         });
@@ -128,7 +166,10 @@ fn gpus(data: &Data, name: &str, node: &Node) -> Page {
         ]
     };
     Page {
-        title: format!("{name}  {}", node.devices.first().map_or("", |gpu| &gpu.model)),
+        title: format!(
+            "{name}  {}",
+            node.devices.first().map_or("", |gpu| &gpu.model)
+        ),
         columns: &[
             ("GPU", 3),
             ("STATUS", 10),
@@ -148,8 +189,12 @@ fn gpus(data: &Data, name: &str, node: &Node) -> Page {
 fn links(data: &Data, name: &str, node: &Node, gpu: &Device) -> Page {
     let readings = readings_of(data, gpu);
     let row = |link: &Link| {
-        let own =
-            readings.links.iter().find(|own| own.index == link.index).copied().unwrap_or_default();
+        let own = readings
+            .links
+            .iter()
+            .find(|own| own.index == link.index)
+            .copied()
+            .unwrap_or_default();
         let errors = own.errors.and_then(|errors| {
             [errors.replays, errors.recoveries, errors.corruptions]
                 .into_iter()
@@ -170,7 +215,10 @@ fn links(data: &Data, name: &str, node: &Node, gpu: &Device) -> Page {
         ]
     };
     Page {
-        title: format!("{name}  gpu{}  {}  {}", gpu.index, gpu.pci_address, gpu.uuid),
+        title: format!(
+            "{name}  gpu{}  {}  {}",
+            gpu.index, gpu.pci_address, gpu.uuid
+        ),
         columns: &[
             ("LINK", 4),
             ("STATE", 10),

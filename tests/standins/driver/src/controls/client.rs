@@ -26,7 +26,9 @@ pub fn answer(scenario: &Scenario, call: &Call) -> Option<u32> {
             Some(status::OK)
         }
         GET_ID_INFO | GET_ID_INFO_V2 | GET_PCI_INFO => {
-            let slot = scenario.slots().find(|slot| gpu_id(*slot) == out.get::<u32>(0));
+            let slot = scenario
+                .slots()
+                .find(|slot| gpu_id(*slot) == out.get::<u32>(0));
             Some(slot.map_or(status::BAD_ARGUMENT, |slot| describe(slot, call)))
         }
         _ => None,
@@ -35,7 +37,11 @@ pub fn answer(scenario: &Scenario, call: &Call) -> Option<u32> {
 
 /// The caller asks once for the strings' size, and again with room for them.
 fn put_version(out: Out, version: &str) -> u32 {
-    for string in out.get::<[Out; 3]>(8).into_iter().filter(|string| !string.0.is_null()) {
+    for string in out
+        .get::<[Out; 3]>(8)
+        .into_iter()
+        .filter(|string| !string.0.is_null())
+    {
         string.text(0, version);
     }
     out.put(0, 64u32)

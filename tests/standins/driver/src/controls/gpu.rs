@@ -24,9 +24,15 @@ pub fn answer(slot: u32, gpu: &Gpu, call: &Call) -> Option<u32> {
         GET_FABRIC_PROBE_INFO => put_fabric(gpu, call),
         FB_GET_INFO_V2 => fill_list(out, out.at(4), memory_kib),
         MC_GET_ARCH_INFO => out.put(0, [chip_family(gpu), 0, 0xa1]),
-        BUS_GET_PCI_INFO => {
-            out.put(0, [scenario::GPU_PCI_ID, 0x16c1_10de, 0xa1, scenario::GPU_PCI_ID >> 16])
-        }
+        BUS_GET_PCI_INFO => out.put(
+            0,
+            [
+                scenario::GPU_PCI_ID,
+                0x16c1_10de,
+                0xa1,
+                scenario::GPU_PCI_ID >> 16,
+            ],
+        ),
         BUS_GET_INFO => fill_list(out, out.get(8), |index| bus_info(gpu, index)),
         BUS_GET_INFO_V2 => fill_list(out, out.at(4), |index| bus_info(gpu, index)),
         BUS_GET_C2C_INFO => put_c2c(gpu, out),
@@ -121,7 +127,14 @@ fn put_fabric(gpu: &Gpu, call: &Call) -> u32 {
     let out = call.parameters;
     let (state, outcome, cluster, clique, health_mask, _) = gpu.fabric;
     out.put(0, state);
-    out.put(4, if outcome == 0 { status::OK } else { GENERIC_ERROR });
+    out.put(
+        4,
+        if outcome == 0 {
+            status::OK
+        } else {
+            GENERIC_ERROR
+        },
+    );
     // The struct of release 535 ends before these.
     if call.size >= 48 {
         out.put(40, [clique, health_mask]);
@@ -136,6 +149,14 @@ fn put_c2c(gpu: &Gpu, out: Out) -> u32 {
     }
     let up = gpu.c2c_links_up;
     out.put(0, up > 0);
-    out.put(4, [up, scenario::C2C_LINKS, (1 << up) - 1, scenario::C2C_LINK_MEGABYTES]);
+    out.put(
+        4,
+        [
+            up,
+            scenario::C2C_LINKS,
+            (1 << up) - 1,
+            scenario::C2C_LINK_MEGABYTES,
+        ],
+    );
     out.put(24, TO_CPU)
 }

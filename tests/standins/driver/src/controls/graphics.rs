@@ -18,7 +18,9 @@ const TRAILER_BYTES: usize = 24;
 const SM_ORDER_ENTRIES: usize = 512;
 
 fn tpc_within_gpc(sm: usize) -> u32 {
-    (0..sm / 2).filter(|tpc| gpc_of_sm(2 * tpc) == gpc_of_sm(sm)).count() as u32
+    (0..sm / 2)
+        .filter(|tpc| gpc_of_sm(2 * tpc) == gpc_of_sm(sm))
+        .count() as u32
 }
 
 pub fn answer(scenario: &Scenario, call: &Call) -> Option<u32> {
@@ -29,7 +31,13 @@ pub fn answer(scenario: &Scenario, call: &Call) -> Option<u32> {
         GET_GLOBAL_SM_ORDER if call.size == scenario.sm_order_bytes => {
             let entry_bytes = (call.size - TRAILER_BYTES) / SM_ORDER_ENTRIES;
             for sm in 0..SMS {
-                let entry = [gpc_of_sm(sm), tpc_within_gpc(sm), sm as u32 % 2, sm as u32 / 2, 0xff];
+                let entry = [
+                    gpc_of_sm(sm),
+                    tpc_within_gpc(sm),
+                    sm as u32 % 2,
+                    sm as u32 / 2,
+                    0xff,
+                ];
                 out.put(sm * entry_bytes, entry.map(|field| field as u16));
             }
             out.put(call.size - TRAILER_BYTES, [SMS as u16, SMS as u16 / 2])

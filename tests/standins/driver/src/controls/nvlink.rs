@@ -26,8 +26,11 @@ pub fn answer(scenario: &Scenario, slot: u32, gpu: &Gpu, call: &Call) -> Option<
         GET_STATUS => {
             let entry_bytes = (call.size - 8) / MAX_LINKS;
             for link in 0..gpu.enabled_links() {
-                let entry =
-                    LinkEntry { out: out.at(8 + entry_bytes * link as usize), entry_bytes, link };
+                let entry = LinkEntry {
+                    out: out.at(8 + entry_bytes * link as usize),
+                    entry_bytes,
+                    link,
+                };
                 entry.fill(scenario, slot, gpu);
             }
             out.put(0, mask_of(gpu.enabled_links()))
@@ -72,7 +75,10 @@ impl LinkEntry {
         out.put(15, version_code(gpu));
         out.put(20, 1_660_000u32);
         out.put(36, lane_megabits);
-        out.put(48, (u64::from(gpu.link_megabytes) * 1_000_000).div_ceil(1024) as u32);
+        out.put(
+            48,
+            (u64::from(gpu.link_megabytes) * 1_000_000).div_ceil(1024) as u32,
+        );
         out.put(59, self.link as u8);
         if !scenario.link_is_up(slot, self.link) {
             out.put(8, INIT);
@@ -81,7 +87,14 @@ impl LinkEntry {
             self.far_end().put(24, NO_DEVICE);
             return;
         }
-        out.put(8, if gpu.sleeping_links.contains(&self.link) { SLEEP } else { ACTIVE });
+        out.put(
+            8,
+            if gpu.sleeping_links.contains(&self.link) {
+                SLEEP
+            } else {
+                ACTIVE
+            },
+        );
         out.put(56, true);
         out.put(58, scenario::far_link(self.link) as u8);
         self.fill_far_end(gpu);
@@ -102,7 +115,14 @@ impl LinkEntry {
         if !gpu.hides_far_ends {
             far.put(0, ADDRESS_IS_VALID);
             far.put(8, gpu.far_bus(self.link) as u16);
-            far.put(16, if is_gpu { scenario::GPU_PCI_ID } else { SWITCH_PCI_ID });
+            far.put(
+                16,
+                if is_gpu {
+                    scenario::GPU_PCI_ID
+                } else {
+                    SWITCH_PCI_ID
+                },
+            );
         }
     }
 }
