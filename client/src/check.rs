@@ -90,7 +90,7 @@ pub(crate) struct NodeVerdict {
 /// A node under inspection.
 struct Inspection<'a> {
     node: &'a Node,
-    graph: gputopo_shared::graph::LinkGraph<'a>,
+    graph: gputopo_shared::topology::graph::LinkGraph<'a>,
     uptime_ms: Option<u64>,
     verdict: NodeVerdict,
 }
@@ -155,7 +155,7 @@ impl NodeVerdict {
         };
         let mut inspection = Inspection {
             node,
-            graph: gputopo_shared::graph::LinkGraph::new(&node.devices),
+            graph: gputopo_shared::topology::graph::LinkGraph::new(&node.devices),
             uptime_ms,
             verdict,
         };

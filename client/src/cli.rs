@@ -16,7 +16,7 @@ use anyhow::Result;
 use args::{Command, Topoctl};
 use commands::*;
 use context::Context;
-use gputopo_shared::cli::{self, exit};
+use gputopo_shared::runtime::cli::{self, exit};
 use gputopo_shared::text::printable;
 use output::{Output, WhenUnread};
 
@@ -25,7 +25,7 @@ pub fn main() -> ExitCode {
     args.common.nodes_were_typed =
         matches.value_source("nodes") == Some(clap::parser::ValueSource::CommandLine);
     args.log.install();
-    gputopo_shared::descriptors::raise_limit();
+    gputopo_shared::runtime::descriptors::raise_limit();
     let outcome = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

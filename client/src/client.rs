@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, stream};
-use gputopo_proto::{v1::GetTopologyRequest, wire::gpu_topology_client::GpuTopologyClient};
-use gputopo_shared::descriptors;
+use gputopo_proto::v1::GetTopologyRequest;
+use gputopo_proto::wire::gpu_topology_client::GpuTopologyClient;
+use gputopo_shared::runtime::descriptors;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gputopo_proto::v1::*;
-use gputopo_shared::{
-    domain, pcie::working_width_among, text::word, wiring::has_mig_on, wiring::links_up,
-};
+use gputopo_shared::text::word;
+use gputopo_shared::topology::domain;
+use gputopo_shared::topology::pcie::working_width_among;
+use gputopo_shared::topology::wiring::{has_mig_on, links_up};
 use serde::Serialize;
 
 use crate::{Cluster, Entry};
@@ -113,7 +114,7 @@ fn gpu_part<'a>(node: &Node, gpu: &'a Device) -> Part<'a> {
     let may_miss_links_to_mig = !is_switched
         && node.devices.iter().any(has_mig_on)
         && gpu.links.iter().all(|link| link.state() != LinkState::Down);
-    let links_are_known = gputopo_shared::graph::links_are_known(gpu)
+    let links_are_known = gputopo_shared::topology::graph::links_are_known(gpu)
         && !may_miss_links_to_mig
         && gpu
             .links

@@ -4,8 +4,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use gputopo_proto::{Encoded, v1::*};
-use gputopo_shared::{domain::domain_of, node::validate};
+use gputopo_proto::Encoded;
+use gputopo_proto::v1::*;
+use gputopo_shared::topology::domain::domain_of;
+use gputopo_shared::topology::node::validate;
 
 use crate::check::NodeVerdict;
 use crate::hosts::Target;

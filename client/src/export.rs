@@ -5,7 +5,7 @@ mod kubernetes;
 mod slurm_topology;
 
 use gputopo_proto::v1::{DeviceStatus, Node};
-use gputopo_shared::domain;
+use gputopo_shared::topology::domain;
 
 use crate::hosts::{compress, natural_order};
 use crate::input::excerpt;

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gputopo_proto::v1::*;
 use gputopo_shared::text::{counted, printable};
-use gputopo_shared::{graph::LinkGraph, pcie::home_numa_node, wiring::is_up};
+use gputopo_shared::topology::graph::LinkGraph;
+use gputopo_shared::topology::pcie::home_numa_node;
+use gputopo_shared::topology::wiring::is_up;
 
 use crate::check::Report;
 use crate::{Cluster, domains, hosts::compress};
@@ -92,7 +94,9 @@ impl Drawing {
                 self.shape(below, &["PCIe switch", below], "#f0f0f0", None);
             }
             match link
-                .and_then(|link| gputopo_shared::pcie::working_width(&link).zip(link.max_width))
+                .and_then(|link| {
+                    gputopo_shared::topology::pcie::working_width(&link).zip(link.max_width)
+                })
                 .filter(|(width, most)| width < most)
             {
                 Some((width, most)) => {

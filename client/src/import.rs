@@ -56,8 +56,8 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<Entry>, InputError> {
             origin: Origin::Imported.into(),
             ..Agent::default()
         });
-        gputopo_shared::node::validate_sizes(&node).map_err(InputError)?;
-        gputopo_shared::node::complete(&mut node);
+        gputopo_shared::topology::node::validate_sizes(&node).map_err(InputError)?;
+        gputopo_shared::topology::node::complete(&mut node);
         let name = if is_alone {
             name.into()
         } else {

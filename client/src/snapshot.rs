@@ -31,7 +31,7 @@ pub fn write(cluster: &Cluster, out: &mut impl Write) -> io::Result<()> {
 
 /// Replaces the file in one step, so that a crash leaves the old one.
 pub fn save(cluster: &Cluster, path: &Path) -> io::Result<()> {
-    gputopo_shared::atomic_file::write(path, |file| write(cluster, file))
+    gputopo_shared::runtime::atomic_file::write(path, |file| write(cluster, file))
 }
 
 /// Nodes are encoded as they are read, so that only one is ever held decoded.

@@ -7,8 +7,10 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_util::Stream;
-use gputopo_proto::{Encoded, v1::*, wire::gpu_topology_client::GpuTopologyClient};
-use gputopo_shared::node;
+use gputopo_proto::Encoded;
+use gputopo_proto::v1::*;
+use gputopo_proto::wire::gpu_topology_client::GpuTopologyClient;
+use gputopo_shared::topology::node;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;

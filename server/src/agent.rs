@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gputopo_proto::v1::Origin;
-use gputopo_shared::listener::{self, Listeners, MAX_CONNECTIONS, Protocol, Security};
+use gputopo_shared::runtime::listener::{self, Listeners, MAX_CONNECTIONS, Protocol, Security};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use gputopo_shared::cli::{self, LogArgs, SecurityArgs, SelfDescription, exit};
-use gputopo_shared::listener::{ListenAddress, Security};
-use gputopo_shared::{descriptors, text::printable, tls::ServerTls};
+use gputopo_shared::runtime::cli::{self, LogArgs, SecurityArgs, SelfDescription, exit};
+use gputopo_shared::runtime::descriptors;
+use gputopo_shared::runtime::listener::{ListenAddress, Security};
+use gputopo_shared::runtime::tls::ServerTls;
+use gputopo_shared::text::printable;
 
 use crate::sources::{Roots, SourceKind};
 use crate::{agent, collector, metrics::MetricNames, simulate};

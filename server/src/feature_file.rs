@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use gputopo_shared::{atomic_file, labels::node_labels};
+use gputopo_shared::runtime::atomic_file;
+use gputopo_shared::topology::labels::node_labels;
 
 use crate::hub::Hub;
 

@@ -8,7 +8,7 @@ mod process;
 use std::sync::Arc;
 
 use gputopo_proto::v1::{Device, DeviceStatus, DeviceTelemetry, Node};
-use gputopo_shared::listener::{HttpService, StreamLimit};
+use gputopo_shared::runtime::listener::{HttpService, StreamLimit};
 use http::{Request, Response, StatusCode, header};
 use tonic::body::Body;
 

@@ -6,11 +6,16 @@ mod watch;
 use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
 
-use futures_util::{Stream, StreamExt, stream::BoxStream};
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt};
+use gputopo_proto::Encoded;
+use gputopo_proto::v1::*;
 use gputopo_proto::wire::gpu_topology_server::{GpuTopology, GpuTopologyServer, SERVICE_NAME};
-use gputopo_proto::{Encoded, v1::*};
-use gputopo_shared::listener::{Grpc, HttpService, Listeners, MAX_REQUEST_BYTES, StreamLimit};
-use gputopo_shared::{replies, selector::GpuSelector};
+use gputopo_shared::ids::selector::GpuSelector;
+use gputopo_shared::runtime::listener::{
+    Grpc, HttpService, Listeners, MAX_REQUEST_BYTES, StreamLimit,
+};
+use gputopo_shared::topology::replies;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};

@@ -14,8 +14,9 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use gputopo_proto::v1::{Node, Origin};
-use gputopo_shared::listener::{self, ListenAddress, Listeners, Protocol, Security};
-use gputopo_shared::{atomic_file, text::counted};
+use gputopo_shared::runtime::atomic_file;
+use gputopo_shared::runtime::listener::{self, ListenAddress, Listeners, Protocol, Security};
+use gputopo_shared::text::counted;
 use tower::util::Either;
 
 use crate::hub::{Clock, Hub};
@@ -90,7 +91,7 @@ impl Member {
                 UPTIME_AT_START_MS + fault.delay.as_millis() as u64,
             )?;
         }
-        gputopo_shared::node::complete(&mut node);
+        gputopo_shared::topology::node::complete(&mut node);
         Ok(node)
     }
 

@@ -5,7 +5,7 @@ mod amdgpu;
 mod amdsmi;
 mod bytes;
 mod cuda;
-mod gpc;
+pub mod gpc;
 mod host;
 mod nvml;
 mod power;

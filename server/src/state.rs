@@ -194,7 +194,7 @@ impl NodeState {
             ..Node::default()
         };
         self.link_limits.apply(&mut node);
-        gputopo_shared::node::complete(&mut node);
+        gputopo_shared::topology::node::complete(&mut node);
         (node, events)
     }
 

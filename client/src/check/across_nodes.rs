@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use gputopo_proto::v1::{Severity::*, *};
-use gputopo_shared::{domain::domain_of, text::counted, wiring::has_mig_on, wiring::links_fitted};
+use gputopo_proto::v1::Severity::*;
+use gputopo_proto::v1::*;
+use gputopo_shared::text::counted;
+use gputopo_shared::topology::domain::domain_of;
+use gputopo_shared::topology::wiring::{has_mig_on, links_fitted};
 
 use super::{Code, Options, majority};
 use crate::cluster::bits;
@@ -82,7 +85,7 @@ impl Traits {
                 .devices
                 .iter()
                 .flat_map(|gpu| &gpu.fabric)
-                .any(gputopo_shared::domain::is_down),
+                .any(gputopo_shared::topology::domain::is_down),
             pod_members: node.devices.iter().filter_map(pod_member).collect(),
         }
     }

@@ -3,10 +3,12 @@
 use std::cell::LazyCell;
 use std::time::Duration;
 
-use gputopo_proto::v1::{Severity::*, *};
-use gputopo_shared::network::{Network, Port};
-use gputopo_shared::wiring::{Wiring, wiring};
-use gputopo_shared::{text::counted, text::word, xid};
+use gputopo_proto::v1::Severity::*;
+use gputopo_proto::v1::*;
+use gputopo_shared::health::xid;
+use gputopo_shared::text::{counted, word};
+use gputopo_shared::topology::network::{Network, Port};
+use gputopo_shared::topology::wiring::{Wiring, wiring};
 
 use super::{Code, Inspection};
 

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use gputopo_proto::v1::{Severity::*, *};
-use gputopo_shared::domain;
+use gputopo_proto::v1::Severity::*;
+use gputopo_proto::v1::*;
+use gputopo_shared::topology::domain;
 
 use super::{Code, Inspection};
 

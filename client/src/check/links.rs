@@ -1,8 +1,13 @@
 //! NVLink, XGMI and C2C links.
 
-use gputopo_proto::v1::{Severity::*, *};
-use gputopo_shared::wiring::{self, Wiring, has_mig_on, links_fitted, links_up, was_up, wiring};
-use gputopo_shared::{id_set::IdSet, pcie::home_numa_node, text, text::counted};
+use gputopo_proto::v1::Severity::*;
+use gputopo_proto::v1::*;
+use gputopo_shared::ids::id_set::IdSet;
+use gputopo_shared::text::{self, counted};
+use gputopo_shared::topology::pcie::home_numa_node;
+use gputopo_shared::topology::wiring::{
+    self, Wiring, has_mig_on, links_fitted, links_up, was_up, wiring,
+};
 
 use super::{Code, Inspection, majority};
 

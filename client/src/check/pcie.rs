@@ -1,8 +1,9 @@
 //! PCIe links, access control services, and whether the tree is visible at all.
 
-use gputopo_proto::v1::{Severity::*, *};
-use gputopo_shared::graph::class_label;
-use gputopo_shared::pcie::{
+use gputopo_proto::v1::Severity::*;
+use gputopo_proto::v1::*;
+use gputopo_shared::topology::graph::class_label;
+use gputopo_shared::topology::pcie::{
     distance_at, is_way_to_host, switches_between, working_width, working_width_among,
 };
 

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use gputopo_shared::cli::{LogArgs, SecurityArgs, SelfDescription};
+use gputopo_shared::runtime::cli::{LogArgs, SecurityArgs, SelfDescription};
 
 use super::commands::*;
 use crate::{GpuSelector, Members};
@@ -68,7 +68,7 @@ pub struct Common {
 #[derive(Clone)]
 pub struct GpuList(pub Vec<GpuSelector>);
 
-fn parse_gpus(list: &str) -> Result<GpuList, gputopo_shared::selector::InvalidSelector> {
+fn parse_gpus(list: &str) -> Result<GpuList, gputopo_shared::ids::selector::InvalidSelector> {
     GpuSelector::parse_list(list).map(GpuList)
 }
 

@@ -29,7 +29,7 @@ mod prelude {
 
     pub use anyhow::{Context as _, Result, bail, ensure};
     pub use gputopo_proto::v1::*;
-    pub use gputopo_shared::cli::exit;
+    pub use gputopo_shared::runtime::cli::exit;
     pub use gputopo_shared::text::{counted, printable, word};
     pub use serde_json::json;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use gputopo_proto::v1::{Device, Node};
-use gputopo_shared::cli::{SecurityArgs, exit};
+use gputopo_shared::runtime::cli::{SecurityArgs, exit};
 use gputopo_shared::text::printable;
 use indicatif::{ProgressBar, ProgressStyle};
 

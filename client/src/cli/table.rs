@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use gputopo_proto::v1::Severity;
-use gputopo_shared::{cli::use_colour, text::printable};
+use gputopo_shared::runtime::cli::use_colour;
+use gputopo_shared::text::printable;
 use unicode_width::UnicodeWidthStr;
 
 #[derive(Clone, Default)]

@@ -3,8 +3,8 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use gputopo_proto::v1::{Aspect, Device, DeviceStatus, LinkState, PcieLink, Severity};
-use gputopo_shared::pcie::{working_generation, working_width};
 use gputopo_shared::text::{self, word};
+use gputopo_shared::topology::pcie::{working_generation, working_width};
 
 use super::table::Cell;
 

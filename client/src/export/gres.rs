@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use gputopo_proto::v1::{Device, Node, Vendor};
-use gputopo_shared::{graph::LinkGraph, id_set::IdSet};
+use gputopo_shared::ids::id_set::IdSet;
+use gputopo_shared::topology::graph::LinkGraph;
 
 use super::{ExportError, plain_name};
 use crate::hosts::compress;
@@ -43,7 +44,7 @@ fn lines(node: &Node) -> Result<Vec<String>, &'static str> {
     let mut lines = Vec::new();
     for (index, gpu) in node.devices.iter().enumerate() {
         let (file, flags) = match gpu.vendor() {
-            _ if gputopo_shared::wiring::has_mig_on(gpu) => {
+            _ if gputopo_shared::topology::wiring::has_mig_on(gpu) => {
                 return Err(
                     "MIG slices need capability files that only Slurm's AutoDetect=nvml finds",
                 );

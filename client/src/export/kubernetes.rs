@@ -1,7 +1,7 @@
 //! Node labels, and the Kueue objects that read them.
 
 use gputopo_proto::v1::Node;
-use gputopo_shared::labels::{FABRIC_DOMAIN, PRESENT, label_value, node_labels};
+use gputopo_shared::topology::labels::{FABRIC_DOMAIN, PRESENT, label_value, node_labels};
 
 use super::{ExportError, plain_name};
 use crate::Groups;

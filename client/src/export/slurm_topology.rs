@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gputopo_proto::v1::Node;
-use gputopo_shared::labels::{label_value, node_domain};
+use gputopo_shared::topology::labels::{label_value, node_domain};
 
 use super::{ExportError, Options, plain_name};
 use crate::hosts::compress;

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use gputopo_proto::v1::*;
-use gputopo_shared::network::SLINGSHOT;
-use gputopo_shared::node::{MAX_LINKS_PER_GPU, MAX_NICS_PER_NODE};
-use gputopo_shared::{
-    id_set::IdSet, interconnect, nvlink, pci_address::PciAddress, pcie, text::counted,
-};
+use gputopo_shared::ids::id_set::IdSet;
+use gputopo_shared::ids::pci_address::PciAddress;
+use gputopo_shared::text::counted;
+use gputopo_shared::topology::network::SLINGSHOT;
+use gputopo_shared::topology::node::{MAX_LINKS_PER_GPU, MAX_NICS_PER_NODE};
+use gputopo_shared::topology::{interconnect, nvlink, pcie};
 use roxmltree::{Document, Node as Element, ParsingOptions};
 
 use crate::InputError;

@@ -2,7 +2,10 @@
 //! they hold, because tabs and column positions rarely survive.
 
 use gputopo_proto::v1::{Device, Nic, Node, PathClass, Vendor};
-use gputopo_shared::{MAX_GPUS_PER_NODE, id_set::IdSet, node::MAX_LINKS_PER_GPU, text::counted};
+use gputopo_shared::MAX_GPUS_PER_NODE;
+use gputopo_shared::ids::id_set::IdSet;
+use gputopo_shared::text::counted;
+use gputopo_shared::topology::node::MAX_LINKS_PER_GPU;
 
 use super::smi_links;
 use crate::InputError;

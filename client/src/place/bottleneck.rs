@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use gputopo_proto::v1::{Bottleneck, BottleneckKind, PathClass};
-use gputopo_shared::{gpu_set::GpuSet, graph::class_label};
+use gputopo_shared::ids::gpu_set::GpuSet;
+use gputopo_shared::topology::graph::class_label;
 
 use super::Placer;
 use crate::cluster::bits;

@@ -4,8 +4,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use gputopo_proto::v1::*;
-use gputopo_shared::network::{Network, Port};
-use gputopo_shared::{pcie::home_numa_node, wiring::has_mig_on};
+use gputopo_shared::topology::network::{Network, Port};
+use gputopo_shared::topology::pcie::home_numa_node;
+use gputopo_shared::topology::wiring::has_mig_on;
 
 use super::shape::Shape;
 use crate::cluster::{bit_set, bits};
@@ -59,7 +60,7 @@ impl Offer {
             shape: shape.into(),
             shape_hash: hasher.finish(),
             described: those(can_run_jobs),
-            links_unknown: those(|gpu| !gputopo_shared::graph::links_are_known(gpu)),
+            links_unknown: those(|gpu| !gputopo_shared::topology::graph::links_are_known(gpu)),
             whole: those(|gpu| !has_mig_on(gpu)),
             partitioned: those(|gpu| !gpu.partitions.is_empty()),
             is_imported: node
@@ -139,10 +140,9 @@ impl Offer {
 
 /// Until an NVIDIA GPU has joined its fabric, CUDA fails on it, however briefly that has lasted.
 fn can_run_jobs(gpu: &Device) -> bool {
-    let awaits_fabric = gpu
-        .fabric
-        .as_ref()
-        .is_some_and(|fabric| fabric.nvlink.is_some() && !gputopo_shared::domain::is_up(fabric));
+    let awaits_fabric = gpu.fabric.as_ref().is_some_and(|fabric| {
+        fabric.nvlink.is_some() && !gputopo_shared::topology::domain::is_up(fabric)
+    });
     matches!(gpu.status(), DeviceStatus::Ok | DeviceStatus::Unspecified) && !awaits_fabric
 }
 

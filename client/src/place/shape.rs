@@ -2,8 +2,9 @@
 //! share one shape. Sets are bits by GPU index.
 
 use gputopo_proto::v1::{Device, PathClass};
-use gputopo_shared::graph::{Bundle, LinkGraph};
-use gputopo_shared::{domain::domain_of, pcie};
+use gputopo_shared::topology::domain::domain_of;
+use gputopo_shared::topology::graph::{Bundle, LinkGraph};
+use gputopo_shared::topology::pcie;
 
 use crate::cluster::bits;
 

@@ -1,7 +1,10 @@
 //! The events that the difference between two states of a node amounts to.
 
 use gputopo_proto::v1::{Device, DeviceStatus, Event, EventKind, LinkState, Node};
-use gputopo_shared::{domain, pcie::working_width, text::counted, text::word, wiring::is_up};
+use gputopo_shared::text::{counted, word};
+use gputopo_shared::topology::domain;
+use gputopo_shared::topology::pcie::working_width;
+use gputopo_shared::topology::wiring::is_up;
 
 pub fn events_between(before: &Node, now: &Node) -> Vec<Event> {
     let same_slot = |a: &Device, b: &Device| {

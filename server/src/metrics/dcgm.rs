@@ -2,7 +2,8 @@
 //! need counters that we do not program, and are left out.
 
 use gputopo_proto::v1::*;
-use gputopo_shared::{pci_address::PciAddress, xid};
+use gputopo_shared::health::xid;
+use gputopo_shared::ids::pci_address::PciAddress;
 
 use super::exposition::{COUNTER, Exposition, GAUGE, Labels};
 use crate::hub::Sample;

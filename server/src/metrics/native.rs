@@ -1,7 +1,10 @@
 //! Our own metric names: the same for both vendors, in base units.
 
 use gputopo_proto::v1::*;
-use gputopo_shared::{domain, graph::LinkGraph, pcie, text::word, wiring, xid};
+use gputopo_shared::health::xid;
+use gputopo_shared::text::word;
+use gputopo_shared::topology::graph::LinkGraph;
+use gputopo_shared::topology::{domain, pcie, wiring};
 
 use super::exposition::{COUNTER, Exposition, GAUGE, Labels};
 use crate::hub::{EventLog, Sample};

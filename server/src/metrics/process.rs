@@ -1,7 +1,8 @@
 //! The agent's metrics about itself.
 
 use gputopo_proto::v1::Node;
-use gputopo_shared::{listener::StreamLimit, text::word};
+use gputopo_shared::runtime::listener::StreamLimit;
+use gputopo_shared::text::word;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::exposition::{COUNTER, Exposition, GAUGE, Labels};

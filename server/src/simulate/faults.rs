@@ -4,7 +4,8 @@ use std::{str::FromStr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use gputopo_proto::v1::*;
-use gputopo_shared::{selector::GpuSelector, wiring::is_up};
+use gputopo_shared::ids::selector::GpuSelector;
+use gputopo_shared::topology::wiring::is_up;
 
 use super::{choice_name, parse_choice};
 use crate::sources::problem;
@@ -90,7 +91,7 @@ impl Fault {
                     Cause::GpuLost,
                     "it has fallen off the bus",
                 ));
-                gputopo_shared::node::forget_live_state(gpu);
+                gputopo_shared::topology::node::forget_live_state(gpu);
                 let links = gpus.iter_mut().flat_map(|gpu| &mut gpu.links);
                 links
                     .filter(|link| link.far_pci_address == address)

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use gputopo_proto::v1::*;
-use gputopo_shared::wiring::is_up;
+use gputopo_shared::topology::wiring::is_up;
 
 use super::presets::Preset;
 use crate::hub::Hub;

@@ -15,7 +15,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gputopo_proto::v1::{Aspect, Cause, Problem};
-use gputopo_shared::{pci_address::PciAddress, text::counted};
+use gputopo_shared::ids::pci_address::PciAddress;
+use gputopo_shared::text::counted;
 
 use super::{Opened, Reader, problem, sysfs};
 use crate::collector::protocol::Poll;

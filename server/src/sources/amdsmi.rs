@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use gputopo_proto::v1::*;
-use gputopo_shared::pci_address::PciAddress;
+use gputopo_shared::ids::pci_address::PciAddress;
 use libloading::Library;
 
 use super::{Opened, bytes, problem};

@@ -1,5 +1,6 @@
 //! Which TPCs each GPC of an NVIDIA GPU holds: from the stock driver, or else from nvdebug.
 
+pub mod mask;
 mod nvdebug;
 mod resource_manager;
 mod sm_table;

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use gputopo_proto::v1::{Aspect, Cause, Device, DeviceStatus, Vendor};
-use gputopo_shared::pci_address::PciAddress;
+use gputopo_shared::ids::pci_address::PciAddress;
 
 use super::{Notes, Opened, problem, sysfs};
 use crate::collector::protocol::{HostReport, Report};

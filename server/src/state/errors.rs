@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use gputopo_proto::v1::{ErrorKind, Event, EventKind, RecentError};
-use gputopo_shared::{text::word, xid};
+use gputopo_shared::health::xid;
+use gputopo_shared::text::word;
 
 use super::counters::Errors;
 

@@ -1,7 +1,7 @@
 //! One GPU slot: what the bus and the driver say of it, and what they said before.
 
 use gputopo_proto::v1::*;
-use gputopo_shared::wiring::is_up;
+use gputopo_shared::topology::wiring::is_up;
 
 use super::{STALE_AFTER_MS, counters::Counters, errors::ErrorHistory};
 use super::{pcie_load::PcieLoad, source::SourceRecord};
@@ -106,7 +106,7 @@ impl Slot {
             }
         }
         if let Some(fabric) = &mut device.fabric {
-            let state_text = gputopo_shared::domain::state_text;
+            let state_text = gputopo_shared::topology::domain::state_text;
             let unchanged = before
                 .fabric
                 .filter(|before| state_text(before) == state_text(fabric));
@@ -158,7 +158,7 @@ impl Slot {
             device.last_seen_uptime_ms = self.answered_ms();
         }
         if known.is_some() && matches!(status, DeviceStatus::Lost | DeviceStatus::Unreadable) {
-            gputopo_shared::node::forget_live_state(&mut device);
+            gputopo_shared::topology::node::forget_live_state(&mut device);
         }
         device
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use gputopo_proto::v1::{Aspect, Device, DeviceStatus, DeviceTelemetry, ErrorKind, Event, Vendor};
-use gputopo_shared::{MAX_GPUS_PER_NODE, pci_address::PciAddress};
+use gputopo_shared::MAX_GPUS_PER_NODE;
+use gputopo_shared::ids::pci_address::PciAddress;
 
 use super::slot::Slot;
 use super::source::{SourceRecord, vendor_found_by};

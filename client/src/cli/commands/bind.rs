@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use gputopo_shared::id_set::IdSet;
-use gputopo_shared::network::{Network, Port};
+use gputopo_shared::ids::id_set::IdSet;
+use gputopo_shared::topology::network::{Network, Port};
 
 use super::prelude::*;
 use crate::{GpuSelector, Groups, place::Placer};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use gputopo_shared::id_set::IdSet;
+use gputopo_shared::ids::id_set::IdSet;
 
 use super::prelude::*;
 use crate::check::{self, Report};

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use gputopo_shared::{graph::class_label, id_set::IdSet, pcie::distance_at, replies};
+use gputopo_shared::ids::id_set::IdSet;
+use gputopo_shared::topology::graph::class_label;
+use gputopo_shared::topology::pcie::distance_at;
+use gputopo_shared::topology::replies;
 
 use super::prelude::*;
 

@@ -13,7 +13,7 @@ pub async fn run(context: &mut Context) -> Result<u8> {
         let of_node = |selected: Selected| {
             selected
                 .gpus()
-                .filter_map(gputopo_shared::domain::domain_of)
+                .filter_map(gputopo_shared::topology::domain::domain_of)
                 .map(String::from)
                 .collect::<Vec<_>>()
         };

@@ -97,7 +97,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
                     node.gpus
                         .iter()
                         .map(|gpu| gpu.index)
-                        .collect::<gputopo_shared::id_set::IdSet>()
+                        .collect::<gputopo_shared::ids::id_set::IdSet>()
                 )
             };
             context.say(&format!(

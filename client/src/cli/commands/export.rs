@@ -55,7 +55,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         export => export?,
     };
     match args.file {
-        Some(path) => gputopo_shared::atomic_file::write(&path, |file| {
+        Some(path) => gputopo_shared::runtime::atomic_file::write(&path, |file| {
             file.write_all(export.text.as_bytes())
         })?,
         None => context.out.write_all(export.text.as_bytes())?,

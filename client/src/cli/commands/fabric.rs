@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use futures_util::StreamExt;
 use gputopo_proto::v1::gpu_topology_client::GpuTopologyClient;
-use gputopo_shared::{domain, id_set::IdSet, replies};
+use gputopo_shared::ids::id_set::IdSet;
+use gputopo_shared::topology::{domain, replies};
 
 use super::{devices::explanations, prelude::*};
 use crate::hosts::Address;

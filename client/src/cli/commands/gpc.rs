@@ -1,6 +1,6 @@
 //! `topoctl gpc`.
 
-use gputopo_shared::replies;
+use gputopo_shared::topology::replies;
 
 use super::{devices::explanations, prelude::*};
 

@@ -1,6 +1,6 @@
 //! `topoctl interconnects`.
 
-use gputopo_shared::interconnect::{self, Interconnect};
+use gputopo_shared::topology::interconnect::{self, Interconnect};
 
 use super::prelude::*;
 

@@ -1,6 +1,8 @@
 //! `topoctl links`.
 
-use gputopo_shared::{id_set::IdSet, nvlink::version_name, replies};
+use gputopo_shared::ids::id_set::IdSet;
+use gputopo_shared::topology::nvlink::version_name;
+use gputopo_shared::topology::replies;
 
 use super::{devices::explanations, prelude::*};
 

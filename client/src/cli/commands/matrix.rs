@@ -1,7 +1,7 @@
 //! `topoctl matrix`.
 
-use gputopo_shared::graph::{LinkGraph, class_label, pair_label};
-use gputopo_shared::pcie::distance_at;
+use gputopo_shared::topology::graph::{LinkGraph, class_label, pair_label};
+use gputopo_shared::topology::pcie::distance_at;
 
 use super::prelude::*;
 

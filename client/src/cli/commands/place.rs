@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gputopo_shared::graph::class_label;
+use gputopo_shared::topology::graph::class_label;
 
 use super::prelude::*;
 use crate::Groups;

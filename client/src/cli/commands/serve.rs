@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gputopo_proto::v1::cluster_topology_server::{ClusterTopologyServer, SERVICE_NAME};
-use gputopo_shared::listener::{self, Grpc, ListenAddress, Listeners, Protocol, Security};
-use gputopo_shared::tls::ServerTls;
+use gputopo_shared::runtime::listener::{self, Grpc, ListenAddress, Listeners, Protocol, Security};
+use gputopo_shared::runtime::tls::ServerTls;
 
 use super::prelude::*;
 use crate::{LiveCluster, TlsFiles};

@@ -53,7 +53,7 @@ pub async fn run(context: &mut Context) -> Result<u8> {
         std::io::stdout().is_terminal(),
         "`top` needs a terminal; `topoctl telemetry` and `topoctl watch` write to a pipe"
     );
-    let termination = gputopo_shared::listener::termination()?;
+    let termination = gputopo_shared::runtime::listener::termination()?;
     let mut terminal = ratatui::try_init()?;
     let outcome = tokio::select! {
         outcome = interact(context, members, &mut terminal) => outcome,

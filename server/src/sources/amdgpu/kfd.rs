@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use gputopo_proto::v1::{Aspect, Cause, Problem};
-use gputopo_shared::pci_address::PciAddress;
+use gputopo_shared::ids::pci_address::PciAddress;
 
 use crate::sources::{io_cause, problem, sysfs};
 

@@ -2,7 +2,7 @@
 //! the member list at 32 and does not know the kernel's current words.
 
 use gputopo_proto::v1::{AcceleratorState, AddressMode, Fabric, UalinkFabric, UalinkType};
-use gputopo_shared::pci_address::PciAddress;
+use gputopo_shared::ids::pci_address::PciAddress;
 use uuid::Uuid;
 
 use super::Gpu;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gputopo_proto::v1::{Cause, Device, FarEnd, HostXgmi, Link, LinkKind, LinkState};
-use gputopo_shared::{interconnect, pci_address::PciAddress};
+use gputopo_shared::ids::pci_address::PciAddress;
+use gputopo_shared::topology::interconnect;
 
 use super::gpu_metrics::{Metrics, XGMI_PORTS};
 use super::{Gpu, kfd, models};

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use crate::sources::gpc::mask::gpcs_from_tpc_owners;
 use gputopo_proto::v1::{Cause, GpcLayout, GpcSource, Problem};
-use gputopo_shared::mask::gpcs_from_tpc_owners;
 
 use super::gpc_problem;
 use crate::sources::{io_cause, sysfs};

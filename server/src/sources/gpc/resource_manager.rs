@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::{io, path::Path};
 
 use gputopo_proto::v1::{Cause, Device, Problem};
-use gputopo_shared::pci_address::PciAddress;
+use gputopo_shared::ids::pci_address::PciAddress;
 
 use super::gpc_problem;
 use crate::sources::bytes::{gpu_uuid, u32_at};

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::sources::gpc::mask::gpcs_from_tpc_owners;
 use gputopo_proto::v1::{Cause, GpcLayout, GpcSource, Problem};
-use gputopo_shared::mask::gpcs_from_tpc_owners;
 
 use super::gpc_problem;
 use super::resource_manager::{Refusal, Subdevice, WRONG_SIZE, WRONG_STRUCT, block};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use gputopo_proto::v1::{Host, NumaNode, Socket};
-use gputopo_shared::id_set::IdSet;
+use gputopo_shared::ids::id_set::IdSet;
 
 use crate::sources::sysfs;
 

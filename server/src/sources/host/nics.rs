@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use gputopo_proto::v1::{Aspect, Nic, NicPort, PortState};
-use gputopo_shared::{interconnect, network, pci_address::PciAddress};
+use gputopo_shared::ids::pci_address::PciAddress;
+use gputopo_shared::topology::{interconnect, network};
 
 use super::pci;
 use crate::sources::{Notes, sysfs};

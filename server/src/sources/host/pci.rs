@@ -5,7 +5,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use gputopo_proto::v1::{Device, PcieLink, PciePath, PcieSwitch};
-use gputopo_shared::{id_set::IdSet, interconnect, pci_address::PciAddress, pcie};
+use gputopo_shared::ids::id_set::IdSet;
+use gputopo_shared::ids::pci_address::PciAddress;
+use gputopo_shared::topology::{interconnect, pcie};
 
 use super::acs;
 use crate::sources::{Notes, power::is_suspended, sysfs};

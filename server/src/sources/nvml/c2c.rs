@@ -1,7 +1,7 @@
 //! The links between a GPU and its Grace CPU.
 
 use gputopo_proto::v1::{C2c, Cause};
-use gputopo_shared::node::MAX_LINKS_PER_GPU;
+use gputopo_shared::topology::node::MAX_LINKS_PER_GPU;
 use nvml_wrapper_sys::bindings::field_id::*;
 
 use super::{cause, links::bytes_from_megabytes, raw::Gpu};

@@ -3,7 +3,8 @@
 use std::ffi::c_ulong;
 
 use gputopo_proto::v1::{Device, DeviceStatus, Partition, PcieLink, PciePath, Vendor};
-use gputopo_shared::{id_set::IdSet, pci_address::PciAddress};
+use gputopo_shared::ids::id_set::IdSet;
+use gputopo_shared::ids::pci_address::PciAddress;
 use nvml_wrapper::error::NvmlError;
 
 use super::raw::Gpu;
@@ -115,7 +116,7 @@ fn read_slices(gpu: Gpu, notes: &mut Notes) -> Result<Option<Vec<Partition>>, Nv
         .call("MIG slice count", gpu.device().mig_device_count())
         .unwrap_or(0);
     let mut slices = Vec::new();
-    for place in 0..places.min(gputopo_shared::node::MAX_PARTITIONS_PER_GPU as u32) {
+    for place in 0..places.min(gputopo_shared::topology::node::MAX_PARTITIONS_PER_GPU as u32) {
         // Handles go stale and are reused, so each read takes new ones.
         let slice = match gpu.mig_slice(place) {
             Err(NvmlError::NotFound) => None,

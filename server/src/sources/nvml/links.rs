@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 use gputopo_proto::v1::{
     Aspect, Cause, Device, FarEnd, Link, LinkKind, LinkState, LinkTelemetry, NvlinkVersion, Problem,
 };
-use gputopo_shared::node::MAX_LINKS_PER_GPU;
-use gputopo_shared::{interconnect, nvlink, pci_address::PciAddress, wiring::is_up};
+use gputopo_shared::ids::pci_address::PciAddress;
+use gputopo_shared::topology::node::MAX_LINKS_PER_GPU;
+use gputopo_shared::topology::wiring::is_up;
+use gputopo_shared::topology::{interconnect, nvlink};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::field_id::*;
 

@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use futures_util::{StreamExt, stream::BoxStream};
-use gputopo_proto::v1::{cluster_topology_server::ClusterTopology, *};
-use gputopo_shared::listener::StreamLimit;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use gputopo_proto::v1::cluster_topology_server::ClusterTopology;
+use gputopo_proto::v1::*;
+use gputopo_shared::runtime::listener::StreamLimit;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};

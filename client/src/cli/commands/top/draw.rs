@@ -1,7 +1,8 @@
 //! Puts a page of `top` on the screen.
 
 use anstyle::AnsiColor;
-use gputopo_shared::{cli::use_colour, text::printable};
+use gputopo_shared::runtime::cli::use_colour;
+use gputopo_shared::text::printable;
 use ratatui::prelude::*;
 use ratatui::widgets::{Paragraph, Row, Table, TableState};
 

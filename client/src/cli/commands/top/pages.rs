@@ -1,6 +1,7 @@
 //! What each page of `top` says. Columns fit 80 characters.
 
-use gputopo_shared::{nvlink::version_name, wiring};
+use gputopo_shared::topology::nvlink::version_name;
+use gputopo_shared::topology::wiring;
 
 use super::super::{check::Tally, links::far_end, prelude::*, telemetry};
 use super::{Data, Place};

@@ -194,7 +194,7 @@ pub fn table(pcie_lanes: u32) -> Vec<Interconnect> {
         |(version, gpus, links, rate, signalling_bytes_per_second)| {
             let name = format!(
                 "NVLink {}",
-                crate::nvlink::version_name(version).unwrap_or_default()
+                crate::topology::nvlink::version_name(version).unwrap_or_default()
             );
             Interconnect {
                 signalling_bytes_per_second,

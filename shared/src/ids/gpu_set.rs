@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::id_set::IdSet;
+use crate::ids::id_set::IdSet;
 
 /// Some GPUs of one node, by `Device.index`. It prints as a list, such as `0-2,5`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gputopo_proto::v1::{Device, Nic, NicPort, Node, PathClass, PortState};
 
-use crate::pci_address::PciAddress;
-use crate::pcie::{distance_at, home_numa_node};
+use crate::ids::pci_address::PciAddress;
+use crate::topology::pcie::{distance_at, home_numa_node};
 
 pub const INFINIBAND: &str = "InfiniBand";
 pub const ETHERNET: &str = "Ethernet";

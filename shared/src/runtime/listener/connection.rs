@@ -16,8 +16,9 @@ use tokio_util::{either::Either, sync::CancellationToken};
 use tonic::body::Body;
 use tower::{Service, ServiceExt};
 
-use super::{address::Stream, admission::Ticket};
-use crate::tls::ServerTls;
+use super::address::Stream;
+use super::admission::Ticket;
+use crate::runtime::tls::ServerTls;
 
 const MAX_STREAMS_PER_CONNECTION: u32 = 256;
 const MAX_HEADER_BYTES: u32 = 16 * 1024;

@@ -4,7 +4,8 @@ use std::{fmt, str::FromStr};
 
 use gputopo_proto::v1::Device;
 
-use crate::{pci_address::PciAddress, text::printable};
+use crate::ids::pci_address::PciAddress;
+use crate::text::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GpuSelector {

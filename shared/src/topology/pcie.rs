@@ -2,7 +2,7 @@
 
 use gputopo_proto::v1::{Device, Node, PathClass, PcieLink, PciePath, PcieSwitch};
 
-use crate::interconnect::pcie_bytes_per_second;
+use crate::topology::interconnect::pcie_bytes_per_second;
 
 /// The NUMA node whose CPUs are nearest. On Grace the list goes on with nodes that have none.
 pub fn home_numa_node(device: &Device) -> Option<u32> {

@@ -2,7 +2,7 @@
 
 use gputopo_proto::v1::*;
 
-use crate::graph::LinkGraph;
+use crate::topology::graph::LinkGraph;
 
 fn is_selected(selected: u64, index: u32) -> bool {
     selected >> index & 1 == 1

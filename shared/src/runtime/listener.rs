@@ -18,7 +18,7 @@ pub use grpc::{Grpc, MAX_REQUEST_BYTES, StreamLimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::tls::ServerTls;
+use crate::runtime::tls::ServerTls;
 use address::Accepted;
 use admission::Admission;
 
@@ -46,8 +46,9 @@ pub struct Listeners {
 
 impl Listeners {
     pub fn new(security: Security, max_connections: usize) -> Self {
-        let admission =
-            Admission::new(max_connections.min(crate::descriptors::available_for_connections()));
+        let admission = Admission::new(
+            max_connections.min(crate::runtime::descriptors::available_for_connections()),
+        );
         let shutdown = CancellationToken::new();
         let tasks = TaskTracker::new();
         if let Some(tls) = security.tls.clone() {

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use gputopo_proto::v1::{Device, FarEnd, LinkState, Node};
 
-use crate::{MAX_GPUS_PER_NODE, domain, pcie, wiring};
+use crate::MAX_GPUS_PER_NODE;
+use crate::topology::{domain, pcie, wiring};
 
 pub const MAX_LINKS_PER_GPU: usize = 128;
 pub const MAX_PARTITIONS_PER_GPU: usize = 64;

@@ -2,7 +2,7 @@
 
 use gputopo_proto::v1::{Device, FarEnd, Link, LinkKind, LinkState};
 
-use crate::graph::far_gpu;
+use crate::topology::graph::far_gpu;
 
 /// Whether a link can carry traffic now.
 pub fn is_up(link: &Link) -> bool {

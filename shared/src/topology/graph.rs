@@ -8,7 +8,9 @@ use gputopo_proto::v1::{
     PathClass, Problem,
 };
 
-use crate::{domain::domain_of, pcie, wiring::is_up};
+use crate::topology::domain::domain_of;
+use crate::topology::pcie;
+use crate::topology::wiring::is_up;
 
 /// Links that are up and lead to one place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

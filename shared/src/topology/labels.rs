@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gputopo_proto::v1::{Device, DeviceStatus, Node, PathClass};
 
-use crate::{domain::domain_of, graph::LinkGraph, text::word};
+use crate::text::word;
+use crate::topology::domain::domain_of;
+use crate::topology::graph::LinkGraph;
 
 pub const PRESENT: &str = "gputopo.io/present";
 /// Nodes with the same value reach each other over NVLink or UALink.

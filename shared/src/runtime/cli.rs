@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 
-use crate::tls::TlsFiles;
+use crate::runtime::tls::TlsFiles;
 
 /// Exit statuses.
 pub mod exit {

@@ -1,0 +1,3 @@
+//! Whether a node is fit for jobs.
+
+pub mod xid;

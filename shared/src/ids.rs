@@ -1,0 +1,6 @@
+//! The names of GPUs and other devices, and sets of them.
+
+pub mod gpu_set;
+pub mod id_set;
+pub mod pci_address;
+pub mod selector;
