@@ -12,8 +12,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::AgentArgs;
 use crate::hub::{Clock, Hub};
-use crate::service::Services;
-use crate::{feature_file, metrics};
+use crate::outputs::grpc::Services;
+use crate::outputs::{feature_file, metrics};
 use sampling::Sampling;
 
 /// Calls wait this long at most for the first readings, so that they are not told of an empty

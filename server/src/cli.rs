@@ -12,8 +12,10 @@ use gputopo_shared::runtime::listener::{ListenAddress, Security};
 use gputopo_shared::runtime::tls::ServerTls;
 use gputopo_shared::text::printable;
 
-use crate::sources::{Roots, SourceKind};
-use crate::{agent, collector, metrics::MetricNames, simulate};
+use crate::outputs::metrics::MetricNames;
+use crate::sources::SourceKind;
+use crate::sources::opened::Roots;
+use crate::{agent, collector, simulate};
 
 const EXAMPLES: &str = "\
 Examples:

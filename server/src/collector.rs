@@ -2,6 +2,5 @@
 
 pub mod child;
 mod process;
-pub mod protocol;
 mod successor;
 pub mod supervisor;

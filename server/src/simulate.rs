@@ -20,7 +20,7 @@ use gputopo_shared::text::counted;
 use tower::util::Either;
 
 use crate::hub::{Clock, Hub};
-use crate::service::Services;
+use crate::outputs::grpc::Services;
 use faults::{Fault, FaultKind};
 use presets::Preset;
 

@@ -12,9 +12,10 @@ use std::collections::BTreeMap;
 
 use gputopo_proto::v1::*;
 
-use crate::collector::protocol::{HostReport, Report, Start};
 use crate::collector::supervisor::News;
-use crate::sources::{SourceKind, problem};
+use crate::sources::SourceKind;
+use crate::sources::notes::problem;
+use crate::sources::protocol::{HostReport, Report, Start};
 use link_limits::LinkLimits;
 use slots::Slots;
 use source::SourceRecord;

@@ -11,10 +11,11 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::cli::Backend;
-use crate::collector::protocol::{Poll, Start};
 use crate::collector::supervisor::{News, Supervisor};
 use crate::hub::Hub;
-use crate::sources::{Roots, SourceKind};
+use crate::sources::SourceKind;
+use crate::sources::opened::Roots;
+use crate::sources::protocol::{Poll, Start};
 use crate::state::NodeState;
 
 /// Unwatched, telemetry is read once a second, and links twice.

@@ -1,45 +1,18 @@
 //! The collector's side: one thread for each unit, so that a stuck GPU holds up only itself.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::{fd::AsFd, unix::net::UnixStream};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::{thread, time::Duration};
 
 use anyhow::{Context, Result};
 use prost::Message;
-use rustix::process::{Signal, getpid, kill_process, set_parent_process_death_signal};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::protocol::{Envelope, OpenedReport, Poll, Start, Update};
-use crate::sources::{Reader, Roots, SourceKind};
-
-/// The way to the agent.
-#[derive(Clone)]
-pub struct Outbox(Arc<Mutex<UnixStream>>);
-
-impl Outbox {
-    pub fn send(&self, update: Update) {
-        let body = Envelope {
-            update: Some(update),
-        }
-        .encode_to_vec();
-        let frame = [&(body.len() as u32).to_be_bytes()[..], &body].concat();
-        if self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .write_all(&frame)
-            .is_err()
-        {
-            vanish();
-        }
-    }
-}
-
-/// Exits without running the vendor library's exit handlers, which may hang.
-fn vanish() -> ! {
-    let _ = kill_process(getpid(), Signal::KILL);
-    std::process::abort()
-}
+use crate::sources::SourceKind;
+use crate::sources::opened::{Reader, Roots};
+use crate::sources::outbox::{Outbox, vanish};
+use crate::sources::protocol::{OpenedReport, Poll, Start, Update};
 
 fn receive<M: Message + Default>(agent: &mut UnixStream) -> Result<M> {
     let mut length = [0; 4];
@@ -59,7 +32,7 @@ pub fn run(kind: SourceKind, roots: &Roots) -> Result<()> {
         vanish()
     }));
     let mut agent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let outbox = Outbox(Arc::new(Mutex::new(agent.try_clone()?)));
+    let outbox = Outbox::new(agent.try_clone()?);
     let start: Start = receive(&mut agent).context("only the agent starts collectors")?;
 
     let source = kind

@@ -10,8 +10,10 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use super::protocol::{Envelope, OpenedReport, Start, Update};
-use crate::sources::{Roots, SourceKind, problem};
+use crate::sources::SourceKind;
+use crate::sources::notes::problem;
+use crate::sources::opened::Roots;
+use crate::sources::protocol::{Envelope, OpenedReport, Start, Update};
 
 /// Without persistence mode, opening eight GPUs takes many seconds.
 const OPEN_DEADLINE: Duration = Duration::from_secs(60);

@@ -7,8 +7,9 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::process::{Collector, Trouble};
-use super::protocol::{OpenedReport, Poll, Start, Update};
-use crate::sources::{Roots, SourceKind};
+use crate::sources::SourceKind;
+use crate::sources::opened::Roots;
+use crate::sources::protocol::{OpenedReport, Poll, Start, Update};
 
 /// A unit that takes longer than this counts as failing.
 const ROLL_CALL_DEADLINE: Duration = Duration::from_secs(3);

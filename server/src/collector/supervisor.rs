@@ -8,9 +8,11 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::process::{Collector, Trouble, failure};
-use super::protocol::{FaultReport, OpenedReport, Poll, Report, Start, Update};
 use super::successor::{self, Standing, Successor};
-use crate::sources::{Roots, SourceKind, is_worth_retrying};
+use crate::sources::SourceKind;
+use crate::sources::notes::is_worth_retrying;
+use crate::sources::opened::Roots;
+use crate::sources::protocol::{FaultReport, OpenedReport, Poll, Report, Start, Update};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);

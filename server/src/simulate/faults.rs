@@ -8,7 +8,7 @@ use gputopo_shared::ids::selector::GpuSelector;
 use gputopo_shared::topology::wiring::is_up;
 
 use super::{choice_name, parse_choice};
-use crate::sources::problem;
+use crate::sources::notes::problem;
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
 pub enum FaultKind {

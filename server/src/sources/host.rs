@@ -12,8 +12,10 @@ use std::time::{Duration, Instant};
 use gputopo_proto::v1::{Aspect, Cause, Device, DeviceStatus, Vendor};
 use gputopo_shared::ids::pci_address::PciAddress;
 
-use super::{Notes, Opened, problem, sysfs};
-use crate::collector::protocol::{HostReport, Report};
+use crate::sources::notes::{Notes, problem};
+use crate::sources::opened::Opened;
+use crate::sources::protocol::{HostReport, Report};
+use crate::sources::sysfs;
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
 

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use gputopo_proto::v1::{Aspect, Cause, DeviceTelemetry};
 
-use super::{problem, sysfs};
-use crate::collector::protocol::{Poll, Report};
+use crate::sources::notes::problem;
+use crate::sources::protocol::{Poll, Report};
+use crate::sources::sysfs;
 
 /// Drivers suspend a GPU after five idle seconds.
 const REST: Duration = Duration::from_secs(12);

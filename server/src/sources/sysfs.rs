@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use gputopo_proto::v1::Cause;
 
-use super::{Notes, io_cause};
+use crate::sources::notes::{Notes, io_cause};
 
 /// Attributes are at most one page, which is 64 KiB on Grace.
 const MAX_FILE_BYTES: u64 = 64 * 1024;

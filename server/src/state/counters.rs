@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gputopo_proto::v1::{Aspect, Cause, DeviceTelemetry, ErrorCounters, ErrorKind, TrafficRates};
 
-use crate::sources::problem;
+use crate::sources::notes::problem;
 
 /// No link or GPU comes near these, so a faster rise is a glitch.
 const MAX_LINK_BYTES_PER_SECOND: f64 = 250e9;

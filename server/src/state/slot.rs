@@ -3,10 +3,13 @@
 use gputopo_proto::v1::*;
 use gputopo_shared::topology::wiring::is_up;
 
-use super::{STALE_AFTER_MS, counters::Counters, errors::ErrorHistory};
-use super::{pcie_load::PcieLoad, source::SourceRecord};
-use crate::collector::protocol::{PeerDistance, Report};
-use crate::sources::problem;
+use super::STALE_AFTER_MS;
+use super::counters::Counters;
+use super::errors::ErrorHistory;
+use super::pcie_load::PcieLoad;
+use super::source::SourceRecord;
+use crate::sources::notes::problem;
+use crate::sources::protocol::{PeerDistance, Report};
 
 #[derive(Default)]
 pub struct Slot {

@@ -8,8 +8,8 @@ use gputopo_shared::ids::pci_address::PciAddress;
 
 use super::slot::Slot;
 use super::source::{SourceRecord, vendor_found_by};
-use crate::collector::protocol::{FaultReport, Report};
 use crate::sources::SourceKind;
+use crate::sources::protocol::{FaultReport, Report};
 
 /// A PCI address and 0. A GPU with no known address takes that of the driver's GPU before it, and
 /// its own unit number plus one, because drivers count in PCI order.

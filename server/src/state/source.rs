@@ -3,8 +3,9 @@
 use gputopo_proto::v1::{Aspect, Cause, Device, Problem, Source, SourceState, Vendor};
 
 use super::STALE_AFTER_MS;
-use crate::collector::protocol::{Addition, OpenedReport, Report};
-use crate::sources::{SourceKind, problem};
+use crate::sources::SourceKind;
+use crate::sources::notes::problem;
+use crate::sources::protocol::{Addition, OpenedReport, Report};
 
 /// A unit this far behind does not hold a sample up.
 const LAGGING_AFTER_MS: u64 = 900;

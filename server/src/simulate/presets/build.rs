@@ -1,6 +1,6 @@
 //! Builds a node from a preset's figures. The same preset and rank always give the same node.
 
-use crate::sources::gpc::mask::gpcs_from_tpc_owners;
+use crate::sources::nvidia::gpc::mask::gpcs_from_tpc_owners;
 use fastrand::Rng;
 use gputopo_proto::v1::*;
 use gputopo_shared::topology::{interconnect, nvlink};

@@ -7,7 +7,8 @@ use gputopo_shared::ids::pci_address::PciAddress;
 use gputopo_shared::topology::{interconnect, network};
 
 use super::pci;
-use crate::sources::{Notes, sysfs};
+use crate::sources::notes::Notes;
+use crate::sources::sysfs;
 
 pub fn read_all(sysfs_root: &Path) -> Vec<Nic> {
     let mut nics = read_class(&sysfs_root.join("class/infiniband"), read_verbs_ports);

@@ -10,7 +10,9 @@ use gputopo_shared::ids::pci_address::PciAddress;
 use gputopo_shared::topology::{interconnect, pcie};
 
 use super::acs;
-use crate::sources::{Notes, power::is_suspended, sysfs};
+use crate::sources::notes::Notes;
+use crate::sources::power::is_suspended;
+use crate::sources::sysfs;
 
 /// What any GPU's PCI directory says of it.
 pub(in crate::sources) fn describe(

@@ -1,0 +1,4 @@
+//! The sources that read AMD's driver.
+
+pub mod amdgpu;
+pub mod amdsmi;
