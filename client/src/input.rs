@@ -21,7 +21,7 @@ impl InputError {
 
 /// An `Err(InputError)` from format arguments.
 macro_rules! invalid {
-    ($($arguments:tt)*) => { Err($crate::InputError(format!($($arguments)*))) };
+    ($($arguments:tt)*) => { Err($crate::input::InputError(format!($($arguments)*))) };
 }
 pub(crate) use invalid;
 

@@ -12,39 +12,33 @@
 //! # }
 //! ```
 
-pub mod check;
+mod analysis;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod client;
-mod cluster;
-mod connection;
-pub mod diff;
-pub mod domains;
-mod entry;
-pub mod export;
-pub mod graphviz;
-mod groups;
-pub mod hosts;
-pub mod import;
+mod discovery;
+mod formats;
 mod input;
-mod live;
-mod members;
 pub mod place;
-pub mod snapshot;
-mod streams;
+#[cfg(feature = "service")]
+pub mod service;
+mod transport;
+mod view;
 
-pub use client::{Client, Options};
-pub use cluster::Cluster;
-pub use connection::{Connection, Failure, FailureKind};
-pub use entry::Entry;
+pub use analysis::{check, diff, domains};
+pub use discovery::groups::Groups;
+pub use discovery::hosts;
+pub use discovery::members::Members;
+pub use formats::{export, graphviz, import, snapshot};
 pub use gputopo_proto::v1 as proto;
 pub use gputopo_shared::ids::gpu_set::GpuSet;
 pub use gputopo_shared::ids::selector::GpuSelector;
 pub use gputopo_shared::runtime::tls::{ClientTls, TlsFiles};
 pub use gputopo_shared::topology::graph::LinkGraph;
-pub use groups::Groups;
 pub use input::InputError;
-pub use live::LiveCluster;
-pub use members::Members;
-pub use streams::{NodeStream, Update};
+pub use transport::client::{Client, Options};
+pub use transport::connection::{Connection, Failure, FailureKind};
+pub use transport::streams::{NodeStream, Update};
+pub use view::cluster::Cluster;
+pub use view::entry::Entry;
+pub use view::live::LiveCluster;

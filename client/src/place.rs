@@ -27,8 +27,9 @@ use job::{Job, Size};
 pub(crate) use offer::Offer;
 pub use refusal::bottleneck_text;
 
-use crate::cluster::bits;
-use crate::{GpuSet, InputError};
+use crate::input::InputError;
+use crate::view::cluster::bits;
+use gputopo_shared::ids::gpu_set::GpuSet;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlaceError {

@@ -6,7 +6,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use gputopo_shared::runtime::cli::{LogArgs, SecurityArgs, SelfDescription};
 
 use super::commands::*;
-use crate::{GpuSelector, Members};
+use crate::discovery::members::Members;
+use gputopo_shared::ids::selector::GpuSelector;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -33,9 +33,9 @@ mod prelude {
     pub use gputopo_shared::text::{counted, printable, word};
     pub use serde_json::json;
 
-    pub use crate::Cluster;
     pub use crate::cli::args::Format;
     pub use crate::cli::context::{Context, Selected, remark};
     pub(crate) use crate::cli::table::{Cell, Table, cells};
     pub(super) use crate::cli::{json, units};
+    pub use crate::view::cluster::Cluster;
 }

@@ -12,9 +12,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::args::{Common, Format};
 use super::output::Output;
 use super::table::Table;
-use crate::cluster::bit_set;
-use crate::hosts::Target;
-use crate::{Client, ClientTls, Cluster, Entry, GpuSelector, Members, Options, import};
+use crate::discovery::hosts::Target;
+use crate::discovery::members::Members;
+use crate::formats::import;
+use crate::transport::client::{Client, Options};
+use crate::view::cluster::{Cluster, bit_set};
+use crate::view::entry::Entry;
+use gputopo_shared::ids::selector::GpuSelector;
+use gputopo_shared::runtime::tls::ClientTls;
 
 /// Past this many, nodes in trouble are only counted.
 const MAX_TROUBLE_LINES: usize = 100;

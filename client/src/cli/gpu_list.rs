@@ -6,9 +6,11 @@ use std::path::Path;
 use gputopo_proto::v1::NodeGpus;
 use gputopo_shared::MAX_GPUS_PER_NODE;
 
-use crate::hosts::{MAX_NODES, expand};
-use crate::input::{MIB, content_lines, excerpt, invalid, read_text};
-use crate::{Cluster, GpuSelector, GpuSet, InputError};
+use crate::discovery::hosts::{MAX_NODES, expand};
+use crate::input::{InputError, MIB, content_lines, excerpt, invalid, read_text};
+use crate::view::cluster::Cluster;
+use gputopo_shared::ids::gpu_set::GpuSet;
+use gputopo_shared::ids::selector::GpuSelector;
 
 /// The most work that a list may ask for, once its ranges are expanded. Each node of an entry
 /// counts once for all its indexes, and once more for each other name.

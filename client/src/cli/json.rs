@@ -7,7 +7,8 @@ use gputopo_shared::text::word;
 use serde::{Serialize, Serializer};
 
 use super::context::{Context, Selected, select};
-use crate::{Cluster, Entry};
+use crate::view::cluster::Cluster;
+use crate::view::entry::Entry;
 
 /// Indented for a person, and compact for a program.
 pub fn print(context: &mut Context, value: &impl Serialize) -> Result<()> {

@@ -7,7 +7,7 @@ use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::topology::graph::class_label;
 
 use super::Placer;
-use crate::cluster::bits;
+use crate::view::cluster::bits;
 
 fn named(gpus: u64) -> String {
     format!("gpu{}", GpuSet::from_bits(gpus))

@@ -6,8 +6,10 @@ use std::sync::{Arc, Weak};
 
 use gputopo_proto::v1::NodeGpus;
 
-use super::{Placer, held::Held};
-use crate::{Cluster, InputError};
+use super::Placer;
+use super::held::Held;
+use crate::input::InputError;
+use crate::view::cluster::Cluster;
 
 /// The GPUs that other jobs hold, for [`Placer::choose`].
 ///
@@ -134,7 +136,8 @@ mod tests {
     use gputopo_proto::v1::*;
 
     use super::*;
-    use crate::{Entry, Groups};
+    use crate::discovery::groups::Groups;
+    use crate::view::entry::Entry;
 
     /// Each node has a GPU on each of the buses.
     fn placer(nodes: &[&str], buses: &[u32]) -> Placer {

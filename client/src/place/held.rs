@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use gputopo_proto::v1::NodeGpus;
 
 use super::Placer;
-use crate::input::{excerpt, invalid};
-use crate::{GpuSelector, InputError};
+use crate::input::{InputError, excerpt, invalid};
+use gputopo_shared::ids::selector::GpuSelector;
 
 /// GPUs and partitions by their node's position, so it means something only in the view that made it.
 #[derive(Clone, Default)]

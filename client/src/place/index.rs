@@ -7,8 +7,10 @@ use gputopo_proto::v1::{Finding, NodeState, Severity};
 
 use super::offer::{Kind, Offer};
 use super::shape::Shape;
-use crate::check::{self, Code};
-use crate::{Cluster, Groups, domains};
+use crate::analysis::check::{self, Code};
+use crate::analysis::domains;
+use crate::discovery::groups::Groups;
+use crate::view::cluster::Cluster;
 
 /// Build one for each view, and ask it any number of times, from any thread.
 pub struct Placer {

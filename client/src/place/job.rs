@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use gputopo_proto::v1::{Guarantees, PlaceRequest, Vendor};
 
+use super::Placer;
+use super::held::Held;
+use super::index::Holding;
+use super::offer::Kind;
 use super::search::{self, Found, Query};
-use super::{Placer, held::Held, index::Holding, offer::Kind, shape::Shape};
-use crate::InputError;
-use crate::input::invalid;
+use super::shape::Shape;
+use crate::input::{InputError, invalid};
 
 #[derive(Clone, Copy)]
 pub(super) enum Size {

@@ -9,7 +9,7 @@ use gputopo_shared::topology::pcie::home_numa_node;
 use gputopo_shared::topology::wiring::has_mig_on;
 
 use super::shape::Shape;
-use crate::cluster::{bit_set, bits};
+use crate::view::cluster::{bit_set, bits};
 
 /// What makes GPUs interchangeable.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -4,8 +4,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Selection, job::Job, one_node::quality};
-use crate::cluster::{bit_set, bits};
+use super::Selection;
+use super::job::Job;
+use super::one_node::quality;
+use crate::view::cluster::{bit_set, bits};
 
 /// One node's free partitions of one class and profile, as bits for each GPU.
 type Stock = [u64; 64];

@@ -5,7 +5,8 @@ use gputopo_shared::text::{counted, rate};
 
 use super::job::{Job, Size};
 use super::{attempt, partitions, spread};
-use crate::{check, cluster::bits};
+use crate::analysis::check;
+use crate::view::cluster::bits;
 
 type Relax = fn(&mut Guarantees);
 

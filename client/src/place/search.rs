@@ -6,7 +6,7 @@
 //! for a set that may be the best so far.
 
 use super::shape::{MAX_DEGREE, Shape};
-use crate::cluster::bits;
+use crate::view::cluster::bits;
 
 /// With more GPUs to choose from, the search is greedy.
 pub const EXACT_LIMIT: u32 = 16;

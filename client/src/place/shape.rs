@@ -6,7 +6,7 @@ use gputopo_shared::topology::domain::domain_of;
 use gputopo_shared::topology::graph::{Bundle, LinkGraph};
 use gputopo_shared::topology::pcie;
 
-use crate::cluster::bits;
+use crate::view::cluster::bits;
 
 /// All of one GPU's links together weigh at most this, so that the search fits 16-bit lanes.
 pub const MAX_DEGREE: u64 = 16_000;

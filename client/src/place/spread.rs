@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Selection;
 use super::job::{Candidate, Job, Size};
 use super::search::EXACT_LIMIT;
-use crate::cluster::{bit_set, bits};
+use crate::view::cluster::{bit_set, bits};
 
 /// What the job needs, and what a node gives towards it: GPUs, or for a job of so many nodes, one.
 fn need(job: &Job) -> u32 {

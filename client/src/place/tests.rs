@@ -4,7 +4,7 @@ use gputopo_proto::v1::*;
 
 use super::search::{self, Query};
 use super::shape::Shape;
-use crate::cluster::bits;
+use crate::view::cluster::bits;
 
 struct Graph {
     direct: Vec<Vec<u32>>,

@@ -7,7 +7,9 @@ use gputopo_shared::ids::id_set::IdSet;
 use gputopo_shared::topology::network::{Network, Port};
 
 use super::prelude::*;
-use crate::{GpuSelector, Groups, place::Placer};
+use crate::discovery::groups::Groups;
+use crate::place::Placer;
+use gputopo_shared::ids::selector::GpuSelector;
 
 pub async fn run(context: &mut Context) -> Result<u8> {
     let cluster = Arc::new(context.load().await?);
@@ -17,7 +19,7 @@ pub async fn run(context: &mut Context) -> Result<u8> {
     for placed in &placement.nodes {
         let node = cluster
             .get(&placed.name)
-            .and_then(crate::Entry::node)
+            .and_then(crate::view::entry::Entry::node)
             .unwrap_or_default();
         environments.push((
             &placed.name,

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use gputopo_shared::ids::id_set::IdSet;
 
 use super::prelude::*;
-use crate::check::{self, Report};
+use crate::analysis::check::{self, Report};
 use crate::cli::context::read_files;
-use crate::cluster::bit_set;
-use crate::hosts::compress;
+use crate::discovery::hosts::compress;
+use crate::view::cluster::bit_set;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::prelude::*;
+use crate::analysis::diff;
 use crate::cli::context::{read_files, select};
-use crate::diff;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,8 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     if context.common.from.is_empty() || context.common.nodes_were_typed {
         not_asked.extend(changes.extract_if(.., |change| after.get(&change.node).is_none()));
     }
-    let not_asked = crate::hosts::compress(not_asked.iter().map(|change| change.node.as_str()));
+    let not_asked =
+        crate::discovery::hosts::compress(not_asked.iter().map(|change| change.node.as_str()));
     if !context.selectors.is_empty() {
         let bits = |name: &str| {
             after
@@ -47,7 +48,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
             .collect::<Vec<_>>()
     };
     let not_compared = [unanswered(&before), unanswered(&after)].concat();
-    let list = crate::hosts::compress(not_compared.iter().map(String::as_str));
+    let list = crate::discovery::hosts::compress(not_compared.iter().map(String::as_str));
     if context.format == Format::Json {
         json::print(
             context,

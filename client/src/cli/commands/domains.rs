@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use super::prelude::*;
-use crate::{check, domains, hosts::compress};
+use crate::analysis::{check, domains};
+use crate::discovery::hosts::compress;
 
 pub async fn run(context: &mut Context) -> Result<u8> {
     let cluster = context.load().await?;

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{check::finding_table, place, prelude::*};
-use crate::cluster::{bit_set, bits};
+use super::check::finding_table;
+use super::place;
+use super::prelude::*;
+use crate::analysis::check;
+use crate::discovery::groups::Groups;
 use crate::place::{Placer, bottleneck_text};
-use crate::{Groups, check};
+use crate::view::cluster::{bit_set, bits};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::prelude::*;
-use crate::export::{self, ExportError};
+use crate::formats::export::{self, ExportError};
 
 #[derive(clap::Args)]
 pub struct Args {

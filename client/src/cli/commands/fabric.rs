@@ -7,8 +7,9 @@ use gputopo_proto::v1::gpu_topology_client::GpuTopologyClient;
 use gputopo_shared::ids::id_set::IdSet;
 use gputopo_shared::topology::{domain, replies};
 
-use super::{devices::explanations, prelude::*};
-use crate::hosts::Address;
+use super::devices::explanations;
+use super::prelude::*;
+use crate::discovery::hosts::Address;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,7 +1,8 @@
 //! `topoctl graph`.
 
 use super::prelude::*;
-use crate::{check, graphviz};
+use crate::analysis::check;
+use crate::formats::graphviz;
 
 #[derive(clap::Args)]
 pub struct Args {

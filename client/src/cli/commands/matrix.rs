@@ -176,7 +176,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
             context.out,
             "{}{}",
             if position > 0 { "\n" } else { "" },
-            printable(&crate::hosts::compress(names))
+            printable(&crate::discovery::hosts::compress(names))
         )?;
         context.out.write_all(&text)?;
     }

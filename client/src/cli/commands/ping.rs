@@ -6,7 +6,7 @@ use tonic_health::pb::{
 };
 
 use super::prelude::*;
-use crate::hosts::Target;
+use crate::discovery::hosts::Target;
 
 pub async fn run(context: &mut Context) -> Result<u8> {
     let (_, targets) = context.members()?;
@@ -26,8 +26,10 @@ pub async fn run(context: &mut Context) -> Result<u8> {
             (target.label(), error)
         });
     let mut answers: Vec<(String, Option<String>)> = answers.collect().await;
-    answers
-        .sort_by(|a, b| crate::hosts::natural_order(&a.0).cmp(&crate::hosts::natural_order(&b.0)));
+    answers.sort_by(|a, b| {
+        crate::discovery::hosts::natural_order(&a.0)
+            .cmp(&crate::discovery::hosts::natural_order(&b.0))
+    });
     if context.format == Format::Json {
         let nodes: Vec<_> = answers
             .iter()

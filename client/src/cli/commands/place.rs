@@ -6,9 +6,9 @@ use std::sync::Arc;
 use gputopo_shared::topology::graph::class_label;
 
 use super::prelude::*;
-use crate::Groups;
 use crate::cli::gpu_list;
-use crate::hosts::{compress, expand};
+use crate::discovery::groups::Groups;
+use crate::discovery::hosts::{compress, expand};
 use crate::place::{PlaceError, Placer, bottleneck_text};
 
 #[derive(clap::Args)]
@@ -96,7 +96,10 @@ pub fn read_groups(path: Option<&PathBuf>) -> Result<Groups> {
 
 /// A file about other nodes would silently leave the racks out of every answer.
 pub fn check_groups(groups: &Groups, cluster: &Cluster) -> Result<()> {
-    let names = cluster.entries().iter().map(crate::Entry::name);
+    let names = cluster
+        .entries()
+        .iter()
+        .map(crate::view::entry::Entry::name);
     let ungrouped: Vec<&str> = names
         .filter(|name| !groups.of_node.contains_key(*name))
         .collect();

@@ -1,8 +1,5 @@
 //! `topoctl serve`: the live cluster as the `ClusterTopology` gRPC service.
 
-mod service;
-mod watch;
-
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,7 +8,9 @@ use gputopo_shared::runtime::listener::{self, Grpc, ListenAddress, Listeners, Pr
 use gputopo_shared::runtime::tls::ServerTls;
 
 use super::prelude::*;
-use crate::{LiveCluster, TlsFiles};
+use crate::service::Service;
+use crate::view::live::LiveCluster;
+use gputopo_shared::runtime::tls::TlsFiles;
 
 /// A busy list of 10,000 nodes by UUID is about 4 MB.
 const MAX_REQUEST_BYTES: usize = 8 << 20;
@@ -70,7 +69,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         .map_err(|error| anyhow::anyhow!(error.to_string().replace("--tls-", "--serve-tls-")))?;
     let groups = super::place::read_groups(args.groups.as_ref())?;
     let members = context.named_members().pinned()?;
-    let known = crate::members::Membership::new(members.clone())?.targets();
+    let known = crate::discovery::members::Membership::new(members.clone())?.targets();
     known
         .iter()
         .try_for_each(|target| context.client.check_exposure(&target.address))?;
@@ -79,7 +78,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     let serving = async {
         // Until then, a placement would be made from whichever nodes happened to answer first.
         let nodes = live.settled().await.entries().len();
-        let service = service::Service::new(
+        let service = Service::new(
             live.clone(),
             context.client.clone(),
             members,

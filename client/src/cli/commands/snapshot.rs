@@ -1,7 +1,7 @@
 //! `topoctl snapshot`.
 
 use super::prelude::*;
-use crate::snapshot;
+use crate::formats::snapshot;
 
 #[derive(clap::Args)]
 pub struct Args {

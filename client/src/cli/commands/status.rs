@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::check::{Tally, finding_table};
 use super::prelude::*;
-use crate::{check, domains, hosts::compress};
+use crate::analysis::{check, domains};
+use crate::discovery::hosts::compress;
 
 const FINDINGS_SHOWN: usize = 10;
 const MAX_LIST_CHARACTERS: usize = 40;
@@ -22,12 +23,12 @@ pub async fn run(context: &mut Context) -> Result<u8> {
             .max()
     };
     let gpus = |position| cluster.counted_gpus(position).count_ones();
-    let model = |entry: &crate::Entry| entry.model().map(String::from);
+    let model = |entry: &crate::view::entry::Entry| entry.model().map(String::from);
     let total = Tally::of(cluster.distinct().map(|(position, _)| worst(position)));
     let total_gpus: u32 = cluster.distinct().map(|(position, _)| gpus(position)).sum();
 
     if context.format == Format::Json {
-        let node = |(position, entry): (usize, &crate::Entry)| NodeJson {
+        let node = |(position, entry): (usize, &crate::view::entry::Entry)| NodeJson {
             name: entry.name().into(),
             state: word(entry.state()),
             error: entry.trouble(),

@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt};
 
 use super::prelude::*;
-use crate::Update;
 use crate::cli::args::parse_duration;
-use crate::hosts::Target;
+use crate::discovery::hosts::Target;
+use crate::transport::streams::Update;
 
 #[derive(clap::Args)]
 pub struct Args {

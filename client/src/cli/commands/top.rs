@@ -14,8 +14,11 @@ use ratatui::crossterm::event::{self, Event as Input, KeyCode, KeyEventKind, Key
 use tokio::sync::mpsc;
 
 use super::prelude::*;
-use crate::hosts::Target;
-use crate::{LiveCluster, Members, NodeStream, Update, check};
+use crate::analysis::check;
+use crate::discovery::hosts::Target;
+use crate::discovery::members::Members;
+use crate::transport::streams::{NodeStream, Update};
+use crate::view::live::LiveCluster;
 
 const REDRAW: Duration = Duration::from_millis(500);
 

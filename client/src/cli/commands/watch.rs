@@ -7,8 +7,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use futures_util::StreamExt;
 
 use super::prelude::*;
-use crate::hosts::Target;
-use crate::{Entry, Failure, Update, diff, live};
+use crate::analysis::diff;
+use crate::discovery::hosts::Target;
+use crate::transport::connection::Failure;
+use crate::transport::streams::Update;
+use crate::view::entry::Entry;
+use crate::view::live;
 
 #[derive(Default, serde::Serialize)]
 #[serde(rename_all = "camelCase")]

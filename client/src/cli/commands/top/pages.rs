@@ -30,7 +30,7 @@ pub(super) fn current(data: &Data, place: &mut Place) -> Page {
     let node = data
         .view
         .get(name)
-        .and_then(crate::Entry::node)
+        .and_then(crate::view::entry::Entry::node)
         .unwrap_or_default();
     let gpu = place.gpu.and_then(|index| node.devices.get(index));
     let is_relevant = |finding: &&Finding| {
@@ -77,7 +77,7 @@ fn cluster(data: &Data) -> Page {
     let worst = |position: usize| findings[position].first().copied();
     let mut entries: Vec<_> = data.view.distinct().collect();
     entries.sort_by_key(|(position, _)| std::cmp::Reverse(worst(*position).map(Finding::severity)));
-    let row = |(position, entry): &(usize, &crate::Entry)| {
+    let row = |(position, entry): &(usize, &crate::view::entry::Entry)| {
         let readings = current_readings(
             data.readings
                 .get(entry.address())

@@ -1,0 +1,5 @@
+//! What follows from a view: findings, changes and domains.
+
+pub mod check;
+pub mod diff;
+pub mod domains;

@@ -1,0 +1,6 @@
+//! Files that are read and written.
+
+pub mod export;
+pub mod graphviz;
+pub mod import;
+pub mod snapshot;
