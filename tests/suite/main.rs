@@ -8,6 +8,7 @@ mod cluster;
 mod export;
 mod faults;
 mod import;
+mod layers;
 mod limits;
 mod live;
 mod manual;
