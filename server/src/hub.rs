@@ -109,10 +109,10 @@ impl Hub {
     }
 
     /// Does nothing if the node is as it was. With `announce`, what changed also becomes events.
-    pub fn publish_node(&self, mut node: Node, announce: bool) {
+    pub fn publish_node(&self, mut node: Node, is_stale: bool, announce: bool) {
         node.agent = Some(self.agent.clone());
         let before = self.topology();
-        let Some(topology) = before.succeeded_by(&node) else {
+        let Some(topology) = before.succeeded_by(&node, is_stale) else {
             return;
         };
         let events = if announce {

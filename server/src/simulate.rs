@@ -101,7 +101,7 @@ impl Member {
             self.node_after(Duration::MAX)?;
         }
         let hub = Hub::new(self.name.clone(), Origin::Simulated, clock);
-        hub.publish_node(self.node_after(Duration::ZERO)?, false);
+        hub.publish_node(self.node_after(Duration::ZERO)?, false, false);
         hub.publish_fabric_counters(self.preset.fabric_counters());
         tokio::spawn(telemetry::run(hub.clone(), self.preset));
         for delay in self
@@ -115,7 +115,7 @@ impl Member {
                 tokio::time::sleep(delay).await;
                 member
                     .node_after(delay)
-                    .map(|node| hub.publish_node(node, true))
+                    .map(|node| hub.publish_node(node, false, true))
             });
         }
         Ok(hub)

@@ -13,9 +13,9 @@ use std::collections::BTreeMap;
 use gputopo_proto::v1::*;
 
 use crate::collector::supervisor::News;
-use crate::sources::SourceKind;
 use crate::sources::notes::problem;
 use crate::sources::protocol::{HostReport, Report, Start};
+use crate::sources::{Role, SourceKind};
 use link_limits::LinkLimits;
 use slots::Slots;
 use source::SourceRecord;
@@ -97,7 +97,7 @@ impl NodeState {
     }
 
     fn absorb_gpu(&mut self, kind: SourceKind, report: Report, now_ms: u64) -> bool {
-        source::vendor_found_by(kind).is_some() && self.slots.absorb(kind, report, now_ms)
+        kind.vendor_found().is_some() && self.slots.absorb(kind, report, now_ms)
     }
 
     pub fn set_released(&mut self, released: bool) {
@@ -136,22 +136,26 @@ impl NodeState {
                 .any(|gpu| gpu.status() == DeviceStatus::Ok)
                 .then_some(Start { gpus })
         };
-        let order = match kind {
-            SourceKind::Host => Some(Start::default()),
+        let order = match kind.spec().role {
+            Role::ObservesHost => Some(Start::default()),
             _ if self.released => None,
-            SourceKind::Nvml | SourceKind::Amdgpu => Some(Start::default()),
-            SourceKind::Cuda | SourceKind::Gpc if finder_is_ready(SourceKind::Nvml) => {
-                gpus(|gpu| gpu.vendor() == Vendor::Nvidia)
-            }
-            SourceKind::Amdsmi if finder_is_ready(SourceKind::Amdgpu) => {
-                gpus(|gpu| gpu.vendor() == Vendor::Amd && gpu.fabric.is_some())
-            }
-            _ => None,
+            Role::FindsGpus(_) => Some(Start::default()),
+            Role::AddsToGpus {
+                finder, applies_to, ..
+            } => gpus(applies_to).filter(|_| finder_is_ready(finder)),
         };
         self.sources
             .get_mut(&kind)?
             .set_wanted(order.is_some(), self.released);
         order
+    }
+
+    /// Whether a GPU or an essential source is not answering.
+    pub fn is_stale(&self, node: &Node) -> bool {
+        node.devices
+            .iter()
+            .any(|gpu| gpu.status() == DeviceStatus::Stale)
+            || self.sources.values().any(SourceRecord::is_missed)
     }
 
     pub fn has_heard_from_all(&self) -> bool {

@@ -40,16 +40,14 @@ pub struct Sampling {
 
 impl Sampling {
     pub fn start(hub: Arc<Hub>, backends: &[Backend], roots: &Roots) -> Self {
-        let mut kinds = vec![SourceKind::Host];
         let mut vendors = vec![Vendor::Unspecified];
         if backends.contains(&Backend::Nvidia) {
-            kinds.extend([SourceKind::Nvml, SourceKind::Cuda, SourceKind::Gpc]);
             vendors.push(Vendor::Nvidia);
         }
         if backends.contains(&Backend::Amd) {
-            kinds.extend([SourceKind::Amdgpu, SourceKind::Amdsmi]);
             vendors.push(Vendor::Amd);
         }
+        let kinds = SourceKind::all_for(&vendors);
         let (news_sender, news) = mpsc::channel(256);
         let polls = watch::Sender::new(Poll {
             at_ms: 0,
@@ -177,7 +175,8 @@ impl Sampling {
         if let Some(at_ms) = last.at_ms.filter(|_| statuses_differ) {
             self.publish_sample(at_ms);
         }
-        self.hub.publish_node(node, self.is_serving);
+        let is_stale = self.state.is_stale(&node);
+        self.hub.publish_node(node, is_stale, self.is_serving);
         self.hub.publish_events(events);
     }
 

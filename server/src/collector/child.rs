@@ -35,12 +35,10 @@ pub fn run(kind: SourceKind, roots: &Roots) -> Result<()> {
     let outbox = Outbox::new(agent.try_clone()?);
     let start: Start = receive(&mut agent).context("only the agent starts collectors")?;
 
-    let source = kind
-        .open(roots, start.gpus, &outbox)
-        .unwrap_or_else(|problem| {
-            outbox.send(Update::Unavailable(problem));
-            vanish()
-        });
+    let source = (kind.spec().open)(roots, start.gpus, &outbox).unwrap_or_else(|problem| {
+        outbox.send(Update::Unavailable(problem));
+        vanish()
+    });
     outbox.send(Update::Opened(OpenedReport {
         units: source.readers.len() as u32,
         detail: source.detail,

@@ -41,7 +41,7 @@ impl Collector {
         ours.set_nonblocking(true)?;
         // This is our own program even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("topod").args(["collect", &kind.name()]);
+        command.arg0("topod").args(["collect", kind.spec().name]);
         command.arg("--sysfs-root").arg(&roots.sysfs_root);
         command.arg("--dev-root").arg(&roots.dev_root);
         command.arg("--proc-root").arg(&roots.proc_root);

@@ -9,10 +9,10 @@ use tokio::time::{Instant, sleep};
 
 use super::process::{Collector, Trouble, failure};
 use super::successor::{self, Standing, Successor};
-use crate::sources::SourceKind;
 use crate::sources::notes::is_worth_retrying;
 use crate::sources::opened::Roots;
 use crate::sources::protocol::{FaultReport, OpenedReport, Poll, Report, Start, Update};
+use crate::sources::{Lifetime, Role, SourceKind};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -192,7 +192,7 @@ impl Supervisor {
                     changed.map_err(|_| Trouble::HungUp)?;
                     let poll = *self.polls.borrow_and_update();
                     if poll.topology && search.is_empty() && self.runs_out_of_patience(&units, collector) {
-                        if !self.kind.is_costly_to_restart() || units.healthy() == 0 {
+                        if self.kind.spec().lifetime != Lifetime::CostlyToRestart || units.healthy() == 0 {
                             return Ok(End::Impatient);
                         }
                         search.spawn(successor::find(self.kind, self.roots.clone(), start.clone(), units.standing()));
@@ -225,7 +225,7 @@ impl Supervisor {
     }
 
     async fn forward(&self, poll: Poll, collector: &mut Collector) -> Result<(), Trouble> {
-        let is_wanted = poll.topology || self.kind != SourceKind::Host;
+        let is_wanted = poll.topology || !matches!(self.kind.spec().role, Role::ObservesHost);
         if self.kind.is_one_shot() || !is_wanted {
             return Ok(());
         }

@@ -32,7 +32,7 @@ impl Topology {
     }
 
     /// The next revision, or `None` if `node` is this one.
-    pub(super) fn succeeded_by(&self, node: &Node) -> Option<Self> {
+    pub(super) fn succeeded_by(&self, node: &Node, is_stale: bool) -> Option<Self> {
         let mut before = self.node();
         if before == *node {
             return None;
@@ -52,18 +52,9 @@ impl Topology {
                 ..Default::default()
             })
         });
-        // Without the sources that only add detail, the answers that matter are still current.
-        let is_essential =
-            |source: &&Source| matches!(source.name.as_str(), "host" | "nvml" | "amdgpu");
-        let is_out =
-            |source: &Source| !matches!(source.state(), SourceState::Active | SourceState::Absent);
         Some(Self {
             revision: self.revision + 1,
-            is_stale: node
-                .devices
-                .iter()
-                .any(|gpu| gpu.status() == DeviceStatus::Stale)
-                || node.sources.iter().filter(is_essential).any(is_out),
+            is_stale,
             whole: Encoded::new(&GetTopologyResponse {
                 node: Some(node.clone()),
                 freshness: None,

@@ -7,7 +7,7 @@ use gputopo_shared::MAX_GPUS_PER_NODE;
 use gputopo_shared::ids::pci_address::PciAddress;
 
 use super::slot::Slot;
-use super::source::{SourceRecord, vendor_found_by};
+use super::source::SourceRecord;
 use crate::sources::SourceKind;
 use crate::sources::protocol::{FaultReport, Report};
 
@@ -100,7 +100,7 @@ impl Slots {
     /// Gives each unit that has no address the free slot between its neighbours. Where there is no
     /// such slot it becomes one, and where there are too many the slots explain themselves.
     fn place_nameless(&self, kind: SourceKind, source: &SourceRecord) -> Vec<(Key, Device)> {
-        let Some(vendor) = vendor_found_by(kind) else {
+        let Some(vendor) = kind.vendor_found() else {
             return Vec::new();
         };
         let silent = Device {
@@ -182,7 +182,7 @@ impl Slots {
         for (key, slot) in &mut self.slots {
             let source = sources
                 .iter()
-                .find(|(kind, _)| vendor_found_by(**kind) == Some(slot.vendor()))
+                .find(|(kind, _)| kind.vendor_found() == Some(slot.vendor()))
                 .map(|(_, source)| source);
             let is_listed = self.units.values().any(|taken| taken == key);
             let nameless = gpus.remove(key);

@@ -1,23 +1,14 @@
 //! How one source is doing, and what it has added to GPUs.
 
-use gputopo_proto::v1::{Aspect, Cause, Device, Problem, Source, SourceState, Vendor};
+use gputopo_proto::v1::{Aspect, Cause, Device, Problem, Source, SourceState};
 
 use super::STALE_AFTER_MS;
-use crate::sources::SourceKind;
 use crate::sources::notes::problem;
 use crate::sources::protocol::{Addition, OpenedReport, Report};
+use crate::sources::{Role, SourceKind};
 
 /// A unit this far behind does not hold a sample up.
 const LAGGING_AFTER_MS: u64 = 900;
-
-/// The vendor whose GPUs a source lists, one for each unit.
-pub fn vendor_found_by(kind: SourceKind) -> Option<Vendor> {
-    match kind {
-        SourceKind::Nvml => Some(Vendor::Nvidia),
-        SourceKind::Amdgpu => Some(Vendor::Amd),
-        _ => None,
-    }
-}
 
 #[derive(Clone, Copy)]
 struct Answer {
@@ -61,7 +52,7 @@ impl SourceRecord {
 
     fn set_state(&mut self, state: SourceState, cause: Cause, detail: String) {
         if (Some(state), &detail) != (self.state, &self.detail) && state != SourceState::Starting {
-            let name = self.kind.name();
+            let name = self.kind.spec().name;
             match state {
                 SourceState::Failed => tracing::warn!("{name}: {detail}"),
                 _ => tracing::info!("{name}: {detail}"),
@@ -152,6 +143,13 @@ impl SourceRecord {
             > STALE_AFTER_MS
     }
 
+    /// Whether the node is stale for want of this source.
+    pub fn is_missed(&self) -> bool {
+        let is_out =
+            |source: Source| !matches!(source.state(), SourceState::Active | SourceState::Absent);
+        self.kind.spec().is_essential && self.describe().is_some_and(is_out)
+    }
+
     pub fn is_active(&self) -> bool {
         self.state == Some(SourceState::Active)
     }
@@ -190,7 +188,7 @@ impl SourceRecord {
         let is_done = |answer: &Answer| {
             answer.poll_at_ms >= poll_at_ms || now_ms - answer.at_ms > LAGGING_AFTER_MS
         };
-        vendor_found_by(self.kind).is_none()
+        self.kind.vendor_found().is_none()
             || !self.is_running
             || self.answers.iter().flatten().all(is_done)
     }
@@ -198,7 +196,7 @@ impl SourceRecord {
     pub fn describe(&self) -> Option<Source> {
         // A silent GPU is marked on the GPU. Other sources have no such place.
         let is_silent = self.is_running
-            && vendor_found_by(self.kind).is_none()
+            && self.kind.vendor_found().is_none()
             && self.answers.iter().any(|answer| self.is_overdue(answer));
         let (state, detail) = match self.state? {
             _ if is_silent => (SourceState::Failed, "it has stopped answering"),
@@ -213,7 +211,7 @@ impl SourceRecord {
             state => (state, self.detail.as_str()),
         };
         Some(Source {
-            name: self.kind.name(),
+            name: self.kind.spec().name.into(),
             state: state.into(),
             detail: detail.into(),
         })
@@ -229,7 +227,7 @@ impl SourceRecord {
         problem(
             aspect,
             self.cause,
-            format!("{}: {detail}", self.kind.name()),
+            format!("{}: {detail}", self.kind.spec().name),
         )
     }
 
@@ -244,12 +242,15 @@ impl SourceRecord {
 
     /// Adds this source's part to a GPU, or the reason why it is missing.
     pub fn add_to(&self, gpu: &mut Device) {
-        let aspect = match (self.kind, gpu.vendor()) {
-            (SourceKind::Cuda, Vendor::Nvidia) => Aspect::Cuda,
-            (SourceKind::Gpc, Vendor::Nvidia) => Aspect::Gpc,
-            (SourceKind::Amdsmi, Vendor::Amd) if gpu.fabric.is_some() => Aspect::Fabric,
-            _ => return,
+        let Role::AddsToGpus {
+            aspect, applies_to, ..
+        } = self.kind.spec().role
+        else {
+            return;
         };
+        if !applies_to(gpu) {
+            return;
+        }
         let Some(addition) = self.addition_for(gpu) else {
             return gpu.problems.push(self.explain(aspect));
         };

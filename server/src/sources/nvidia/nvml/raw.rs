@@ -60,9 +60,9 @@ pub struct FabricInfo {
 
 impl Gpu {
     fn wrap(device: Device<'static>) -> Self {
-        // SAFETY: the handle is used only with the NVML that it came from.
         Self {
             nvml: device.nvml(),
+            // SAFETY: the handle is used only with the NVML that it came from.
             handle: unsafe { device.handle() },
         }
     }
