@@ -4,14 +4,47 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::{os::fd::AsFd, path::Path};
 
-/// What is wrong with an argument or a file, and where.
+/// What is wrong with an argument or a file. Its text says where, for a person to read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct InputError(pub String);
+#[error("{message}")]
+pub struct InputError {
+    kind: InputErrorKind,
+    message: String,
+}
+
+/// The kinds of [`InputError`], for a program to tell a mistake from an outage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InputErrorKind {
+    /// The text or the request makes no sense. It will fail again until it is corrected.
+    Invalid,
+    /// It names a node, a GPU or a partition that the view does not have.
+    UnknownName,
+    /// It is past a limit on its size.
+    TooLarge,
+    /// A file could not be read.
+    Unreadable,
+    /// A DNS name could not be looked up. A later try may succeed.
+    LookupFailed,
+}
 
 impl InputError {
+    /// Which kind of error this is.
+    pub fn kind(&self) -> InputErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: InputErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { kind, message }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(InputErrorKind::Invalid, message)
+    }
+
     pub(crate) fn at(self, place: impl std::fmt::Display) -> Self {
-        Self(format!("{place}: {}", self.0))
+        Self::new(self.kind, format!("{place}: {}", self.message))
     }
 
     pub(crate) fn at_line(self, number: usize) -> Self {
@@ -21,7 +54,7 @@ impl InputError {
 
 /// An `Err(InputError)` from format arguments.
 macro_rules! invalid {
-    ($($arguments:tt)*) => { Err($crate::input::InputError(format!($($arguments)*))) };
+    ($($arguments:tt)*) => { Err($crate::input::InputError::invalid(format!($($arguments)*))) };
 }
 pub(crate) use invalid;
 
@@ -62,7 +95,7 @@ pub(crate) fn read_text(
     };
     read()
         .map(|bytes| decode(&bytes).into_owned())
-        .map_err(|error| InputError(error.to_string()))
+        .map_err(|error| InputError::new(InputErrorKind::Unreadable, error.to_string()))
 }
 
 /// UTF-8, unless a byte-order mark selects UTF-16, as PowerShell writes.

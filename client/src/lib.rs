@@ -35,7 +35,7 @@ pub use gputopo_shared::ids::gpu_set::GpuSet;
 pub use gputopo_shared::ids::selector::GpuSelector;
 pub use gputopo_shared::runtime::tls::{ClientTls, TlsFiles};
 pub use gputopo_shared::topology::graph::LinkGraph;
-pub use input::InputError;
+pub use input::{InputError, InputErrorKind};
 pub use transport::client::{Client, Options};
 pub use transport::connection::{Connection, Failure, FailureKind};
 pub use transport::streams::{NodeStream, Update};

@@ -111,7 +111,10 @@ impl Placer {
                 .get(&gpus.node)
                 .is_some_and(|entry| entry.agent().is_none())
         }) {
-            return Err(InputError(format!("{} has not answered", unknown.node)));
+            return Err(InputError::invalid(format!(
+                "{} has not answered",
+                unknown.node
+            )));
         }
         let nodes = (0..self.nodes.len())
             .map(|node| (node, named.touched(node)))

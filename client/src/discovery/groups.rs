@@ -243,7 +243,7 @@ mod tests {
         assert!(
             Groups::read(&directory.path().join("main"))
                 .unwrap_err()
-                .0
+                .to_string()
                 .contains("loop")
         );
     }
@@ -257,7 +257,10 @@ mod tests {
             ("SwitchName=a Node=x", "`Node=x`"),
         ] {
             assert!(
-                Groups::parse(text).unwrap_err().0.contains(expected),
+                Groups::parse(text)
+                    .unwrap_err()
+                    .to_string()
+                    .contains(expected),
                 "{text}"
             );
         }

@@ -278,7 +278,7 @@ mod tests {
             ("root@a", "is not HOST"),
             ("# nothing", "names no node"),
         ] {
-            let error = parse_file(text).unwrap_err().0;
+            let error = parse_file(text).unwrap_err().to_string();
             assert!(error.contains(expected), "{error}");
         }
     }

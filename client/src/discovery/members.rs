@@ -55,7 +55,7 @@ impl Members {
             Self::Dns { name, port } => {
                 let found = std::net::ToSocketAddrs::to_socket_addrs(&(name.as_str(), *port));
                 let mut addresses: Vec<_> = found
-                    .map_err(|error| InputError(format!("{name}: {error}")))?
+                    .map_err(|error| InputError::invalid(format!("{name}: {error}")))?
                     .collect();
                 // A dual-stack Service lists each agent twice.
                 if addresses.iter().any(|address| address.is_ipv4()) {

@@ -57,7 +57,7 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<Entry>, InputError> {
             origin: Origin::Imported.into(),
             ..Agent::default()
         });
-        gputopo_shared::topology::node::validate_sizes(&node).map_err(InputError)?;
+        gputopo_shared::topology::node::validate_sizes(&node).map_err(InputError::invalid)?;
         gputopo_shared::topology::node::complete(&mut node);
         let name = if is_alone {
             name.into()
@@ -69,7 +69,7 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<Entry>, InputError> {
             node: Some(node),
             ..ClusterNode::default()
         })
-        .map_err(|failure| InputError(failure.detail))
+        .map_err(|failure| InputError::invalid(failure.detail))
     };
     nodes.into_iter().zip(1..).map(entry).collect()
 }

@@ -48,7 +48,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Entry>, InputError> {
             format_version: u32,
         }
         let version = serde_json::from_str::<Header>(text).ok();
-        InputError(
+        InputError::invalid(
             version
                 .and_then(|header| refusal(header.format_version))
                 .unwrap_or_else(|| format!("not a usable snapshot: {error}")),

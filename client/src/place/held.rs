@@ -101,7 +101,7 @@ impl Placer {
         let position = self
             .cluster
             .position(name)
-            .ok_or_else(|| InputError(format!("no node is named {}", excerpt(name))))?;
+            .ok_or_else(|| InputError::invalid(format!("no node is named {}", excerpt(name))))?;
         // An agent under a second name is counted, and so held, under its first.
         Ok(self
             .cluster
@@ -137,7 +137,7 @@ impl Placer {
         }
         let selector = match name
             .parse()
-            .map_err(|error| InputError(format!("{error}")))?
+            .map_err(|error| InputError::invalid(format!("{error}")))?
         {
             GpuSelector::Index(index) => return Ok((self.checked_index(position, index)?, None)),
             selector => selector,
@@ -166,6 +166,6 @@ impl Placer {
         };
         whole
             .or_else(part)
-            .ok_or_else(|| InputError(format!("it has no GPU {selector}")))
+            .ok_or_else(|| InputError::invalid(format!("it has no GPU {selector}")))
     }
 }

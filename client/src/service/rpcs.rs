@@ -89,7 +89,7 @@ fn entries_after<'a>(
     list: &str,
     token: &str,
 ) -> Result<Vec<(usize, &'a Entry)>, Status> {
-    let names = expand(list).map_err(|error| Status::invalid_argument(error.0))?;
+    let names = expand(list).map_err(|error| Status::invalid_argument(error.to_string()))?;
     let position = |name: &String| {
         view.position(name)
             .ok_or_else(|| Status::not_found(format!("no node is named {name:?}")))
@@ -190,7 +190,9 @@ impl ClusterTopology for Service {
         let outcome = match self.placer().place(request.get_ref()) {
             Ok(placement) => place_response::Outcome::Placement(placement),
             Err(PlaceError::Refused(refusal)) => place_response::Outcome::Refusal(*refusal),
-            Err(PlaceError::Invalid(error)) => return Err(Status::invalid_argument(error.0)),
+            Err(PlaceError::Invalid(error)) => {
+                return Err(Status::invalid_argument(error.to_string()));
+            }
         };
         Ok(Response::new(PlaceResponse {
             outcome: Some(outcome),
@@ -251,7 +253,7 @@ impl ClusterTopology for Service {
             },
         );
         let replies = updates
-            .map_err(|error| Status::unavailable(error.0))?
+            .map_err(|error| Status::unavailable(error.to_string()))?
             .filter_map(|(target, update)| {
                 let reply = match update {
                     Update::Message { message, gap } => Some(StreamClusterTelemetryResponse {

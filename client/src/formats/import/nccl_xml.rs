@@ -49,7 +49,7 @@ pub(super) fn parse(text: &str, start: usize) -> Result<Vec<Node>, InputError> {
         } else {
             error.pos().row as usize
         };
-        InputError(format!("damaged XML: {error}")).at_line(line)
+        InputError::invalid(format!("damaged XML: {error}")).at_line(line)
     })?;
 
     let mut hosts: Vec<(Option<&str>, Node)> = Vec::new();
@@ -134,7 +134,7 @@ fn attribute<T>(
 }
 
 fn error_at(element: Element, cause: &str) -> InputError {
-    InputError(cause.into())
+    InputError::invalid(cause)
         .at_line(element.document().text_pos_at(element.range().start).row as usize)
 }
 

@@ -139,7 +139,7 @@ fn parse_affinities(words: &[String], columns: usize) -> Result<[IdSet; 3], Inpu
             Ok(IdSet::default())
         } else {
             word.parse()
-                .map_err(|error| InputError(format!("{} is {error}", excerpt(word))))
+                .map_err(|error| InputError::invalid(format!("{} is {error}", excerpt(word))))
         }
     };
     Ok([set(placed[0])?, set(placed[1])?, set(placed[2])?])
