@@ -1,19 +1,26 @@
-//! Prometheus metrics at `/metrics`.
+//! The agent's metrics, and the service that gives them to Prometheus at `/metrics`.
+//!
+//! The [`catalogue`] describes each metric once, in no format. A writer, such as [`prometheus`],
+//! only walks its rows.
 
-mod dcgm;
-mod exposition;
-mod native;
-mod process;
+mod catalogue;
+mod inputs;
+mod metric;
+mod point;
+mod prometheus;
 
 use std::sync::Arc;
 
-use gputopo_proto::v1::{Device, DeviceStatus, DeviceTelemetry, Node};
+use bytes::Bytes;
 use gputopo_shared::runtime::listener::{HttpService, StreamLimit};
-use http::{Request, Response, StatusCode, header};
+use http::header::{CONTENT_TYPE, HeaderValue};
+use http::{Request, Response, StatusCode};
+use http_body_util::Full;
 use tonic::body::Body;
 
-use crate::hub::{Hub, Sample};
-use exposition::Exposition;
+use crate::hub::Hub;
+use inputs::Inputs;
+use metric::Catalogue;
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
 pub enum MetricNames {
@@ -23,43 +30,34 @@ pub enum MetricNames {
     Dcgm,
 }
 
+impl MetricNames {
+    fn catalogue(self) -> &'static Catalogue {
+        match self {
+            Self::Gputopo => &catalogue::GPUTOPO,
+            Self::Dcgm => &catalogue::DCGM,
+        }
+    }
+}
+
 pub fn service(hub: Arc<Hub>, names: MetricNames, streams: StreamLimit) -> impl HttpService {
     tower::service_fn(move |request: Request<hyper::body::Incoming>| {
-        let (status, text) = match request.uri().path() {
-            "/metrics" => (StatusCode::OK, render(&hub, names, &streams)),
-            _ => (StatusCode::NOT_FOUND, "Metrics are at /metrics.\n".into()),
+        let response = match request.uri().path() {
+            "/metrics" => text_response(StatusCode::OK, scrape(&hub, names, &streams)),
+            _ => text_response(StatusCode::NOT_FOUND, "Metrics are at /metrics.\n".into()),
         };
-        let mut response = Response::new(Body::new(http_body_util::Full::new(bytes::Bytes::from(
-            text,
-        ))));
-        *response.status_mut() = status;
-        response.headers_mut().insert(
-            header::CONTENT_TYPE,
-            header::HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),
-        );
         std::future::ready(Ok(response))
     })
 }
 
-/// The GPUs whose readings are current. Prometheus would take an old reading for a new one, so a
-/// stale GPU has none.
-fn current<'a>(
-    node: &'a Node,
-    sample: &'a Sample,
-) -> impl Iterator<Item = (&'a Device, &'a DeviceTelemetry)> {
-    let is_current = |(gpu, readings): &(&Device, &DeviceTelemetry)| {
-        gpu.uuid == readings.uuid && gpu.status() == DeviceStatus::Ok
-    };
-    node.devices.iter().zip(&sample.devices).filter(is_current)
+fn scrape(hub: &Hub, names: MetricNames, streams: &StreamLimit) -> String {
+    let inputs = Inputs::gather(hub, streams);
+    prometheus::write(&[names.catalogue(), &catalogue::AGENT], &inputs)
 }
 
-fn render(hub: &Hub, names: MetricNames, streams: &StreamLimit) -> String {
-    let (node, sample) = (hub.topology().node(), hub.sample.borrow().clone());
-    let mut out = Exposition::default();
-    match names {
-        MetricNames::Gputopo => native::write(&mut out, &node, &sample, &hub.events.borrow()),
-        MetricNames::Dcgm => dcgm::write(&mut out, &node, &sample),
-    }
-    process::write(&mut out, hub, &node, streams);
-    out.finish()
+fn text_response(status: StatusCode, text: String) -> Response<Body> {
+    let mut response = Response::new(Body::new(Full::new(Bytes::from(text))));
+    *response.status_mut() = status;
+    let content_type = HeaderValue::from_static(prometheus::CONTENT_TYPE);
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
+    response
 }
