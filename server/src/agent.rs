@@ -4,9 +4,11 @@ mod sampling;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use gputopo_proto::v1::Origin;
-use gputopo_shared::runtime::listener::{self, Listeners, MAX_CONNECTIONS, Protocol, Security};
+use gputopo_shared::runtime::listener::{
+    self, ListenAddress, ListenError, Listeners, MAX_CONNECTIONS, Protocol, Security, Socket,
+};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -29,12 +31,12 @@ pub async fn run(args: AgentArgs, security: Security) -> Result<()> {
     let sockets = args
         .listen
         .iter()
-        .map(|address| listeners.bind(address))
-        .collect::<Result<Vec<_>, _>>()?;
+        .map(|address| bind(&listeners, address))
+        .collect::<Result<Vec<_>>>()?;
     let metrics_socket = args
         .metrics_listen
         .as_ref()
-        .map(|address| listeners.bind(address))
+        .map(|address| bind(&listeners, address))
         .transpose()?;
     let sysfs_root = &args.roots.sysfs_root;
     std::fs::read_dir(sysfs_root)
@@ -94,6 +96,15 @@ pub async fn run(args: AgentArgs, security: Security) -> Result<()> {
     notify_systemd(NotifyState::Stopping);
     tokio::join!(listeners.close(), sampling.stop());
     Ok(())
+}
+
+fn bind(listeners: &Listeners, address: &ListenAddress) -> Result<Socket> {
+    listeners.bind(address).map_err(|error| match error {
+        ListenError::Exposed(_) => {
+            anyhow!("{error}; give --tls-cert, --tls-key and --tls-ca, or --insecure")
+        }
+        ListenError::Io(..) => error.into(),
+    })
 }
 
 fn notify_systemd(state: NotifyState) {

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gputopo_proto::v1::cluster_topology_server::{ClusterTopologyServer, SERVICE_NAME};
-use gputopo_shared::runtime::listener::{self, Grpc, ListenAddress, Listeners, Protocol, Security};
+use gputopo_shared::runtime::listener::{
+    self, Grpc, ListenAddress, ListenError, Listeners, Protocol, Security, Socket,
+};
 use gputopo_shared::runtime::tls::ServerTls;
 
 use super::prelude::*;
@@ -63,10 +65,8 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     let sockets = args
         .listen
         .iter()
-        .map(|address| listeners.bind(address))
-        .collect::<Result<Vec<_>, _>>();
-    let sockets = sockets
-        .map_err(|error| anyhow::anyhow!(error.to_string().replace("--tls-", "--serve-tls-")))?;
+        .map(|address| bind(&listeners, address))
+        .collect::<Result<Vec<_>>>()?;
     let groups = super::place::read_groups(args.groups.as_ref())?;
     let members = context.named_members().pinned()?;
     let known = crate::discovery::members::Membership::new(members.clone())?.targets();
@@ -101,4 +101,13 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     }
     listeners.close().await;
     Ok(exit::FINE)
+}
+
+fn bind(listeners: &Listeners, address: &ListenAddress) -> Result<Socket> {
+    listeners.bind(address).map_err(|error| match error {
+        ListenError::Exposed(_) => anyhow::anyhow!(
+            "{error}; give --serve-tls-cert, --serve-tls-key and --serve-tls-ca, or --insecure"
+        ),
+        ListenError::Io(..) => error.into(),
+    })
 }

@@ -76,10 +76,9 @@ impl fmt::Display for ListenAddress {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ListenError {
-    #[error(
-        "refusing to listen on {0} without TLS, because other machines could read it; \
-         give --tls-cert, --tls-key and --tls-ca, or --insecure"
-    )]
+    /// The address is not loopback, there is no TLS, and plaintext was not allowed. Each program
+    /// adds its own advice, because their options differ.
+    #[error("refusing to listen on {0} without TLS, because other machines could read it")]
     Exposed(ListenAddress),
     #[error("cannot listen on {0}: {1}")]
     Io(ListenAddress, io::Error),
