@@ -1,78 +1,83 @@
 //! A site's racks and switches, from a file in the form of Slurm's `topology.conf`.
 
+mod group;
+mod reader;
+mod statement;
+
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use crate::discovery::hosts::{MAX_NODES, expand};
-use crate::input::{InputError, MIB, content_lines, excerpt, invalid, read_text};
+pub(crate) use group::Group;
 
-const MAX_LEVELS: usize = 16;
-const MAX_INCLUDE_DEPTH: usize = 8;
-const MAX_FILES: usize = 1024;
+use crate::input::InputError;
 
+/// How a site groups its nodes under switches or in blocks, which no agent can see.
+///
+/// Placement keeps a job under as few of them as it can, and exports describe them. The default
+/// has no groups.
 #[derive(Clone, Debug, Default)]
 pub struct Groups {
+    /// The groups, in the order in which they are defined.
     pub(crate) all: Vec<Group>,
-    /// The first group that lists each node.
+    /// The position of the first group that lists each node.
     pub(crate) of_node: HashMap<String, usize>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Group {
-    pub name: String,
-    pub nodes: Vec<String>,
-    pub children: Vec<String>,
-    /// The first group that lists this one. In a fat tree the others are its equals.
-    pub parent: Option<usize>,
-    /// 0 for a group of nodes.
-    pub level: usize,
-}
-
 impl Groups {
-    /// `Include` lines name files beside this one, as they do for Slurm.
+    /// The groups in a file that [`Groups::parse`] accepts. Its `Include` lines name files
+    /// relative to its own directory, as they do for Slurm.
+    ///
+    /// # Errors
+    ///
+    /// The errors are those of [`Groups::parse`], and they name the file.
     pub fn read(path: &Path) -> Result<Self, InputError> {
-        let mut reader = Reader::default();
-        reader.add_file(path, 0)?;
-        reader.finish().map_err(|error| error.at(path.display()))
+        reader::read(path).map(Self::new)
     }
 
-    /// Lines of `SwitchName=leaf1 Nodes=n[01-16]` and `SwitchName=root Switches=leaf[1-2]`.
-    /// `BlockName=` does as well as `SwitchName=`.
+    /// The groups in the text of a `topology.conf`, or in the output of `scontrol show topology`.
+    ///
+    /// Each line names a group with `SwitchName=` or `BlockName=`, and lists either its `Nodes=` or
+    /// its `Switches=`. An `Include` line reads a file, relative to the working directory.
+    ///
+    /// ```
+    /// use gputopo_client::Groups;
+    ///
+    /// let groups = Groups::parse(
+    ///     "SwitchName=leaf1 Nodes=gpu[01-16]
+    ///      SwitchName=leaf2 Nodes=gpu[17-32]
+    ///      SwitchName=spine Switches=leaf[1-2]",
+    /// );
+    /// assert!(groups.is_ok());
+    ///
+    /// let error = Groups::parse("SwitchName=spine Switches=leaf1").unwrap_err();
+    /// assert_eq!(error.to_string(), "`spine` lists `leaf1`, which is not defined");
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The error is [`Invalid`] for a malformed line, for a group that is defined twice or never,
+    /// for a loop, and for text with no group. It is [`Unreadable`] if a file cannot be read, and
+    /// [`TooLarge`] if a file or a list is past its limit.
+    ///
+    /// [`Invalid`]: crate::InputErrorKind::Invalid
+    /// [`Unreadable`]: crate::InputErrorKind::Unreadable
+    /// [`TooLarge`]: crate::InputErrorKind::TooLarge
     pub fn parse(text: &str) -> Result<Self, InputError> {
-        let mut reader = Reader::default();
-        reader.add_text(text, Path::new(""), 0)?;
-        reader.finish()
+        reader::parse(text).map(Self::new)
     }
 
-    fn link(&mut self, positions: &HashMap<String, usize>) -> Result<(), InputError> {
-        let mut edges = Vec::new();
-        for (parent, group) in self.all.iter().enumerate() {
-            for child in &group.children {
-                let Some(child) = positions.get(child) else {
-                    return invalid!(
-                        "{} lists {}, which is not defined",
-                        excerpt(&group.name),
-                        excerpt(child)
-                    );
-                };
-                edges.push((parent, *child));
+    fn new(all: Vec<Group>) -> Self {
+        let mut of_node = HashMap::new();
+        for (position, group) in all.iter().enumerate() {
+            for node in &group.nodes {
+                of_node.entry(node.clone()).or_insert(position);
             }
         }
-        for _ in 0..=MAX_LEVELS {
-            let mut has_risen = false;
-            for &(parent, child) in &edges {
-                self.all[child].parent.get_or_insert(parent);
-                has_risen |= self.all[parent].level <= self.all[child].level;
-                self.all[parent].level = self.all[parent].level.max(self.all[child].level + 1);
-            }
-            if !has_risen && self.all.iter().all(|group| group.level < MAX_LEVELS) {
-                return Ok(());
-            }
-        }
-        invalid!("its switches form a loop, or more than {MAX_LEVELS} levels")
+        Self { all, of_node }
     }
 
-    /// A site may list switches that nothing is plugged into yet.
+    /// The names of the groups that have a node somewhere below them. A site may list switches
+    /// that nothing is plugged into yet.
     pub(crate) fn names_with_nodes_below(&self) -> HashSet<&str> {
         let mut leaves_first: Vec<&Group> = self.all.iter().collect();
         leaves_first.sort_by_key(|group| group.level);
@@ -89,133 +94,28 @@ impl Groups {
         names
     }
 
-    /// A group, its parent, and so on upwards.
+    /// The positions of a group, its parent, and so on upwards.
     pub(crate) fn lineage(&self, group: Option<usize>) -> impl Iterator<Item = usize> {
         std::iter::successors(group, |group| self.all[*group].parent)
     }
 }
 
-#[derive(Default)]
-struct Reader {
-    groups: Groups,
-    /// Each group's position, by name.
-    positions: HashMap<String, usize>,
-    names_listed: usize,
-    files_read: usize,
-}
-
-impl Reader {
-    fn add_file(&mut self, path: &Path, depth: usize) -> Result<(), InputError> {
-        self.files_read += 1;
-        if depth > MAX_INCLUDE_DEPTH || self.files_read > MAX_FILES {
-            return invalid!("its Include lines form a loop, or name more than {MAX_FILES} files");
-        }
-        let directory = path.parent().unwrap_or(path);
-        read_text(path, |_| 16 * MIB)
-            .and_then(|text| self.add_text(&text, directory, depth))
-            .map_err(|error| error.at(path.display()))
-    }
-
-    fn add_text(&mut self, text: &str, directory: &Path, depth: usize) -> Result<(), InputError> {
-        let mut statement = String::new();
-        for (number, line) in content_lines(text) {
-            statement += line.trim_end_matches('\\');
-            if line.ends_with('\\') {
-                continue;
-            }
-            let statement = std::mem::take(&mut statement);
-            let outcome = match statement.split_once(char::is_whitespace) {
-                Some((word, file)) if word.eq_ignore_ascii_case("include") => {
-                    self.add_file(&directory.join(file.trim()), depth + 1)
-                }
-                _ => self.add_statement(&statement),
-            };
-            outcome.map_err(|error| error.at_line(number))?;
-        }
-        if statement.is_empty() {
-            Ok(())
-        } else {
-            invalid!("it ends in the middle of a line")
-        }
-    }
-
-    fn add_statement(&mut self, statement: &str) -> Result<(), InputError> {
-        let Some(group) = parse_statement(statement)? else {
-            return Ok(());
-        };
-        let position = self.groups.all.len();
-        self.names_listed += group.nodes.len() + group.children.len();
-        if self.names_listed > 16 * MAX_NODES {
-            return invalid!("more than the limit of {} names", 16 * MAX_NODES);
-        }
-        if self
-            .positions
-            .insert(group.name.clone(), position)
-            .is_some()
-        {
-            return invalid!("{} is defined twice", excerpt(&group.name));
-        }
-        for node in &group.nodes {
-            self.groups.of_node.entry(node.clone()).or_insert(position);
-        }
-        self.groups.all.push(group);
-        Ok(())
-    }
-
-    fn finish(mut self) -> Result<Groups, InputError> {
-        if self.groups.all.is_empty() {
-            return invalid!("it defines no group");
-        }
-        self.groups.link(&self.positions)?;
-        Ok(self.groups)
-    }
-}
-
-fn parse_statement(statement: &str) -> Result<Option<Group>, InputError> {
-    let (mut group, mut is_from_scontrol) = (Group::default(), false);
-    let statement = statement
-        .split('=')
-        .map(str::trim)
-        .collect::<Vec<_>>()
-        .join("=")
-        .replace(", ", ",");
-    for setting in statement.split_whitespace() {
-        let (key, value) = setting.split_once('=').unwrap_or(("", setting));
-        match key.to_lowercase().as_str() {
-            "switchname" | "blockname" => group.name = value.trim_matches('"').into(),
-            // So `scontrol show topology` spells a list with nothing in it.
-            "nodes" | "switches" if value == "(null)" => {}
-            "nodes" => group.nodes = expand(value)?,
-            "switches" => group.children = expand(value)?,
-            "linkspeed" | "blockindex" | "blocksize" => {}
-            "level" => is_from_scontrol = true,
-            // An aggregated block only repeats the nodes of its base blocks.
-            "blocksizes" | "blocklevels" | "aggregatedblock" => return Ok(None),
-            _ => {
-                return invalid!(
-                    "{} is none of SwitchName=, Nodes= and Switches=",
-                    excerpt(setting)
-                );
-            }
-        }
-    }
-    // `scontrol show topology` also lists every node below an upper switch.
-    if is_from_scontrol && !group.children.is_empty() {
-        group.nodes.clear();
-    }
-    if group.name.is_empty() || (!group.nodes.is_empty() && !group.children.is_empty()) {
-        return invalid!("a group needs SwitchName=, and cannot have both Nodes= and Switches=");
-    }
-    Ok(Some(group))
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
+    use crate::input::InputErrorKind;
 
     #[test]
     fn a_tree_reads_in_any_order_and_case() {
-        let groups = Groups::parse("switchname=root Level=1 Nodes=a,b,c switches=l[1-2] # top\r\nSwitchName = l1 Nodes=a,\\\n b LinkSpeed=9\nSwitchName=l2 Nodes=c").unwrap();
+        let text = concat!(
+            "switchname=root Level=1 Nodes=a,b,c switches=l[1-2] # top\r\n",
+            "SwitchName = l1 Nodes=a,\\\n",
+            " b LinkSpeed=9\n",
+            "SwitchName=l2 Nodes=c",
+        );
+        let groups = Groups::parse(text).unwrap();
         let names: Vec<_> = groups
             .lineage(groups.of_node.get("b").copied())
             .map(|group| (groups.all[group].name.as_str(), groups.all[group].level))
@@ -226,26 +126,39 @@ mod tests {
     #[test]
     fn blocks_from_scontrol_empty_switches_and_included_files_are_read() {
         let directory = tempfile::tempdir().unwrap();
-        let write =
-            |name: &str, text: &str| std::fs::write(directory.path().join(name), text).unwrap();
-        write(
-            "blocks",
-            "BlockName=b1 BlockIndex=0 Nodes=n[1-2] BlockSize=2\nAggregatedBlock=b1,b2 BlockIndex=2 Nodes=n[1-4] BlockSize=4",
+        let main = directory.path().join("main");
+        let main_text = concat!(
+            "Include blocks\n",
+            "SwitchName=spare\n",
+            "SwitchName=new Level=0 Nodes=(null)",
         );
-        write(
-            "main",
-            "Include blocks\nSwitchName=spare\nSwitchName=new Level=0 Nodes=(null)",
+        let blocks_text = concat!(
+            "BlockName=b1 BlockIndex=0 Nodes=n[1-2] BlockSize=2\n",
+            "AggregatedBlock=b1,b2 BlockIndex=2 Nodes=n[1-4] BlockSize=4",
         );
-        let groups = Groups::read(&directory.path().join("main")).unwrap();
-        assert_eq!((groups.all.len(), groups.of_node.len()), (3, 2));
+        fs::write(&main, main_text).unwrap();
+        fs::write(directory.path().join("blocks"), blocks_text).unwrap();
+        let groups = Groups::read(&main).unwrap();
+        assert_eq!(groups.all.len(), 3);
+        assert_eq!(groups.of_node.len(), 2);
+    }
 
-        write("blocks", "include main");
-        assert!(
-            Groups::read(&directory.path().join("main"))
-                .unwrap_err()
-                .to_string()
-                .contains("loop")
-        );
+    #[test]
+    fn each_way_that_an_include_fails_has_its_kind() {
+        let directory = tempfile::tempdir().unwrap();
+        let main = directory.path().join("main");
+        fs::write(directory.path().join("empty"), "").unwrap();
+        let many = "Include empty\n".repeat(1024);
+        for (text, cause, kind) in [
+            ("include main", "loop", InputErrorKind::Invalid),
+            ("Include missing", "missing", InputErrorKind::Unreadable),
+            (&many, "more than 1024 files", InputErrorKind::TooLarge),
+        ] {
+            fs::write(&main, text).unwrap();
+            let error = Groups::read(&main).unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+            assert_eq!(error.kind(), kind, "{error}");
+        }
     }
 
     #[test]
@@ -255,14 +168,14 @@ mod tests {
             ("SwitchName=a Switches=b", "not defined"),
             ("SwitchName=a Nodes=x\nSwitchName=a Nodes=y", "line 2"),
             ("SwitchName=a Node=x", "`Node=x`"),
+            ("Nodes=x", "needs SwitchName="),
+            ("SwitchName=a Nodes=x Switches=b", "cannot have both"),
+            ("SwitchName=a \\", "in the middle of a line"),
+            ("BlockSizes=18", "no group"),
         ] {
-            assert!(
-                Groups::parse(text)
-                    .unwrap_err()
-                    .to_string()
-                    .contains(expected),
-                "{text}"
-            );
+            let error = Groups::parse(text).unwrap_err();
+            assert!(error.to_string().contains(expected), "{error}");
+            assert_eq!(error.kind(), InputErrorKind::Invalid, "{error}");
         }
     }
 }

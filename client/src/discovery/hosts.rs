@@ -1,243 +1,139 @@
 //! Naming nodes: addresses, Slurm host lists, and host files.
 
-mod hostlist;
+mod address;
+mod compress;
+mod expand;
+mod target;
 
-use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
-use std::path::{Path, PathBuf};
-use std::{fmt, str::FromStr};
+use std::path::Path;
 
-use gputopo_shared::{DEFAULT_PORT, LOCAL_SOCKET};
-pub use hostlist::{MAX_NODES, compress, expand, natural_order};
+pub use address::Address;
+pub use compress::{NaturalOrder, compress, natural_order};
+pub use expand::{MAX_NODES, expand};
+pub use target::Target;
+pub(crate) use target::TargetList;
 
 use crate::input::{InputError, MIB, content_lines, excerpt, invalid, read_text};
 
 const MAX_FILE_BYTES: u64 = 16 * MIB;
-/// Settings that MPI host files put after a host.
+
+/// The settings that MPI's host files put after a host, which we skip.
 const MPI_KEYS: [&str; 6] = ["slots", "max_slots", "max-slots", "cpu", "count", "ifhn"];
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Address {
-    /// `host` is a name or an IP address, without brackets.
-    Tcp {
-        host: String,
-        port: u16,
-    },
-    Unix(PathBuf),
-}
-
-/// A node to ask.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Target {
-    /// `None` takes the name that the agent gives.
-    pub name: Option<String>,
-    pub address: Address,
-}
-
-impl Target {
-    /// This machine's agent: on its socket if that exists, and else on loopback.
-    pub fn local() -> Self {
-        let socket = Some(PathBuf::from(LOCAL_SOCKET)).filter(|socket| socket.exists());
-        Self {
-            name: None,
-            address: socket.map_or(
-                SocketAddr::from(([127, 0, 0, 1], DEFAULT_PORT)).into(),
-                Address::Unix,
-            ),
-        }
-    }
-
-    /// Its name once an agent has answered.
-    pub fn name_given(&self, agent: Option<&gputopo_proto::v1::Agent>) -> String {
-        let own = agent
-            .map(|agent| &agent.hostname)
-            .filter(|name| !name.is_empty());
-        self.name
-            .as_ref()
-            .or(own)
-            .cloned()
-            .unwrap_or_else(|| self.label())
-    }
-
-    /// Its name until the agent has answered.
-    pub fn label(&self) -> String {
-        self.name
-            .clone()
-            .unwrap_or_else(|| self.address.to_string())
-    }
-}
-
-impl From<SocketAddr> for Address {
-    fn from(address: SocketAddr) -> Self {
-        Self::Tcp {
-            host: address.ip().to_string(),
-            port: address.port(),
-        }
-    }
-}
-
-impl FromStr for Address {
-    type Err = InputError;
-
-    fn from_str(text: &str) -> Result<Self, InputError> {
-        if let Some(path) = text.strip_prefix("unix://").or(text.strip_prefix("unix:")) {
-            return Ok(Self::Unix(path.into()));
-        }
-        if let Ok(ip) = text
-            .trim_start_matches('[')
-            .trim_end_matches(']')
-            .parse::<Ipv6Addr>()
-        {
-            return Ok(SocketAddr::from((ip, DEFAULT_PORT)).into());
-        }
-        let (host, port) = text
-            .rsplit_once(':')
-            .map_or((text, Ok(DEFAULT_PORT)), |(host, port)| {
-                (host, port.parse())
-            });
-        let is_name = (1..=253).contains(&host.len())
-            && host
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-        match (text.parse::<SocketAddr>(), port) {
-            (Ok(address), Ok(1..)) => Ok(address.into()),
-            (_, Ok(port @ 1..)) if is_name => Ok(Self::Tcp {
-                host: host.into(),
-                port,
-            }),
-            _ if is_name => invalid!("{} has no valid port", excerpt(text)),
-            _ => invalid!(
-                "{} is not HOST, HOST:PORT, NAME=HOST:PORT or unix:PATH",
-                excerpt(text)
-            ),
-        }
-    }
-}
-
-impl Address {
-    /// The IP address, where the host is written as one.
-    pub fn ip(&self) -> Option<IpAddr> {
-        match self {
-            Self::Tcp { host, .. } => host.parse().ok(),
-            Self::Unix(_) => None,
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Tcp { host, port } if host.contains(':') => write!(out, "[{host}]:{port}"),
-            Self::Tcp { host, port } => write!(out, "{host}:{port}"),
-            Self::Unix(path) => write!(out, "unix:{}", path.display()),
-        }
-    }
-}
-
-/// Targets in the order given, each once.
-#[derive(Default)]
-pub(crate) struct TargetList {
-    pub targets: Vec<Target>,
-    addresses_by_name: HashMap<String, Address>,
-    /// Repeats count too, so that the limit bounds the work.
-    entries_seen: usize,
-}
-
-impl TargetList {
-    pub fn add(&mut self, target: Target) -> Result<(), InputError> {
-        self.entries_seen += 1;
-        if self.targets.len() >= MAX_NODES || self.entries_seen > 16 * MAX_NODES {
-            return invalid!("more than the limit of {MAX_NODES} nodes");
-        }
-        match self
-            .addresses_by_name
-            .insert(target.label(), target.address.clone())
-        {
-            None => self.targets.push(target),
-            Some(earlier) if earlier == target.address => {}
-            Some(earlier) => {
-                return invalid!(
-                    "{} names both {earlier} and {}",
-                    excerpt(&target.label()),
-                    target.address
-                );
-            }
-        }
-        Ok(())
-    }
-
-    fn add_list(&mut self, list: &str) -> Result<(), InputError> {
-        // People put spaces round the `=`.
-        let list = list.split('=').map(str::trim).collect::<Vec<_>>().join("=");
-        for item in hostlist::items(&list) {
-            let (names, addresses) = match item.split_once('=') {
-                Some((key, _)) if MPI_KEYS.contains(&key) => continue,
-                Some((names, addresses)) => (Some(expand(names)?), expand(addresses)?),
-                None => (None, expand(item)?),
-            };
-            if addresses.is_empty()
-                || names
-                    .as_ref()
-                    .is_some_and(|names| names.len() != addresses.len())
-            {
-                return invalid!("{} needs one name for each address", excerpt(item));
-            }
-            for (position, text) in addresses.iter().enumerate() {
-                let address: Address = text.parse()?;
-                let name = match (&names, &address) {
-                    (Some(names), _) => Some(names[position].clone()),
-                    (None, Address::Unix(_)) => None,
-                    (
-                        None,
-                        Address::Tcp {
-                            host,
-                            port: DEFAULT_PORT,
-                        },
-                    ) => Some(host.clone()),
-                    (None, address) => Some(address.to_string()),
-                };
-                self.add(Target { name, address })?;
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(self) -> Result<Vec<Target>, InputError> {
-        if self.targets.is_empty() {
-            invalid!("it names no node")
-        } else {
-            Ok(self.targets)
-        }
-    }
-}
-
-/// A list such as `gpu[01-16],login:9471,spare=10.0.0.7`.
+/// The targets in a list such as `gpu[01-16],login:9471,spare=10.0.0.7`, in order and each once.
+///
+/// An item is an [`Address`] or `NAME=ADDRESS`, and both sides may hold ranges as in [`expand`].
+/// Without a name, a node is called by its host, with the port if that is not the default. A node
+/// on a Unix socket takes the name that its agent gives.
+///
+/// ```
+/// use gputopo_client::hosts;
+///
+/// let targets = hosts::parse("gpu[1-2]=127.0.0.[1-2],localhost:9471")?;
+/// assert_eq!(targets[1].label(), "gpu2");
+/// assert_eq!(targets[1].address.to_string(), "127.0.0.2:9470");
+/// assert_eq!(targets[2].label(), "localhost:9471");
+/// # Ok::<(), gputopo_client::InputError>(())
+/// ```
+///
+/// # Errors
+///
+/// The error is [`Invalid`] if the list is malformed or empty, or gives one name to two addresses.
+/// It is [`TooLarge`] past the limits of [`expand`].
+///
+/// [`Invalid`]: crate::InputErrorKind::Invalid
+/// [`TooLarge`]: crate::InputErrorKind::TooLarge
 pub fn parse(list: &str) -> Result<Vec<Target>, InputError> {
     let mut targets = TargetList::default();
-    targets.add_list(list)?;
-    targets.finish()
+    add_list(&mut targets, list)?;
+    at_least_one(targets)
 }
 
-/// A host file's text: a list on each line, `#` comments, and MPI's `slots=`.
+/// The targets in the text of a host file, which has a list on each line. It may also hold `#`
+/// comments, and MPI's settings such as `slots=8`.
+///
+/// # Errors
+///
+/// The errors are those of [`parse`], and they name the line.
 pub fn parse_file(text: &str) -> Result<Vec<Target>, InputError> {
     let mut targets = TargetList::default();
     for (number, line) in content_lines(text) {
-        targets
-            .add_list(line)
-            .map_err(|error| error.at_line(number))?;
+        add_list(&mut targets, line).map_err(|error| error.at_line(number))?;
     }
-    targets.finish()
+    at_least_one(targets)
 }
 
+/// The targets in a host file. The path `-` stands for standard input.
+///
+/// # Errors
+///
+/// Besides the errors of [`parse_file`], the file may be [`Unreadable`], or [`TooLarge`] if it
+/// is over 16 MiB.
+///
+/// [`Unreadable`]: crate::InputErrorKind::Unreadable
+/// [`TooLarge`]: crate::InputErrorKind::TooLarge
 pub fn read_file(path: &Path) -> Result<Vec<Target>, InputError> {
     read_text(path, |_| MAX_FILE_BYTES)
         .and_then(|text| parse_file(&text))
         .map_err(|error| error.at(path.display()))
 }
 
+/// People put spaces round the `=` of a setting, which would otherwise split it into three words.
+pub(super) fn close_up_settings(text: &str) -> String {
+    let parts: Vec<&str> = text.split('=').map(str::trim).collect();
+    parts.join("=")
+}
+
+fn add_list(targets: &mut TargetList, list: &str) -> Result<(), InputError> {
+    for item in expand::items(&close_up_settings(list)) {
+        match item.split_once('=') {
+            Some((key, _)) if MPI_KEYS.contains(&key) => {}
+            Some((names, addresses)) => add_named(targets, item, names, addresses)?,
+            None => add_unnamed(targets, item)?,
+        }
+    }
+    Ok(())
+}
+
+fn add_named(
+    targets: &mut TargetList,
+    item: &str,
+    names: &str,
+    addresses: &str,
+) -> Result<(), InputError> {
+    let names = expand(names)?;
+    let addresses = expand(addresses)?;
+    if addresses.is_empty() || names.len() != addresses.len() {
+        return invalid!("{} needs one name for each address", excerpt(item));
+    }
+    for (name, address) in names.into_iter().zip(addresses) {
+        targets.add(Target {
+            name: Some(name),
+            address: address.parse()?,
+        })?;
+    }
+    Ok(())
+}
+
+fn add_unnamed(targets: &mut TargetList, addresses: &str) -> Result<(), InputError> {
+    for address in expand(addresses)? {
+        targets.add(Target::named_after(address.parse()?))?;
+    }
+    Ok(())
+}
+
+fn at_least_one(targets: TargetList) -> Result<Vec<Target>, InputError> {
+    let targets = targets.into_vec();
+    if targets.is_empty() {
+        return invalid!("it names no node");
+    }
+    Ok(targets)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::input::InputErrorKind;
 
     fn shown(targets: Result<Vec<Target>, InputError>) -> Vec<String> {
         targets
@@ -249,7 +145,15 @@ mod tests {
 
     #[test]
     fn a_typed_file_reads_like_a_clean_one() {
-        let typed = "# rack 1\r\n\r\n n[1-2]  slots=8 max_slots = 8 # busy\r\nn1\r::1\n[fd00::2]:7,\nspare = 10.0.0.7:1";
+        let typed = concat!(
+            "# rack 1\r\n",
+            "\r\n",
+            " n[1-2]  slots=8 max_slots = 8 # busy\r\n",
+            "n1\r",
+            "::1\n",
+            "[fd00::2]:7,\n",
+            "spare = 10.0.0.7:1",
+        );
         let expected = [
             "n1 n1:9470",
             "n2 n2:9470",
@@ -272,14 +176,24 @@ mod tests {
     fn mistakes_name_their_line_and_cause() {
         for (text, expected) in [
             ("a\nb:http", "line 2: `b:http` has no valid port"),
+            ("a:0", "`a:0` has no valid port"),
             ("a=b\na=c", "line 2: `a` names both b:9470 and c:9470"),
             ("a[1-2]=b", "one name for each address"),
             ("a=", "one name for each address"),
             ("root@a", "is not HOST"),
             ("# nothing", "names no node"),
         ] {
-            let error = parse_file(text).unwrap_err().to_string();
-            assert!(error.contains(expected), "{error}");
+            let error = parse_file(text).unwrap_err();
+            assert!(error.to_string().contains(expected), "{error}");
+            assert_eq!(error.kind(), InputErrorKind::Invalid, "{error}");
         }
+    }
+
+    #[test]
+    fn the_limit_on_nodes_counts_each_once() {
+        let full = format!("n[1-{MAX_NODES}]");
+        assert_eq!(parse(&format!("{full},n1")).unwrap().len(), MAX_NODES);
+        let error = parse(&format!("{full},spare")).unwrap_err();
+        assert_eq!(error.kind(), InputErrorKind::TooLarge);
     }
 }
