@@ -2,4 +2,6 @@
 
 pub mod client;
 pub mod connection;
+pub mod failure;
+pub mod options;
 pub mod streams;

@@ -1,52 +1,61 @@
 //! Asking many agents at once.
 
-use std::{sync::Arc, time::Duration};
+use std::panic::resume_unwind;
+use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, stream};
 use gputopo_shared::runtime::descriptors;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
 use crate::discovery::hosts::Address;
-use crate::transport::connection::{Connection, Failure, FailureKind};
-use gputopo_shared::runtime::tls::ClientTls;
+use crate::transport::connection::Connection;
+use crate::transport::failure::Failure;
+pub use crate::transport::options::Options;
 
-/// Nodes whose answers may compete for our CPU. With many more, healthy nodes would time out while
-/// they wait for us.
-const MAX_BUSY: usize = 128;
-/// A node that has used this share of the timeout is probably not coming, and stops counting as busy.
-const BUSY_SHARE_OF_TIMEOUT: u32 = 10;
-/// Calls under way, the silent ones included.
-const MAX_UNDER_WAY: usize = 4096;
+/// How many calls may have a turn at once. Their answers compete for our CPU, so with many more,
+/// healthy nodes would time out while they wait for us.
+const MAX_TURNS: usize = 128;
 
-/// The largest node or sample that we accept: twenty times an 8-GPU node.
+/// A turn lasts for the timeout divided by this. A node that takes longer is probably not going to
+/// answer, so it waits out the rest without holding up others.
+const TURNS_PER_TIMEOUT: u32 = 10;
+
+/// How many calls a sweep may have under way, with a turn or without.
+const MAX_CALLS_UNDER_WAY: usize = 4096;
+
+/// The largest node or sample that we accept, which is twenty times a node with 8 GPUs.
 pub(crate) const MAX_REPLY_BYTES: usize = 256 * 1024;
 
-#[derive(Clone)]
-pub struct Options {
-    /// For each node, from connecting to the end of its reply.
-    pub timeout: Duration,
-    pub tls: Option<Arc<ClientTls>>,
-    /// Allows plaintext to other machines.
-    pub insecure: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            timeout: Duration::from_secs(2),
-            tls: None,
-            insecure: false,
-        }
-    }
-}
-
-/// Cheap to clone. Its methods need a Tokio runtime.
-#[derive(Clone)]
+/// Asks agents, one or thousands at a time.
+///
+/// It keeps no connection of its own, and is cheap to clone. Clones share one limit on how many
+/// nodes are asked at once. Its methods need a Tokio runtime.
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// use gputopo_client::{Client, Options, hosts};
+///
+/// # async fn example() -> Result<(), gputopo_client::InputError> {
+/// let timeout = Duration::from_secs(5);
+/// let client = Client::new(Options { timeout, ..Default::default() });
+/// let cluster = client.fetch(hosts::parse("127.0.0.[1-4]")?).await;
+/// for entry in cluster.entries() {
+///     match entry.failure() {
+///         Some(failure) => println!("{}: {failure}", entry.name()),
+///         None => println!("{} answered", entry.name()),
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
 pub struct Client {
     options: Options,
-    busy: Arc<Semaphore>,
+    turns: Arc<Semaphore>,
 }
 
 impl Default for Client {
@@ -56,56 +65,88 @@ impl Default for Client {
 }
 
 impl Client {
+    /// A client with these options. Nothing is connected until it is asked.
     pub fn new(options: Options) -> Self {
         Self {
             options,
-            busy: Arc::new(Semaphore::new(MAX_BUSY)),
+            turns: Arc::new(Semaphore::new(MAX_TURNS)),
         }
     }
 
+    /// The options that it was made with.
     pub fn options(&self) -> &Options {
         &self.options
     }
 
-    /// Refuses at once what connecting would refuse later: plaintext to another machine's address.
+    /// Refuses at once what connecting would refuse later: plaintext to another machine.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`FailureKind::Insecure`](crate::FailureKind::Insecure). A host name always
+    /// passes, because it is not looked up until a connection is made.
     pub fn check_exposure(&self, address: &Address) -> Result<(), Failure> {
-        let is_remote = address
-            .ip()
-            .is_some_and(|ip| !ip.to_canonical().is_loopback());
-        if is_remote && self.options.tls.is_none() && !self.options.insecure {
-            Err(Failure::insecure(address))
-        } else {
-            Ok(())
+        match address.ip() {
+            Some(ip) if !self.options.allow(ip) => Err(Failure::insecure(address)),
+            _ => Ok(()),
         }
     }
 
-    /// Connects and makes a call. The timeout starts when it is this node's turn.
+    /// Connects to one agent, and runs `call` on the connection.
+    ///
+    /// Among many calls, each waits for its turn, and its timeout starts only then. A stream or a
+    /// connection that `call` returns stays open, with no timeout.
+    ///
+    /// ```no_run
+    /// use gputopo_client::Client;
+    /// use gputopo_client::proto::ListDevicesRequest;
+    /// use gputopo_client::proto::gpu_topology_client::GpuTopologyClient;
+    ///
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let reply = Client::default()
+    ///     .call(&"127.0.0.1".parse()?, |connection| async {
+    ///         let mut agent = GpuTopologyClient::new(connection);
+    ///         agent.list_devices(ListDevicesRequest::default()).await
+    ///     })
+    ///     .await?;
+    /// println!("{} GPUs", reply.get_ref().devices.len());
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// It fails if no connection can be made, if the timeout passes, or if `call` fails. A status
+    /// from `call` becomes a failure as in [`Connection::explain`].
     pub async fn call<T, Reply: Future<Output = Result<T, Status>>>(
         &self,
         address: &Address,
         call: impl FnOnce(Connection) -> Reply,
     ) -> Result<T, Failure> {
-        let turn = self.busy.acquire().await;
-        let timeout = self.options.timeout;
-        // Boxed only now, so that the nodes still waiting for their turn stay small.
+        let turn = self.turns.acquire().await;
+        // It is boxed only now, so that the calls that still wait for their turn stay small.
         let mut attempt = Box::pin(async {
             let connection = Connection::open(address, &self.options).await?;
             call(connection.clone())
                 .await
                 .map_err(|status| connection.explain(&status))
         });
-        let busy_time = timeout / BUSY_SHARE_OF_TIMEOUT;
-        if let Ok(outcome) = tokio::time::timeout(busy_time, &mut attempt).await {
+        let whole_time = self.options.timeout;
+        let turn_time = whole_time / TURNS_PER_TIMEOUT;
+        if let Ok(outcome) = timeout(turn_time, &mut attempt).await {
             return outcome;
         }
         drop(turn);
-        tokio::time::timeout(timeout - busy_time, attempt)
+        timeout(whole_time - turn_time, attempt)
             .await
-            .unwrap_or(Err(Failure::silent(timeout)))
+            .unwrap_or_else(|_| Err(Failure::silent(whole_time)))
     }
 
-    /// Runs `ask` for all items at once, within the limit on open files. Results come as they are
-    /// ready.
+    /// Runs `ask` for each item, as many at once as the limit on open files allows, and gives the
+    /// answers as they are ready. Dropping the stream cancels the rest.
+    ///
+    /// # Panics
+    ///
+    /// If `ask` panics, so does the reader of the stream.
     pub fn sweep<Item, Answer>(
         &self,
         items: Vec<Item>,
@@ -114,24 +155,42 @@ impl Client {
     where
         Answer: Future<Output: Send> + Send + 'static,
     {
-        // A socket closes a moment after its call has ended.
-        let available = descriptors::available_for_connections();
-        let under_way = available
-            .saturating_sub(MAX_BUSY)
-            .max(available / 2)
-            .clamp(1, MAX_UNDER_WAY);
         let client = self.clone();
-        let tasks = stream::iter(items)
-            .map(move |item| AbortOnDropHandle::new(tokio::spawn(ask(client.clone(), item))));
-        tasks.buffer_unordered(under_way).map(|joined| {
-            joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-        })
+        stream::iter(items)
+            .map(move |item| AbortOnDropHandle::new(tokio::spawn(ask(client.clone(), item))))
+            .buffer_unordered(most_calls_under_way())
+            .map(|joined| joined.unwrap_or_else(|error| resume_unwind(error.into_panic())))
     }
 }
 
-impl FailureKind {
-    /// Whether the caller's input is at fault, and not the node.
-    pub fn is_bad_input(self) -> bool {
-        matches!(self, Self::Insecure | Self::NoSuchGpu)
+fn most_calls_under_way() -> usize {
+    let descriptors = descriptors::available_for_connections();
+    // A socket closes a moment after its call has ended, so some descriptors must be left over.
+    let left_over = MAX_TURNS.min(descriptors.div_ceil(2));
+    (descriptors - left_over).clamp(1, MAX_CALLS_UNDER_WAY)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transport::failure::FailureKind;
+
+    #[test]
+    fn plaintext_goes_only_to_this_machine_unless_it_is_allowed() {
+        let careful = Client::default();
+        for address in ["127.9.9.9", "::1", "::ffff:127.0.0.1", "unix:socket"] {
+            assert_eq!(careful.check_exposure(&address.parse().unwrap()), Ok(()));
+        }
+
+        let remote = "192.0.2.1".parse().unwrap();
+        let refusal = careful.check_exposure(&remote).unwrap_err();
+        assert_eq!(refusal.kind, FailureKind::Insecure);
+        assert!(!refusal.detail.contains("--"), "it names a flag: {refusal}");
+
+        let insecure = Client::new(Options {
+            insecure: true,
+            ..Options::default()
+        });
+        assert_eq!(insecure.check_exposure(&remote), Ok(()));
     }
 }

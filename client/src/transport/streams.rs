@@ -1,154 +1,83 @@
 //! Any number of nodes' streams as one, each reconnecting by itself.
 
-use std::collections::{HashMap, HashSet};
+mod follower;
+mod roster;
+mod subscription;
+mod update;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
 
+use follower::Feed;
 use futures_util::Stream;
-use gputopo_proto::Encoded;
-use gputopo_proto::v1::*;
-use gputopo_proto::wire::gpu_topology_client::GpuTopologyClient;
-use gputopo_shared::topology::node;
+use gputopo_proto::v1::{
+    StreamTelemetryRequest, StreamTelemetryResponse, WatchTopologyRequest, WatchTopologyResponse,
+};
+use roster::Roster;
+use subscription::Subscription;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
-use tonic::{Status, Streaming};
+use update::Item;
+pub use update::Update;
 
 use crate::discovery::hosts::Target;
 use crate::discovery::members::{Members, Membership};
 use crate::input::InputError;
-use crate::transport::client::{Client, MAX_REPLY_BYTES};
-use crate::transport::connection::{Connection, Failure};
+use crate::transport::client::Client;
 
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
-const MEMBERS_REFRESH: Duration = Duration::from_secs(2);
-/// When the reader leaves a message waiting this long, we hang up, and start again from the present
-/// once it is back. The cursor keeps the events.
-const READER_PATIENCE: Duration = Duration::from_secs(3);
-const HEARTBEAT: Duration = Duration::from_secs(5);
+/// How often an agent with no news tells a watch that it is still there.
+const HEARTBEAT_MS: u32 = 5000;
 
-/// What a merged stream says of one node.
+/// The updates of all members, each after the node that it is about.
+///
+/// It never ends; drop it to disconnect. A node that fails is tried again after 0.2 to 5 seconds.
+/// If nothing is read for three seconds, the connections close. They open again at the present
+/// when reading resumes, and no event is lost that the agent still holds.
 #[derive(Debug)]
-pub enum Update<M> {
-    /// The node has become a member, and has not answered yet.
-    Joined,
-    /// `gap` is set on the first message after an outage or a stall, and is its length.
-    Message { message: M, gap: Option<Duration> },
-    /// Sent when the node fails, and when the cause changes. We keep trying.
-    Failed(Failure),
-    /// The node is no longer a member.
-    Left,
-}
-
-type Item<M> = (Arc<Target>, Update<M>);
-
-/// The updates of all members. It never ends; drop it to disconnect.
 pub struct NodeStream<M> {
     updates: mpsc::Receiver<Item<M>>,
-    _membership: AbortOnDropHandle<()>,
+    _roster: AbortOnDropHandle<()>,
 }
 
 impl<M> Stream for NodeStream<M> {
-    type Item = Item<M>;
+    type Item = (Arc<Target>, Update<M>);
 
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Item<M>>> {
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
         self.updates.poll_recv(context)
     }
 }
 
-/// A streaming RPC that can be resumed.
-trait Subscription: Clone + Send + Sync + 'static {
-    type Message: prost::Message + Default + 'static;
-
-    fn open(
-        self,
-        agent: GpuTopologyClient<Connection>,
-        resume: Option<EventCursor>,
-    ) -> impl Future<Output = Result<Streaming<Encoded<Self::Message>>, Status>> + Send;
-
-    /// The longest silence of a healthy agent.
-    fn period(&self) -> Duration;
-
-    fn cursor(message: &Self::Message) -> Option<EventCursor>;
-
-    /// A message that fails this ends the connection. `gpus` is the count so far on it.
-    fn validate(_: &Self::Message, _gpus: &mut Option<usize>) -> Result<(), String> {
-        Ok(())
-    }
-}
-
-impl Subscription for StreamTelemetryRequest {
-    type Message = StreamTelemetryResponse;
-
-    async fn open(
-        self,
-        mut agent: GpuTopologyClient<Connection>,
-        resume: Option<EventCursor>,
-    ) -> Result<Streaming<Encoded<Self::Message>>, Status> {
-        Ok(agent
-            .stream_telemetry(Self { resume, ..self })
-            .await?
-            .into_inner())
-    }
-
-    fn period(&self) -> Duration {
-        // The second sample can come half a second late, to fall in with other subscribers.
-        Duration::from_millis(u64::from(self.interval_ms.max(1000)) * 3 / 2)
-    }
-
-    fn cursor(message: &Self::Message) -> Option<EventCursor> {
-        message.events.as_ref()?.cursor
-    }
-}
-
-impl Subscription for WatchTopologyRequest {
-    type Message = WatchTopologyResponse;
-
-    async fn open(
-        self,
-        mut agent: GpuTopologyClient<Connection>,
-        resume: Option<EventCursor>,
-    ) -> Result<Streaming<Encoded<Self::Message>>, Status> {
-        Ok(agent
-            .watch_topology(Self { resume, ..self })
-            .await?
-            .into_inner())
-    }
-
-    fn period(&self) -> Duration {
-        Duration::from_millis(self.heartbeat_ms.into())
-    }
-
-    fn validate(message: &Self::Message, gpus: &mut Option<usize>) -> Result<(), String> {
-        use watch_topology_response::Update;
-        match (&message.update, *gpus) {
-            (Some(Update::Node(whole)), _) => {
-                node::validate(whole).map(|()| *gpus = Some(whole.devices.len()))
-            }
-            (_, None) => Err("the stream does not start with the whole node".into()),
-            (Some(Update::Change(change)), Some(count)) => {
-                change.devices.iter().try_for_each(|gpu| {
-                    if (gpu.index as usize) < count {
-                        node::validate_gpu(gpu)
-                    } else {
-                        Err("a change to an unknown GPU".into())
-                    }
-                })
-            }
-            (None, _) => Ok(()),
-        }
-    }
-
-    fn cursor(message: &Self::Message) -> Option<EventCursor> {
-        message.events.as_ref()?.cursor
-    }
-}
-
 impl Client {
-    /// The members' telemetry. Each event comes once, also across reconnections.
+    /// The members' telemetry, as one stream. Each event comes once, also across reconnections.
+    ///
+    /// Every agent gets `request`, except for its `resume`, which the stream sets for each node.
+    ///
+    /// ```no_run
+    /// use futures_util::StreamExt;
+    /// use gputopo_client::proto::StreamTelemetryRequest;
+    /// use gputopo_client::{Client, Update};
+    ///
+    /// # async fn example() -> Result<(), gputopo_client::InputError> {
+    /// let request = StreamTelemetryRequest { interval_ms: 500, ..Default::default() };
+    /// let mut stream = Client::default().telemetry("127.0.0.[1-4]".parse()?, request)?;
+    /// while let Some((target, update)) = stream.next().await {
+    ///     match update {
+    ///         Update::Message { message, .. } => {
+    ///             println!("{}: {} GPUs read", target.label(), message.devices.len());
+    ///         }
+    ///         Update::Failed(failure) => println!("{}: {failure}", target.label()),
+    ///         Update::Joined | Update::Left => {}
+    ///     }
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// It fails if a file of `members` cannot be used, as in [`Members::resolve`]. A DNS name that
+    /// cannot be looked up is no error: it has no members until it can.
     pub fn telemetry(
         &self,
         members: Members,
@@ -157,15 +86,18 @@ impl Client {
         self.merge(members, request)
     }
 
-    /// The members' nodes, changes and events. Each connection starts with the whole node.
+    /// The members' nodes, changes and events, as one stream. Each connection starts with the
+    /// whole node, and a heartbeat comes every five seconds while nothing changes.
+    ///
+    /// # Errors
+    ///
+    /// The errors are those of [`Client::telemetry`].
     pub fn watch(&self, members: Members) -> Result<NodeStream<WatchTopologyResponse>, InputError> {
-        self.merge(
-            members,
-            WatchTopologyRequest {
-                resume: None,
-                heartbeat_ms: HEARTBEAT.as_millis() as u32,
-            },
-        )
+        let request = WatchTopologyRequest {
+            resume: None,
+            heartbeat_ms: HEARTBEAT_MS,
+        };
+        self.merge(members, request)
     }
 
     fn merge<S: Subscription>(
@@ -174,180 +106,16 @@ impl Client {
         subscription: S,
     ) -> Result<NodeStream<S::Message>, InputError> {
         let membership = Membership::new(members)?;
-        // No queue: what waited in one would be old by the time it was read.
-        let (sender, updates) = mpsc::channel(1);
-        let membership = tokio::spawn(keep_membership(
-            self.clone(),
-            membership,
+        // There is no queue, because what waited in one would be old by the time it was read.
+        let (sender, receiver) = mpsc::channel(1);
+        let roster = Roster::new(Feed {
+            client: self.clone(),
             subscription,
-            sender,
-        ));
+            updates: sender,
+        });
         Ok(NodeStream {
-            updates,
-            _membership: AbortOnDropHandle::new(membership),
+            updates: receiver,
+            _roster: AbortOnDropHandle::new(tokio::spawn(roster.run(membership))),
         })
-    }
-}
-
-async fn keep_membership<S: Subscription>(
-    client: Client,
-    mut membership: Membership,
-    subscription: S,
-    updates: mpsc::Sender<Item<S::Message>>,
-) {
-    let mut followers = HashMap::<Arc<Target>, AbortOnDropHandle<()>>::new();
-    loop {
-        let targets = membership.targets();
-        let wanted: HashSet<&Target> = targets.iter().collect();
-        let gone: Vec<_> = followers
-            .extract_if(|target, _| !wanted.contains(&**target))
-            .map(|(target, _)| (target, Update::Left))
-            .collect();
-        let new: Vec<Arc<Target>> = targets
-            .iter()
-            .filter(|target| !followers.contains_key(*target))
-            .cloned()
-            .map(Arc::new)
-            .collect();
-        // All joins come first, so that a reader knows whom it is waiting for.
-        for update in gone
-            .into_iter()
-            .chain(new.iter().map(|target| (target.clone(), Update::Joined)))
-        {
-            let _ = updates.send(update).await;
-        }
-        for target in new {
-            let follower = Follower {
-                client: client.clone(),
-                target: target.clone(),
-                subscription: subscription.clone(),
-                updates: updates.clone(),
-                cursor: None,
-                delivered_at: None,
-            };
-            followers.insert(target, AbortOnDropHandle::new(tokio::spawn(follower.run())));
-        }
-        if !membership.can_change() {
-            return std::future::pending().await;
-        }
-        sleep(MEMBERS_REFRESH).await;
-        let Ok(refreshed) = tokio::task::spawn_blocking(|| membership.refreshed()).await else {
-            return;
-        };
-        membership = refreshed;
-    }
-}
-
-struct Follower<S: Subscription> {
-    client: Client,
-    target: Arc<Target>,
-    subscription: S,
-    updates: mpsc::Sender<Item<S::Message>>,
-    cursor: Option<EventCursor>,
-    delivered_at: Option<Instant>,
-}
-
-/// A random time from half the step to all of it, so that a cluster's clients do not return together.
-fn retry_delay(failures: u32) -> Duration {
-    let step = LONGEST_RETRY.min(FIRST_RETRY * (1 << failures.min(16)));
-    step.mul_f64(0.5 + fastrand::f64() / 2.0)
-}
-
-impl<S: Subscription> Follower<S> {
-    async fn run(mut self) {
-        let (mut failures, mut reported) = (0, None);
-        loop {
-            let connected_at = Instant::now();
-            let Err(failure) = self.follow().await else {
-                drop(self.updates.reserve().await);
-                continue;
-            };
-            if self.delivered_at.is_some_and(|at| at > connected_at) {
-                reported = None;
-                // An agent that answers once and hangs up must not be called in a tight loop.
-                failures = if connected_at.elapsed() > LONGEST_RETRY {
-                    0
-                } else {
-                    failures
-                };
-            }
-            if reported.replace(failure.kind) != Some(failure.kind) {
-                let _ = self
-                    .updates
-                    .send((self.target.clone(), Update::Failed(failure)))
-                    .await;
-            }
-            sleep(retry_delay(failures)).await;
-            failures += 1;
-        }
-    }
-
-    /// Relays one connection's messages. `Ok` means that the reader has stalled.
-    async fn follow(&mut self) -> Result<(), Failure> {
-        let (subscription, cursor) = (self.subscription.clone(), self.cursor);
-        let open = |connection: Connection| async move {
-            let mut stream = subscription
-                .open(
-                    GpuTopologyClient::new(connection.clone())
-                        .max_decoding_message_size(MAX_REPLY_BYTES),
-                    cursor,
-                )
-                .await?;
-            Ok((stream.message().await?, stream, connection))
-        };
-        let (mut next, mut stream, connection) =
-            self.client.call(&self.target.address, open).await?;
-        let silence = self.subscription.period() + self.client.options().timeout;
-        let (mut gap, mut gpus) = (self.delivered_at.map(|at| at.elapsed()), None);
-        loop {
-            let encoded = next.ok_or_else(|| {
-                Failure::new(
-                    crate::transport::connection::FailureKind::Refused,
-                    "the agent ended the stream",
-                )
-            })?;
-            let Ok(Ok(place)) = timeout(READER_PATIENCE, self.updates.reserve()).await else {
-                return Ok(());
-            };
-            // Only now: thousands can be waiting for the reader, and decoded they are four times the size.
-            let message = encoded.to_message().map_err(Failure::garbled)?;
-            drop(encoded);
-            S::validate(&message, &mut gpus).map_err(Failure::garbled)?;
-            (self.cursor, self.delivered_at) =
-                (S::cursor(&message).or(self.cursor), Some(Instant::now()));
-            place.send((
-                self.target.clone(),
-                Update::Message {
-                    message,
-                    gap: gap.take(),
-                },
-            ));
-            next = timeout(silence, stream.message())
-                .await
-                .map_err(|_| Failure::silent(silence))?
-                .map_err(|status| connection.explain(&status))?;
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retries_spread_out_grow_and_are_capped() {
-        fastrand::seed(1);
-        for (failures, step) in [
-            (0, FIRST_RETRY),
-            (2, FIRST_RETRY * 4),
-            (9, LONGEST_RETRY),
-            (u32::MAX, LONGEST_RETRY),
-        ] {
-            let delays: HashSet<Duration> = (0..50).map(|_| retry_delay(failures)).collect();
-            assert!(
-                delays.len() > 40 && delays.iter().all(|delay| (step / 2..=step).contains(delay)),
-                "{failures}"
-            );
-        }
     }
 }
