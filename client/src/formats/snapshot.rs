@@ -1,128 +1,70 @@
-//! A cluster as a file: the canonical JSON of `gputopo.v1.Snapshot`, one node on each line.
+//! A cluster as a file: the canonical JSON of `gputopo.v1.Snapshot`, with one node on each line.
+//!
+//! [`import::read`](crate::import::read) opens one, also in every later release.
+
+mod reader;
+mod version;
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use gputopo_proto::v1::ClusterNode;
-use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use gputopo_shared::runtime::atomic_file;
+pub(super) use reader::{parse, recognises};
+pub use version::FORMAT_VERSION;
 
-use crate::discovery::hosts::MAX_NODES;
-use crate::input::{InputError, excerpt};
 use crate::view::cluster::Cluster;
-use crate::view::entry::Entry;
 
-pub const FORMAT_VERSION: u32 = 1;
-
+/// Writes a snapshot of the cluster, stamped with the present time.
+///
+/// Every entry is in it, and one that has failed keeps the text of its cause. It is written in
+/// many small pieces, so give it a buffered writer.
+///
+/// ```
+/// use gputopo_client::{Cluster, import, snapshot};
+///
+/// let matrix = "
+///           GPU0  GPU1
+///     GPU0   X    NV4
+///     GPU1  NV4    X";
+/// let cluster = Cluster::new(import::parse("pair", matrix)?);
+///
+/// let mut saved = Vec::new();
+/// snapshot::write(&cluster, &mut saved)?;
+///
+/// let reopened = import::parse("", str::from_utf8(&saved)?)?;
+/// assert_eq!(reopened[0].name(), "pair");
+/// assert_eq!(reopened[0].node(), cluster.entries()[0].node());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+///
+/// It fails if `out` does, and may then have written a part.
 pub fn write(cluster: &Cluster, out: &mut impl Write) -> io::Result<()> {
     let time_unix_ms = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default()
         .as_millis();
+    // The outer object is written here, because a `Snapshot` would hold every node decoded at once.
     write!(
         out,
         r#"{{"formatVersion":{FORMAT_VERSION},"timeUnixMs":"{time_unix_ms}","nodes":["#
     )?;
-    for (position, entry) in cluster.entries().iter().enumerate() {
-        out.write_all(if position == 0 { b"\n" } else { b",\n" })?;
+    let mut separator = "\n";
+    for entry in cluster.entries() {
+        out.write_all(separator.as_bytes())?;
         serde_json::to_writer(&mut *out, &entry.to_message())?;
+        separator = ",\n";
     }
     out.write_all(b"\n]}\n")
 }
 
-/// Replaces the file in one step, so that a crash leaves the old one.
+/// Writes a snapshot to a file. The file is replaced in one step, so a crash leaves the old one.
+///
+/// # Errors
+///
+/// It fails if the file cannot be written or replaced.
 pub fn save(cluster: &Cluster, path: &Path) -> io::Result<()> {
-    gputopo_shared::runtime::atomic_file::write(path, |file| write(cluster, file))
-}
-
-/// Nodes are encoded as they are read, so that only one is ever held decoded.
-pub(crate) fn parse(text: &str) -> Result<Vec<Entry>, InputError> {
-    let mut json = serde_json::Deserializer::from_str(text);
-    let entries = serde::Deserializer::deserialize_map(&mut json, File)
-        .and_then(|entries| json.end().map(|()| entries));
-    entries.map_err(|error| {
-        // A tool may have sorted the keys, so that a newer format's nodes failed before its version came.
-        #[derive(serde::Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Header {
-            format_version: u32,
-        }
-        let version = serde_json::from_str::<Header>(text).ok();
-        InputError::invalid(
-            version
-                .and_then(|header| refusal(header.format_version))
-                .unwrap_or_else(|| format!("not a usable snapshot: {error}")),
-        )
-    })
-}
-
-fn refusal(version: u32) -> Option<String> {
-    (version != FORMAT_VERSION).then(|| format!("snapshot format version {version} is not one that this release reads ({FORMAT_VERSION}); use a newer topoctl"))
-}
-
-struct File;
-
-impl<'de> Visitor<'de> for File {
-    type Value = Vec<Entry>;
-
-    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str("an object with formatVersion and nodes")
-    }
-
-    fn visit_map<Map: MapAccess<'de>>(self, mut map: Map) -> Result<Vec<Entry>, Map::Error> {
-        let (mut has_version, mut entries) = (false, None);
-        while let Some(key) = map.next_key::<String>()? {
-            match key.as_str() {
-                "formatVersion" => match refusal(map.next_value()?) {
-                    Some(refusal) => return Err(Error::custom(refusal)),
-                    None => has_version = true,
-                },
-                "nodes" if entries.is_some() => return Err(Error::duplicate_field("nodes")),
-                "nodes" => entries = Some(map.next_value_seed(Nodes)?),
-                _ => drop(map.next_value::<IgnoredAny>()?),
-            }
-        }
-        has_version
-            .then_some(entries)
-            .ok_or(Error::missing_field("formatVersion"))?
-            .ok_or(Error::missing_field("nodes"))
-    }
-}
-
-struct Nodes;
-
-impl<'de> DeserializeSeed<'de> for Nodes {
-    type Value = Vec<Entry>;
-
-    fn deserialize<Json: serde::Deserializer<'de>>(
-        self,
-        json: Json,
-    ) -> Result<Vec<Entry>, Json::Error> {
-        json.deserialize_seq(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Nodes {
-    type Value = Vec<Entry>;
-
-    fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str("a list of nodes")
-    }
-
-    fn visit_seq<List: SeqAccess<'de>>(self, mut list: List) -> Result<Vec<Entry>, List::Error> {
-        let mut entries = Vec::new();
-        while let Some(node) = list.next_element::<ClusterNode>()? {
-            if node.name.is_empty() || entries.len() == MAX_NODES {
-                return Err(Error::custom(format!(
-                    "a node has no name, or there are more than {MAX_NODES}"
-                )));
-            }
-            let name = excerpt(&node.name);
-            entries.push(
-                Entry::from_message(node)
-                    .map_err(|failure| Error::custom(format!("node {name}: {failure}")))?,
-            );
-        }
-        Ok(entries)
-    }
+    atomic_file::write(path, |file| write(cluster, file))
 }

@@ -1,302 +1,160 @@
-//! The table that `nvidia-smi topo -m` prints, as people paste it. Cells are told apart by what
-//! they hold, because tabs and column positions rarely survive.
+//! The table that `nvidia-smi topo -m` prints, as people paste it.
 
-use gputopo_proto::v1::{Device, Nic, Node, PathClass, Vendor};
-use gputopo_shared::MAX_GPUS_PER_NODE;
-use gputopo_shared::ids::id_set::IdSet;
-use gputopo_shared::text::counted;
-use gputopo_shared::topology::node::MAX_LINKS_PER_GPU;
+mod cell;
+mod header;
+mod line;
+mod links;
+mod row;
 
-use super::smi_links;
+use cell::Cell;
+use gputopo_proto::v1::{Device, Nic, Node, Vendor};
+use header::Header;
+use line::Line;
+use links::Nvlinks;
+use row::Row;
+
+use super::imported;
 use crate::input::{InputError, excerpt, invalid, numbered_lines};
+use crate::view::entry::Entry;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Cell {
-    Nvlinks(usize),
-    Pcie(PathClass),
+pub(super) fn recognises(text: &str) -> bool {
+    // Splitting a line into words is slow, and only those that name a GPU can matter.
+    numbered_lines(text)
+        .filter(|(_, text)| text.contains("GPU"))
+        .filter_map(|(number, text)| Line::new(number, text))
+        .any(|line| is_only_of_this_table(&line))
 }
 
-struct Header {
-    gpus: usize,
-    nics: Vec<String>,
-    /// How many of CPU Affinity, NUMA Affinity and GPU NUMA ID follow the matrix.
-    affinity_columns: usize,
+/// Other tools also print tables of `GPU0`, `GPU1` and so on, and `nvidia-smi topo -p2p` even has
+/// the `X`. What sets this one apart is its affinity headings and its names for paths.
+fn is_only_of_this_table(line: &Line) -> bool {
+    let names_a_path = line.cells().any(|cell| cell != Cell::ITSELF);
+    // With one GPU and no other column, a table has neither of those.
+    let is_row_of_lone_gpu = line.words == ["GPU0", "X"];
+    line.is_of_a_table() && (line.has_affinity_headings() || names_a_path || is_row_of_lone_gpu)
 }
 
-struct Row {
-    line: usize,
-    cells: Vec<Cell>,
-    affinities: [IdSet; 3],
-}
-
-/// A line's words, without colour escapes, code fences, and the marks of quotes and comments.
-fn words(line: &str) -> Vec<String> {
-    // Copying often loses the escape character and keeps the rest.
-    let plain = strip_ansi_escapes::strip_str(line.replace('\t', " "))
-        .replace("^[", "")
-        .replace("[4m", " ")
-        .replace("[0m", " ");
-    let is_gap = |character: char| {
-        character.is_whitespace()
-            || matches!(
-                character,
-                '`' | '>' | '|' | '#' | '\u{feff}' | '\u{fffd}' | '\u{241b}' | '\u{200b}'
-            )
+pub(super) fn parse(name: &str, text: &str) -> Result<Vec<Entry>, InputError> {
+    let mut lines = line::lines(text);
+    let Some(first_line) = lines.find(Line::is_of_a_table) else {
+        return invalid!("it holds no table of GPUs");
     };
-    plain
-        .split(is_gap)
-        .filter(|word| !word.is_empty())
-        .map(String::from)
-        .collect()
+    let header = read_header(&first_line).map_err(|error| error.at_line(first_line.number))?;
+    let rows = read_rows(&mut lines, &header, first_line.number)?;
+    check_symmetry(&rows)?;
+    let nic_names = read_nic_names(lines, &header)?;
+    imported::entries(name, vec![node_of(&rows, nic_names)])
 }
 
-fn parse_cell(word: &str) -> Option<Cell> {
-    match (word, word.strip_prefix("NV")) {
-        ("X", _) => Some(Cell::Pcie(PathClass::SameDevice)),
-        ("PIX" | "PXB" | "PHB" | "NODE" | "SYS" | "SOC", _) => {
-            PathClass::from_str_name(&format!("PATH_CLASS_{word}")).map(Cell::Pcie)
-        }
-        (_, links) => links?
-            .parse()
-            .ok()
-            .filter(|links| (1..=MAX_LINKS_PER_GPU).contains(links))
-            .map(Cell::Nvlinks),
+fn read_header(first_line: &Line) -> Result<Header, InputError> {
+    if first_line.is_header() {
+        Header::parse(&first_line.words)
+    } else if first_line.starts_with_gpu_names() {
+        invalid!(
+            "the table starts at {}, not GPU0, so it has been cut; paste all of it",
+            excerpt(first_line.first_word())
+        )
+    } else {
+        invalid!("a row of `nvidia-smi topo -m` with no heading line above it")
     }
 }
 
-fn is_gpu_name(word: &str) -> bool {
-    word.strip_prefix("GPU")
-        .is_some_and(|number| number.parse::<u32>().is_ok())
-}
-
-fn is_header(words: &[String]) -> bool {
-    words.first().is_some_and(|first| first == "GPU0")
-        && words
-            .get(1)
-            .is_none_or(|second| parse_cell(second).is_none())
-}
-
-fn parse_header(words: &[String]) -> Result<Header, InputError> {
-    let gpus = words
-        .iter()
-        .zip(0..)
-        .take_while(|(word, number)| **word == format!("GPU{number}"))
-        .count();
-    let nics: Vec<String> = words[gpus..]
-        .iter()
-        .take_while(|word| *word != "CPU")
-        .cloned()
-        .collect();
-    let is_glued = |name: &&String| {
-        name.starts_with("GPU")
-            || name.contains("CPU")
-            || name.matches("NIC").count() + name.matches("mlx").count() > 1
-    };
-    if let Some(name) = nics.iter().find(is_glued) {
-        return invalid!(
-            "the heading {} is out of order, or two run together",
-            excerpt(name)
-        );
-    }
-    if gpus > MAX_GPUS_PER_NODE {
-        return invalid!("{gpus} GPUs; the limit is {MAX_GPUS_PER_NODE}");
-    }
-    let rest = words[gpus + nics.len()..].join(" ");
-    let known = [
-        "",
-        "CPU Affinity",
-        "CPU Affinity NUMA Affinity",
-        "CPU Affinity NUMA Affinity GPU NUMA ID",
-    ];
-    match known.iter().position(|headings| *headings == rest) {
-        Some(affinity_columns) => Ok(Header {
-            gpus,
-            nics,
-            affinity_columns,
-        }),
-        None => invalid!("unknown headings {}", excerpt(&rest)),
-    }
-}
-
-/// CPUs, NUMA nodes, and the GPU's own NUMA node. A blank column leaves no word behind.
-fn parse_affinities(words: &[String], columns: usize) -> Result<[IdSet; 3], InputError> {
-    let words: Vec<&str> = words.iter().map(String::as_str).collect();
-    let is_number = |word: &str| word.parse::<u32>().is_ok();
-    let placed = match words[..] {
-        _ if words.len() > columns => {
-            return invalid!("{} is one column too many", excerpt(words[columns]));
-        }
-        _ if words.len() == columns || words.is_empty() => {
-            [0, 1, 2].map(|column| words.get(column).copied().unwrap_or(""))
-        }
-        // A lone number is a NUMA node, in a job whose CPU set hides the GPU's CPUs.
-        [only] | [only, "N/A"] if is_number(only) => ["", only, ""],
-        [only] | [only, "N/A"] => [only, "", ""],
-        _ => return invalid!("an affinity column is missing, and nothing shows which"),
-    };
-    let set = |word: &str| {
-        if word == "N/A" {
-            Ok(IdSet::default())
-        } else {
-            word.parse()
-                .map_err(|error| InputError::invalid(format!("{} is {error}", excerpt(word))))
-        }
-    };
-    Ok([set(placed[0])?, set(placed[1])?, set(placed[2])?])
-}
-
-fn parse_row(
-    line: usize,
-    words: &[String],
-    gpu: usize,
+/// Takes the GPUs' rows from `lines`. The NICs' rows add nothing to them.
+fn read_rows(
+    lines: &mut impl Iterator<Item = Line>,
     header: &Header,
-) -> Result<Row, InputError> {
-    if words[0] != format!("GPU{gpu}") {
-        return invalid!(
-            "expected the row of GPU{gpu} (of {} GPUs), found {}",
-            header.gpus,
-            excerpt(&words.join(" "))
-        );
-    }
-    let width = header.gpus + header.nics.len();
-    let cells: Vec<Cell> = words[1..]
-        .iter()
-        .map_while(|word| parse_cell(word))
-        .collect();
-    if cells.len() != width {
-        let next = words
-            .get(1 + cells.len())
-            .map_or("the line ends".into(), |word| {
-                format!("{} follows", excerpt(word))
-            });
-        return invalid!(
-            "{} for {width} columns, then {next}",
-            counted(cells.len(), "cell")
-        );
-    }
-    if cells
-        .iter()
-        .enumerate()
-        .any(|(column, cell)| (*cell == Cell::Pcie(PathClass::SameDevice)) != (column == gpu))
-    {
-        return invalid!("the X belongs in the column of GPU{gpu}, and only there");
-    }
-    Ok(Row {
-        line,
-        cells,
-        affinities: parse_affinities(&words[1 + width..], header.affinity_columns)?,
-    })
-}
-
-pub(super) fn parse(text: &str) -> Result<Node, InputError> {
-    let mut lines = numbered_lines(text)
-        .map(|(number, line)| (number, words(line)))
-        .filter(|(_, words)| !words.is_empty());
-    let starts_with_gpu = |(_, words): &(usize, Vec<String>)| {
-        words[0] == "GPU0"
-            || (words[0].starts_with("GPU")
-                && words
-                    .get(1)
-                    .is_some_and(|cell| parse_cell(cell).is_some() || is_gpu_name(cell)))
-    };
-    let (header_line, header) = match lines.find(starts_with_gpu) {
-        Some((line, words)) if is_header(&words) => (
-            line,
-            parse_header(&words).map_err(|error| error.at_line(line))?,
-        ),
-        Some((line, words)) if words.iter().take(2).all(|word| is_gpu_name(word)) => {
-            return invalid!(
-                "line {line}: the table starts at {}, not GPU0, so it has been cut; paste all of it",
-                excerpt(&words[0])
-            );
-        }
-        Some((line, _)) => {
-            return invalid!(
-                "line {line}: a row of `nvidia-smi topo -m` with no heading line above it"
-            );
-        }
-        None => {
-            return invalid!("not a snapshot, `nvidia-smi topo -m` output, or NCCL topology XML");
-        }
-    };
+    header_line_number: usize,
+) -> Result<Vec<Row>, InputError> {
+    let gpu_count = header.gpu_count;
     let mut rows: Vec<Row> = Vec::new();
-    for gpu in 0..header.gpus {
-        let Some((line, words)) = lines.next() else {
-            let last = rows.last().map_or(header_line, |row| row.line);
-            return invalid!(
-                "line {last}: the table ends after {gpu} of {} GPU rows",
-                header.gpus
-            );
+    for gpu in 0..gpu_count {
+        let Some(line) = lines.next() else {
+            let last = rows
+                .last()
+                .map_or(header_line_number, |row| row.line_number);
+            return invalid!("line {last}: the table ends after {gpu} of {gpu_count} GPU rows");
         };
-        rows.push(parse_row(line, &words, gpu, &header).map_err(|error| error.at_line(line))?);
+        rows.push(Row::parse(&line, gpu, header).map_err(|error| error.at_line(line.number))?);
     }
-    check_mirror(&rows)?;
-
-    let mut nic_names = header.nics.clone();
-    for (line, words) in lines {
-        if is_header(&words) && words.iter().any(|word| word == "Affinity") {
-            return invalid!("line {line}: a second table; give each node a file of its own");
-        }
-        let legend = words[0]
-            .strip_suffix(':')
-            .and_then(|label| header.nics.iter().position(|nic| nic == label));
-        if let (Some(column), [_, name]) = (legend, &words[..]) {
-            nic_names[column].clone_from(name);
-        }
-    }
-    Ok(build(&rows, nic_names))
+    Ok(rows)
 }
 
-/// Link counts may differ by direction, which is a fault of the machine. Classes may not.
-fn check_mirror(rows: &[Row]) -> Result<(), InputError> {
-    for (a, row) in rows.iter().enumerate() {
-        let differs = |b: &usize| matches!((row.cells[*b], rows[*b].cells[a]), (Cell::Pcie(one), Cell::Pcie(other)) if one != other);
-        if let Some(b) = (0..a).find(differs) {
-            return invalid!(
-                "line {}: GPU{a} and GPU{b} disagree on the path between them",
-                row.line
-            );
+/// Link counts may differ by direction, which is a fault of the machine. Paths over PCIe cannot, so
+/// there a difference is damage to the text.
+fn check_symmetry(rows: &[Row]) -> Result<(), InputError> {
+    for (gpu, row) in rows.iter().enumerate() {
+        for (peer, peers_row) in rows[..gpu].iter().enumerate() {
+            if let Cell::Pcie(there) = row.cells[peer]
+                && let Cell::Pcie(back) = peers_row.cells[gpu]
+                && there != back
+            {
+                return invalid!(
+                    "line {}: GPU{gpu} and GPU{peer} disagree on the path between them",
+                    row.line_number
+                );
+            }
         }
     }
     Ok(())
 }
 
-fn build(rows: &[Row], nic_names: Vec<String>) -> Node {
-    let class = |cell: &Cell| {
-        if let Cell::Pcie(class) = cell {
-            (*class).into()
-        } else {
-            0
+/// The NICs' names, from their headings and from legend lines such as `NIC0: mlx5_0`.
+fn read_nic_names(
+    lines_after_rows: impl Iterator<Item = Line>,
+    header: &Header,
+) -> Result<Vec<String>, InputError> {
+    let mut names = header.nics.clone();
+    for line in lines_after_rows {
+        if line.is_header() && line.has_affinity_headings() {
+            return invalid!(
+                "line {}: a second table; give each node a file of its own",
+                line.number
+            );
         }
-    };
-    let matrix: Vec<&[Cell]> = rows.iter().map(|row| &row.cells[..rows.len()]).collect();
-    let (links, inference) = smi_links::infer(&matrix);
-    let gpu = |((row, links), index): ((&Row, _), u32)| Device {
-        vendor: Vendor::Nvidia.into(),
-        nvml_index: Some(index),
-        cpu_affinity: row.affinities[0].to_string(),
-        numa_affinity: row.affinities[1].to_string(),
-        gpu_numa_node: row.affinities[2].iter().next(),
-        pcie_distances: row.cells[..rows.len()].iter().map(class).collect(),
-        links,
-        ..Device::default()
-    };
-    let nic = |(name, column): (String, usize)| Nic {
-        name,
-        gpu_distances: rows.iter().map(|row| class(&row.cells[column])).collect(),
-        ..Nic::default()
-    };
-    Node {
-        sources: super::source(
-            "nvidia-smi topo -m",
-            format!(
-                "{}, {}{inference}",
-                counted(rows.len(), "GPU"),
-                counted(nic_names.len(), "NIC")
-            ),
-        ),
-        devices: rows.iter().zip(links).zip(0..).map(gpu).collect(),
-        nics: nic_names.into_iter().zip(rows.len()..).map(nic).collect(),
-        ..Node::default()
+        if let [label, name] = &line.words[..]
+            && let Some(label) = label.strip_suffix(':')
+            && let Some(nic) = header.nics.iter().position(|heading| heading == label)
+        {
+            names[nic].clone_from(name);
+        }
     }
+    Ok(names)
+}
+
+fn node_of(rows: &[Row], nic_names: Vec<String>) -> Node {
+    let gpu_count = rows.len();
+    let link_counts = rows
+        .iter()
+        .map(|row| row.cells[..gpu_count].iter().map(|cell| cell.nvlinks()))
+        .map(Vec::from_iter);
+    let nvlinks = Nvlinks::infer(link_counts.collect());
+
+    let mut node = Node::default();
+    for (gpu, row) in rows.iter().enumerate() {
+        node.devices.push(Device {
+            vendor: Vendor::Nvidia.into(),
+            nvml_index: Some(gpu as u32),
+            cpu_affinity: row.affinities.cpus.to_string(),
+            numa_affinity: row.affinities.numa_nodes.to_string(),
+            gpu_numa_node: row.affinities.gpu_numa_node.iter().next(),
+            pcie_distances: row.cells[..gpu_count].iter().map(distance).collect(),
+            links: nvlinks.of_gpu(gpu),
+            ..Device::default()
+        });
+    }
+    for (column, name) in (gpu_count..).zip(nic_names) {
+        let cells = rows.iter().map(|row| &row.cells[column]);
+        node.nics.push(Nic {
+            name,
+            gpu_distances: cells.map(distance).collect(),
+            ..Nic::default()
+        });
+    }
+    imported::set_source(&mut node, "nvidia-smi topo -m", nvlinks.remark());
+    node
+}
+
+/// A cell's path over PCIe, as the API's lists hold it.
+fn distance(cell: &Cell) -> i32 {
+    cell.pcie_class().into()
 }
