@@ -1,15 +1,24 @@
-//! The agent's side: starts one source's collector, relays, and restarts it with backoff.
+//! The agent's side of one source: it starts a collector, passes polls to it and reports from it,
+//! and replaces it when it ends or hangs.
+
+#[cfg(test)]
+mod script;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
 use gputopo_proto::v1::{Cause, Problem};
+use gputopo_shared::runtime::backoff::Backoff;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::process::{Collector, Trouble, failure};
-use super::successor::{self, Standing, Successor};
-use crate::sources::notes::is_worth_retrying;
+use super::handle::{self, Collector, Launcher, Trouble, failure};
+use super::patience::{CALM, Patience};
+use super::process::ProcessLauncher;
+use super::successor::{self, Successor};
+use super::units::Units;
 use crate::sources::opened::Roots;
 use crate::sources::protocol::{FaultReport, OpenedReport, Poll, Report, Start, Update};
 use crate::sources::{Lifetime, Role, SourceKind};
@@ -18,14 +27,6 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// Starting CUDA is too costly to try every few seconds for ever.
 const LONGEST_ONE_SHOT_RETRY: Duration = Duration::from_secs(300);
-/// How long a unit may hang or fail before a fresh collector is tried. It doubles while that does
-/// not help.
-const FIRST_PATIENCE: Duration = Duration::from_secs(5);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(120);
-/// After this long without trouble, the waits start from their shortest again.
-const CALM: Duration = Duration::from_secs(240);
-/// A unit is healthy if it has answered well within this time.
-const RECENTLY: Duration = Duration::from_millis(2500);
 
 /// What a supervisor tells the node's state.
 pub enum News {
@@ -36,26 +37,41 @@ pub enum News {
     Ended(Option<Problem>),
 }
 
+/// What the agent wants a collector to read. `None` means that no collector should run.
+type Orders = watch::Receiver<Option<Start>>;
+
+/// Why a collector's run has ended.
 enum End {
-    /// The agent wants something else of it, or nothing.
+    /// The agent's order has changed.
     Reordered,
     /// A one-shot has reported all that it can.
     Finished,
     /// A one-shot has reported, but a second try might get more.
     Incomplete,
+    /// Its units no longer match the machine.
     Outdated,
-    Impatient,
+    /// A unit has hung or failed for too long.
+    OutOfPatience,
     Failed(Problem),
 }
 
-pub struct Supervisor {
+impl End {
+    fn problem(&self) -> Option<Problem> {
+        match self {
+            Self::Failed(problem) => Some(problem.clone()),
+            _ => None,
+        }
+    }
+}
+
+pub struct Supervisor<L = ProcessLauncher> {
     kind: SourceKind,
-    roots: Roots,
+    launcher: L,
     polls: watch::Receiver<Poll>,
     news: mpsc::Sender<(SourceKind, News)>,
-    patience: Duration,
-    /// When a collector was last started, or a fresh one tried.
-    tried_at: Instant,
+    /// The wait between a failed collector and the next one.
+    retry: Backoff,
+    patience: Patience,
 }
 
 impl Supervisor {
@@ -65,113 +81,97 @@ impl Supervisor {
         polls: watch::Receiver<Poll>,
         news: mpsc::Sender<(SourceKind, News)>,
     ) -> Self {
-        Self {
-            kind,
-            roots,
-            polls,
-            news,
-            patience: FIRST_PATIENCE,
-            tried_at: Instant::now(),
-        }
+        Self::with_launcher(kind, ProcessLauncher { kind, roots }, polls, news)
     }
+}
 
-    /// Runs a collector whenever `orders` holds one, until their sender is dropped.
-    pub async fn run(mut self, mut orders: watch::Receiver<Option<Start>>) {
-        let longest_retry = if self.kind.is_one_shot() {
+impl<L: Launcher> Supervisor<L> {
+    fn with_launcher(
+        kind: SourceKind,
+        launcher: L,
+        polls: watch::Receiver<Poll>,
+        news: mpsc::Sender<(SourceKind, News)>,
+    ) -> Self {
+        let longest_retry = if kind.is_one_shot() {
             LONGEST_ONE_SHOT_RETRY
         } else {
             LONGEST_RETRY
         };
-        let mut retry = FIRST_RETRY;
-        while let Ok(Some(start)) = orders
-            .wait_for(Option::is_some)
-            .await
-            .map(|order| order.clone())
-        {
-            let started = Instant::now();
-            let end = self.run_collector(&start, &mut orders).await;
-            if started.elapsed() > CALM {
-                retry = FIRST_RETRY;
-            }
-            let problem = if let End::Failed(problem) = &end {
-                Some(problem.clone())
-            } else {
-                None
-            };
-            self.tell(News::Ended(problem)).await;
-            let pause = match end {
-                End::Reordered | End::Impatient => continue,
-                End::Finished => None,
-                End::Outdated => Some(FIRST_RETRY),
-                End::Incomplete | End::Failed(_) => {
-                    let doubled = longest_retry.min(retry * 2);
-                    Some(std::mem::replace(&mut retry, doubled))
-                }
-            };
-            tokio::select! {
-                () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
-                changed = orders.changed() => match changed {
-                    Ok(()) => retry = FIRST_RETRY,
-                    Err(_) => return,
-                },
-            }
+        Self {
+            kind,
+            launcher,
+            polls,
+            news,
+            retry: Backoff::new(FIRST_RETRY, longest_retry),
+            patience: Patience::new(),
         }
     }
 
-    async fn tell(&self, news: News) {
-        // The receiver goes only at shutdown, together with the orders.
-        let _ = self.news.send((self.kind, news)).await;
+    /// Runs a collector whenever `orders` holds one, until their sender is dropped.
+    pub async fn run(mut self, mut orders: Orders) {
+        while let Some(start) = standing_order(&mut orders).await {
+            let started_at = Instant::now();
+            let end = self.run_collector(&start, &mut orders).await;
+            if started_at.elapsed() > CALM {
+                self.retry.reset();
+            }
+            self.tell(News::Ended(end.problem())).await;
+            self.wait_after(&end, &mut orders).await;
+        }
     }
 
-    async fn run_collector(
-        &mut self,
-        start: &Start,
-        orders: &mut watch::Receiver<Option<Start>>,
-    ) -> End {
-        let mut collector = match Collector::spawn(self.kind, &self.roots) {
-            Ok(collector) => collector,
-            Err(error) => {
-                return End::Failed(failure(
-                    Cause::Failed,
-                    format!("cannot start its collector: {error}"),
-                ));
+    /// Waits until the next collector is due. A new order ends any wait, and is tried as if
+    /// nothing had failed before.
+    async fn wait_after(&mut self, end: &End, orders: &mut Orders) {
+        let has_new_order = match end {
+            End::Reordered => true,
+            End::OutOfPatience => false,
+            End::Finished => orders.changed().await.is_ok(),
+            End::Outdated => changes_within(orders, FIRST_RETRY).await,
+            End::Incomplete | End::Failed(_) => {
+                changes_within(orders, self.retry.next_wait()).await
             }
         };
-        self.tried_at = Instant::now();
+        if has_new_order {
+            self.retry.reset();
+        }
+    }
+
+    async fn run_collector(&mut self, start: &Start, orders: &mut Orders) -> End {
+        let mut collector = match self.launcher.launch() {
+            Ok(collector) => collector,
+            Err(error) => {
+                let detail = format!("cannot start its collector: {error}");
+                return End::Failed(failure(Cause::Failed, detail));
+            }
+        };
+        self.patience.note_try();
         let outcome = tokio::select! {
             outcome = self.relay(start, &mut collector) => outcome,
             _ = orders.changed() => Ok(End::Reordered),
         };
-        let how = collector.end().await;
-        outcome.unwrap_or_else(|trouble| match trouble {
-            Trouble::Failed(problem) => End::Failed(problem),
-            Trouble::HungUp => End::Failed(failure(Cause::Failed, format!("its collector {how}"))),
-        })
+        let how_it_ended = collector.end().await;
+        match outcome {
+            Ok(end) => end,
+            Err(Trouble::Failed(problem)) => End::Failed(problem),
+            Err(Trouble::HungUp) => {
+                let detail = format!("its collector {how_it_ended}");
+                End::Failed(failure(Cause::Failed, detail))
+            }
+        }
     }
 
-    /// Announces a collector that has opened, and asks it for everything.
-    async fn begin(
-        &mut self,
-        collector: &mut Collector,
-        opened: OpenedReport,
-    ) -> Result<Units, Trouble> {
-        let units = Units::new(opened.units as usize);
-        self.tell(News::Opened(opened)).await;
-        let first = Poll {
-            telemetry: true,
-            topology: true,
-            ..*self.polls.borrow_and_update()
-        };
-        collector.send(&first).await?;
-        Ok(units)
-    }
-
-    async fn relay(&mut self, start: &Start, collector: &mut Collector) -> Result<End, Trouble> {
-        let opened = collector.open(start).await?;
+    /// Passes polls one way and reports the other, for as long as the collector is of use. A
+    /// successor may take its place meanwhile.
+    async fn relay(&mut self, start: &Start, collector: &mut L::Collector) -> Result<End, Trouble> {
+        let opened = handle::open(collector, start).await?;
         let mut units = self.begin(collector, opened).await?;
-        // It holds at most one search.
-        let mut search = JoinSet::<Option<Successor>>::new();
-        while !self.kind.is_one_shot() || !units.have_all_reported() {
+        // The set holds one search at most, and cancels it when dropped.
+        let mut search = JoinSet::<Option<Successor<L::Collector>>>::new();
+        loop {
+            if self.kind.is_one_shot() && units.have_all_reported() {
+                return Ok(end_of_one_shot(&units));
+            }
             tokio::select! {
                 update = collector.receive() => match update? {
                     Update::Report(report) => {
@@ -191,112 +191,92 @@ impl Supervisor {
                 changed = self.polls.changed() => {
                     changed.map_err(|_| Trouble::HungUp)?;
                     let poll = *self.polls.borrow_and_update();
-                    if poll.topology && search.is_empty() && self.runs_out_of_patience(&units, collector) {
-                        if self.kind.spec().lifetime != Lifetime::CostlyToRestart || units.healthy() == 0 {
-                            return Ok(End::Impatient);
+                    let may_try_another = poll.topology && search.is_empty();
+                    if may_try_another && self.runs_out_of_patience(&units, collector) {
+                        if !self.restart_would_cost_healthy_units(&units) {
+                            return Ok(End::OutOfPatience);
                         }
-                        search.spawn(successor::find(self.kind, self.roots.clone(), start.clone(), units.standing()));
+                        let launcher = self.launcher.clone();
+                        search.spawn(successor::find(launcher, start.clone(), units.standing()));
                     }
                     self.forward(poll, collector).await?;
                 }
             }
         }
-        Ok(if units.may_get_more {
-            End::Incomplete
-        } else {
-            End::Finished
-        })
     }
 
-    /// Whether it is time to try a fresh collector. The next try then waits longer.
-    fn runs_out_of_patience(&mut self, units: &Units, collector: &Collector) -> bool {
-        let since_last_try = self.tried_at.elapsed();
-        if since_last_try > CALM {
-            self.patience = FIRST_PATIENCE;
-        }
-        if units.longest_trouble().min(since_last_try) <= self.patience
-            || collector.is_stuck_in_kernel()
+    /// Announces a collector that has opened, and asks it for everything.
+    async fn begin(
+        &mut self,
+        collector: &mut L::Collector,
+        opened: OpenedReport,
+    ) -> Result<Units, Trouble> {
+        let units = Units::new(opened.units as usize);
+        self.tell(News::Opened(opened)).await;
+        let first_poll = Poll {
+            telemetry: true,
+            topology: true,
+            ..*self.polls.borrow_and_update()
+        };
+        collector.send_poll(first_poll).await?;
+        Ok(units)
+    }
+
+    /// Whether it is time to try a fresh collector. If so, the try after this one waits longer.
+    fn runs_out_of_patience(&mut self, units: &Units, collector: &L::Collector) -> bool {
+        self.patience.reset_if_calm();
+        if !self.patience.is_exhausted_by(units.longest_trouble()) || collector.is_stuck_in_kernel()
         {
             return false;
         }
-        self.patience = LONGEST_PATIENCE.min(self.patience * 2);
-        self.tried_at = Instant::now();
+        self.patience.double();
+        self.patience.note_try();
         true
     }
 
-    async fn forward(&self, poll: Poll, collector: &mut Collector) -> Result<(), Trouble> {
-        let is_wanted = poll.topology || !matches!(self.kind.spec().role, Role::ObservesHost);
-        if self.kind.is_one_shot() || !is_wanted {
+    fn restart_would_cost_healthy_units(&self, units: &Units) -> bool {
+        self.kind.spec().lifetime == Lifetime::CostlyToRestart && units.count_healthy() > 0
+    }
+
+    async fn forward(&self, poll: Poll, collector: &mut L::Collector) -> Result<(), Trouble> {
+        if !self.wants(poll) {
             return Ok(());
         }
-        // A stopped collector fills the socket, and must not stop us too.
-        let sending = tokio::time::timeout(self.patience, collector.send(&poll));
-        sending.await.unwrap_or(Err(Trouble::HungUp))
+        // A stopped collector lets the socket fill up, and that must not stop us too.
+        let sent = timeout(self.patience.limit(), collector.send_poll(poll)).await;
+        sent.unwrap_or(Err(Trouble::HungUp))
+    }
+
+    /// A one-shot answers only its first poll, and the host has no telemetry.
+    fn wants(&self, poll: Poll) -> bool {
+        let has_telemetry = !matches!(self.kind.spec().role, Role::ObservesHost);
+        !self.kind.is_one_shot() && (poll.topology || has_telemetry)
+    }
+
+    async fn tell(&self, news: News) {
+        // The receiver goes only at shutdown, together with the orders.
+        let _ = self.news.send((self.kind, news)).await;
     }
 }
 
-#[derive(Clone)]
-struct Unit {
-    healthy_at: Instant,
-    has_reported: bool,
+/// Waits until there is an order. `None` means that the agent will give no more.
+async fn standing_order(orders: &mut Orders) -> Option<Start> {
+    // A closed channel still shows its last order, which must not be carried out again and again.
+    orders.has_changed().ok()?;
+    orders.wait_for(Option::is_some).await.ok()?.clone()
 }
 
-/// How each unit of a collector is doing.
-struct Units {
-    all: Vec<Unit>,
-    /// Whether a report held a failure that a second try might not.
-    may_get_more: bool,
+async fn changes_within(orders: &mut Orders, wait: Duration) -> bool {
+    tokio::select! {
+        () = sleep(wait) => false,
+        changed = orders.changed() => changed.is_ok(),
+    }
 }
 
-impl Units {
-    fn new(count: usize) -> Self {
-        let unit = Unit {
-            healthy_at: Instant::now(),
-            has_reported: false,
-        };
-        Self {
-            all: vec![unit; count],
-            may_get_more: false,
-        }
-    }
-
-    fn note(&mut self, report: &Report) -> Result<(), Trouble> {
-        let unit = self
-            .all
-            .get_mut(report.unit as usize)
-            .ok_or(Trouble::HungUp)?;
-        unit.has_reported = true;
-        if !report.wants_restart {
-            unit.healthy_at = Instant::now();
-        }
-        let mut problems = report
-            .additions
-            .iter()
-            .flat_map(|addition| &addition.problems);
-        self.may_get_more |= problems.any(is_worth_retrying);
-        Ok(())
-    }
-
-    fn have_all_reported(&self) -> bool {
-        self.all.iter().all(|unit| unit.has_reported)
-    }
-
-    fn longest_trouble(&self) -> Duration {
-        self.all
-            .iter()
-            .map(|unit| unit.healthy_at.elapsed())
-            .max()
-            .unwrap_or_default()
-    }
-
-    fn healthy(&self) -> usize {
-        self.all
-            .iter()
-            .filter(|unit| unit.healthy_at.elapsed() < RECENTLY)
-            .count()
-    }
-
-    fn standing(&self) -> Standing {
-        Standing::new(self.healthy(), self.all.len())
+fn end_of_one_shot(units: &Units) -> End {
+    if units.second_try_may_get_more() {
+        End::Incomplete
+    } else {
+        End::Finished
     }
 }
