@@ -8,6 +8,9 @@ use webpki::{EndEntityCert, KeyUsage};
 /// A certificate that lasts ten years needs no year of warnings.
 const LONGEST_NOTICE: Duration = Duration::from_secs(30 * 24 * 3600);
 
+/// Notice is a tenth of the lifetime. Tools that renew by themselves do so well before that.
+const NOTICE_DIVISOR: u32 = 10;
+
 /// The time for which a certificate is valid.
 #[derive(Clone, Copy)]
 pub(super) struct Validity {
@@ -16,40 +19,43 @@ pub(super) struct Validity {
 }
 
 impl Validity {
-    /// webpki gives the dates only in its refusals, so it is asked about the dawn and end of time.
+    /// webpki gives the dates only when it refuses a certificate. So it is asked about the latest
+    /// time that there is, and about the earliest.
     pub(super) fn of(certificate: &CertificateDer) -> Option<Self> {
         let certificate = EndEntityCert::try_from(certificate).ok()?;
-        let refusal_at = |since_epoch| {
-            let time = UnixTime::since_unix_epoch(since_epoch);
-            certificate
-                .verify_for_usage(&[], &[], &[], time, KeyUsage::server_auth(), None, None)
-                .err()
+        let end = match refusal_at(&certificate, Duration::MAX)? {
+            webpki::Error::CertExpired { not_after, .. } => system_time(not_after),
+            _ => return None,
         };
-        let webpki::Error::CertExpired { not_after, .. } = refusal_at(Duration::MAX)? else {
-            return None;
+        let start = match refusal_at(&certificate, Duration::ZERO) {
+            Some(webpki::Error::CertNotValidYet { not_before, .. }) => system_time(not_before),
+            _ => UNIX_EPOCH,
         };
-        let start_seconds = match refusal_at(Duration::ZERO) {
-            Some(webpki::Error::CertNotValidYet { not_before, .. }) => not_before.as_secs(),
-            _ => 0,
-        };
-        Some(Self {
-            start: UNIX_EPOCH + Duration::from_secs(start_seconds),
-            end: UNIX_EPOCH + Duration::from_secs(not_after.as_secs()),
-        })
+        Some(Self { start, end })
     }
 
-    /// Notice is a tenth of the lifetime. Tools that renew by themselves do so well before that.
+    /// Words to follow the certificate's name, if it has run out or soon will.
     pub(super) fn warning(self, now: SystemTime) -> Option<String> {
         let lifetime = self.end.duration_since(self.start).unwrap_or_default();
+        let notice = LONGEST_NOTICE.min(lifetime / NOTICE_DIVISOR);
         let end = humantime::format_rfc3339_seconds(self.end);
         match self.end.duration_since(now) {
             Err(_) => Some(format!("expired at {end}, and peers refuse it")),
-            Ok(left) if left < LONGEST_NOTICE.min(lifetime / 10) => {
-                Some(format!("expires at {end}"))
-            }
+            Ok(left) if left < notice => Some(format!("expires at {end}")),
             Ok(_) => None,
         }
     }
+}
+
+fn refusal_at(certificate: &EndEntityCert, since_epoch: Duration) -> Option<webpki::Error> {
+    let time = UnixTime::since_unix_epoch(since_epoch);
+    certificate
+        .verify_for_usage(&[], &[], &[], time, KeyUsage::server_auth(), None, None)
+        .err()
+}
+
+fn system_time(time: UnixTime) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(time.as_secs())
 }
 
 #[cfg(test)]

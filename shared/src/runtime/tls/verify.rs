@@ -14,6 +14,12 @@ use rustls::{
 };
 use webpki::{EndEntityCert, KeyUsage};
 
+use super::provider::provider;
+
+/// The name in every agent's certificate, which lets a client verify an agent that it reaches by IP
+/// address.
+pub const SERVICE_NAME: &str = "gputopo";
+
 /// The object id of `clientAuth`, 1.3.6.1.5.5.7.3.2.
 const CLIENT_AUTH: &[u8] = &[43, 6, 1, 5, 5, 7, 3, 2];
 
@@ -24,8 +30,10 @@ fn verify_chain(
     now: UnixTime,
     usage: KeyUsage,
 ) -> Result<(), webpki::Error> {
-    let algorithms = super::provider().signature_verification_algorithms.all;
+    let algorithms = provider().signature_verification_algorithms.all;
     let certificate = EndEntityCert::try_from(end_entity)?;
+    let revocation_lists = None;
+    let extra_check = None;
     certificate
         .verify_for_usage(
             algorithms,
@@ -33,37 +41,64 @@ fn verify_chain(
             intermediates,
             now,
             usage,
-            None,
-            None,
+            revocation_lists,
+            extra_check,
         )
         .map(drop)
 }
 
-/// Refuses our own certificate when it is out of date, and says whether `roots` issued it. They
-/// need not: a site may have one authority for agents and another for clients.
-pub(super) fn own_chain(
+/// Who issued our own certificate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Issuer {
+    /// An authority that we accept from the other side too.
+    OurAuthority,
+    /// This is no fault: a site may have one authority for agents and another for clients.
+    Other,
+}
+
+/// Refuses our own certificate when it is out of date, and otherwise says who issued it.
+pub(super) fn check_own_chain(
     chain: &[CertificateDer],
     roots: &RootCertStore,
-) -> Result<bool, &'static str> {
+) -> Result<Issuer, &'static str> {
     let Some((end_entity, intermediates)) = chain.split_first() else {
-        return Ok(false);
+        return Ok(Issuer::Other);
     };
-    let verify = |usage| verify_chain(end_entity, intermediates, roots, UnixTime::now(), usage);
-    match verify(KeyUsage::server_auth()).or_else(|_| verify(KeyUsage::client_auth())) {
+    let now = UnixTime::now();
+    let verdict = verify_chain(
+        end_entity,
+        intermediates,
+        roots,
+        now,
+        KeyUsage::server_auth(),
+    )
+    .or_else(|_| {
+        verify_chain(
+            end_entity,
+            intermediates,
+            roots,
+            now,
+            KeyUsage::client_auth(),
+        )
+    });
+    match verdict {
+        Ok(()) => Ok(Issuer::OurAuthority),
         Err(webpki::Error::CertExpired { .. }) => Err("the certificate has expired"),
         Err(webpki::Error::CertNotValidYet { .. }) => Err("the certificate is not valid yet"),
-        outcome => Ok(outcome.is_ok()),
+        Err(_) => Ok(Issuer::Other),
     }
 }
 
+/// Checks the other side's certificate, for a server or for a client.
 #[derive(Debug)]
-pub(super) struct Peer {
+pub(super) struct PeerVerifier {
     roots: Arc<RootCertStore>,
+    /// The only name that a client accepts, if it was given one.
     server_name: Option<ServerName<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl Peer {
+impl PeerVerifier {
     pub(super) fn new(
         roots: Arc<RootCertStore>,
         server_name: Option<ServerName<'static>>,
@@ -71,8 +106,37 @@ impl Peer {
         Arc::new(Self {
             roots,
             server_name,
-            algorithms: super::provider().signature_verification_algorithms,
+            algorithms: provider().signature_verification_algorithms,
         })
+    }
+
+    fn verify_name(
+        &self,
+        certificate: &ParsedCertificate,
+        dialled: &ServerName,
+    ) -> Result<(), Error> {
+        if let Some(name) = &self.server_name {
+            return verify_server_name(certificate, name);
+        }
+        if let Ok(service) = ServerName::try_from(SERVICE_NAME)
+            && verify_server_name(certificate, &service).is_ok()
+        {
+            return Ok(());
+        }
+        verify_server_name(certificate, dialled)
+    }
+}
+
+/// rustls picks its alert by this error, and the client names the cause from the alert.
+fn refusal_of_client(error: webpki::Error) -> CertificateError {
+    match error {
+        webpki::Error::CertExpired { .. } => CertificateError::Expired,
+        webpki::Error::CertNotValidYet { .. } => CertificateError::NotValidYet,
+        webpki::Error::RequiredEkuNotFoundContext(_) => CertificateError::InvalidPurpose,
+        webpki::Error::UnknownIssuer | webpki::Error::InvalidSignatureForPublicKey => {
+            CertificateError::UnknownIssuer
+        }
+        _ => CertificateError::BadEncoding,
     }
 }
 
@@ -103,7 +167,7 @@ macro_rules! signature_checks {
     };
 }
 
-impl ClientCertVerifier for Peer {
+impl ClientCertVerifier for PeerVerifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
@@ -116,35 +180,16 @@ impl ClientCertVerifier for Peer {
         intermediates: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let verdict = verify_chain(
-            end_entity,
-            intermediates,
-            &self.roots,
-            now,
-            KeyUsage::required(CLIENT_AUTH),
-        );
-        // The variant picks the alert, from which the client names the cause.
-        verdict
-            .map(|()| ClientCertVerified::assertion())
-            .map_err(|error| {
-                Error::InvalidCertificate(match error {
-                    webpki::Error::CertExpired { .. } => CertificateError::Expired,
-                    webpki::Error::CertNotValidYet { .. } => CertificateError::NotValidYet,
-                    webpki::Error::RequiredEkuNotFoundContext(_) => {
-                        CertificateError::InvalidPurpose
-                    }
-                    webpki::Error::UnknownIssuer | webpki::Error::InvalidSignatureForPublicKey => {
-                        CertificateError::UnknownIssuer
-                    }
-                    _ => CertificateError::BadEncoding,
-                })
-            })
+        let usage = KeyUsage::required(CLIENT_AUTH);
+        verify_chain(end_entity, intermediates, &self.roots, now, usage)
+            .map_err(refusal_of_client)?;
+        Ok(ClientCertVerified::assertion())
     }
 
     signature_checks!();
 }
 
-impl ServerCertVerifier for Peer {
+impl ServerCertVerifier for PeerVerifier {
     fn verify_server_cert(
         &self,
         end_entity: &CertificateDer,
@@ -161,13 +206,7 @@ impl ServerCertVerifier for Peer {
             now,
             self.algorithms.all,
         )?;
-        let holds = |name: &ServerName| verify_server_name(&certificate, name);
-        match &self.server_name {
-            Some(name) => holds(name)?,
-            None if ServerName::try_from(super::SERVICE_NAME)
-                .is_ok_and(|name| holds(&name).is_ok()) => {}
-            None => holds(dialled)?,
-        }
+        self.verify_name(&certificate, dialled)?;
         Ok(ServerCertVerified::assertion())
     }
 
