@@ -18,20 +18,23 @@ pub fn write(
     path: &Path,
     contents: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let outcome = file_to_replace(path).and_then(|target| match target {
-        Some(target) => {
-            let file = AtomicWriteFile::open(target)?;
-            fill(file.as_file(), contents)?;
-            file.commit()
-        }
-        None => fill(&File::options().append(true).open(path)?, contents),
-    });
-    outcome.map_err(|error| {
-        io::Error::new(
-            error.kind(),
-            format!("cannot write {}: {error}", path.display()),
-        )
+    replace_or_append(path, contents).map_err(|error| {
+        let message = format!("cannot write {}: {error}", path.display());
+        io::Error::new(error.kind(), message)
     })
+}
+
+fn replace_or_append(
+    path: &Path,
+    contents: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+) -> io::Result<()> {
+    let Some(target) = file_to_replace(path)? else {
+        let file = File::options().append(true).open(path)?;
+        return fill(&file, contents);
+    };
+    let replacement = AtomicWriteFile::open(target)?;
+    fill(replacement.as_file(), contents)?;
+    replacement.commit()
 }
 
 fn fill(

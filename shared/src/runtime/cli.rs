@@ -1,16 +1,21 @@
 //! The parts of a command line that `topod` and `topoctl` have in common.
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
+use tracing_subscriber::Layer;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::runtime::tls::TlsFiles;
 
 /// Exit statuses.
 pub mod exit {
     pub const FINE: u8 = 0;
-    /// A `fail` finding, or no placement.
+    /// There is a `fail` finding, or no placement fits.
     pub const FAILED: u8 = 1;
     pub const BAD_INPUT: u8 = 2;
     /// A node did not answer, or is stale.
@@ -62,8 +67,8 @@ enum LogFormat {
 }
 
 impl LogArgs {
+    /// Starts logging. Only our own crates are heard.
     pub fn install(&self) {
-        use tracing_subscriber::{filter::Targets, prelude::*};
         let ours = Targets::new().with_target("gputopo", self.log_level);
         let layer = tracing_subscriber::fmt::layer()
             .with_writer(io::stderr)
@@ -79,44 +84,48 @@ impl LogArgs {
 
 /// Whether to colour what goes to standard output.
 pub fn use_colour() -> bool {
-    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     io::stdout().is_terminal()
-        && set("NO_COLOR").is_none()
-        && set("TERM").is_none_or(|term| term != "dumb")
+        && non_empty_variable("NO_COLOR").is_none()
+        && non_empty_variable("TERM").is_none_or(|term| term != "dumb")
+}
+
+fn non_empty_variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 /// Lets `PROGRAM_SOME_FLAG` stand in for each `--some-flag`.
 fn with_variables(command: clap::Command, prefix: &str) -> clap::Command {
-    let name_variable = |argument: clap::Arg| match argument.get_long() {
-        Some(flag) => {
-            let variable = format!("{prefix}_{flag}").to_uppercase().replace('-', "_");
-            argument.env(variable).hide_env_values(true)
-        }
-        None => argument,
-    };
     command
-        .mut_args(name_variable)
+        .mut_args(|argument| with_variable(argument, prefix))
         .mut_subcommands(|subcommand| with_variables(subcommand, prefix))
 }
 
+fn with_variable(argument: clap::Arg, prefix: &str) -> clap::Arg {
+    let Some(flag) = argument.get_long() else {
+        return argument;
+    };
+    let variable = format!("{prefix}_{flag}").to_uppercase().replace('-', "_");
+    argument.env(variable).hide_env_values(true)
+}
+
+/// The program's command line, with an environment variable for each flag.
 pub fn command<Args: clap::Parser>() -> clap::Command {
     let command = Args::command();
     let prefix = command.get_name().to_owned();
     with_variables(command, &prefix)
 }
 
-/// The process's arguments. On bad usage, prints why and exits.
+/// Parses the process's arguments. On bad usage, it prints why and exits.
 pub fn parse<Args: clap::Parser>() -> Args {
-    parse_with_matches().0
+    let (args, _) = parse_with_matches();
+    args
 }
 
-/// The same, with the matches, which say where each value came from.
+/// Like [`parse`], and also gives the matches, which say where each value came from.
 pub fn parse_with_matches<Args: clap::Parser>() -> (Args, clap::ArgMatches) {
     let matches = command::<Args>().get_matches();
-    (
-        Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()),
-        matches,
-    )
+    let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    (args, matches)
 }
 
 /// Commands that describe the program itself.
@@ -134,7 +143,8 @@ impl SelfDescription {
         match self {
             Self::Completions { shell } => {
                 // The generator panics on a closed pipe, so it writes to memory.
-                let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+                let mut script = Vec::new();
+                let name = command.get_name().to_owned();
                 clap_complete::generate(*shell, &mut command, name, &mut script);
                 io::stdout().write_all(&script)
             }

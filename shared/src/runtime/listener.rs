@@ -6,21 +6,24 @@ mod caller;
 mod connection;
 mod grpc;
 mod quota;
+mod socket;
 mod warning;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use address::{ListenAddress, ListenError, Socket};
+pub use address::ListenAddress;
 pub use connection::{HttpService, Protocol};
 pub use grpc::{Grpc, MAX_REQUEST_BYTES, StreamLimit};
+pub use socket::{ListenError, Socket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use crate::runtime::descriptors;
 use crate::runtime::tls::ServerTls;
-use address::Accepted;
 use admission::Admission;
+use connection::Connection;
 
 /// Connections to one agent, over all its ports.
 pub const MAX_CONNECTIONS: usize = 4096;
@@ -28,12 +31,23 @@ pub const MAX_CONNECTIONS: usize = 4096;
 /// How long calls get to finish at shutdown. A stalled reader would otherwise block it for ever.
 const DRAIN_TIME: Duration = Duration::from_millis(700);
 
+/// Accepting most likely fails for lack of descriptors, and trying again at once would spin.
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+const TLS_REFRESH_INTERVAL: Duration = Duration::from_secs(60);
+
 /// Who may connect over TCP. A Unix socket is guarded by its file's permissions instead.
 #[derive(Clone, Default)]
 pub struct Security {
     pub tls: Option<Arc<ServerTls>>,
     /// Allows plaintext on addresses that other machines can reach.
     pub insecure: bool,
+}
+
+impl Security {
+    fn allows(&self, address: &ListenAddress) -> bool {
+        self.tls.is_some() || self.insecure || !address.is_open_to_other_machines()
+    }
 }
 
 /// The open ports of one process.
@@ -45,18 +59,15 @@ pub struct Listeners {
 }
 
 impl Listeners {
+    /// Allows `max_connections` over all ports, or fewer if the process lacks the descriptors.
     pub fn new(security: Security, max_connections: usize) -> Self {
-        let admission = Admission::new(
-            max_connections.min(crate::runtime::descriptors::available_for_connections()),
-        );
+        let max_connections = max_connections.min(descriptors::available_for_connections());
+        let admission = Admission::new(max_connections);
         let shutdown = CancellationToken::new();
         let tasks = TaskTracker::new();
         if let Some(tls) = security.tls.clone() {
-            tasks.spawn(
-                shutdown
-                    .clone()
-                    .run_until_cancelled_owned(keep_refreshing(tls)),
-            );
+            let refreshing = keep_refreshing(tls);
+            tasks.spawn(shutdown.clone().run_until_cancelled_owned(refreshing));
         }
         Self {
             security,
@@ -66,14 +77,15 @@ impl Listeners {
         }
     }
 
+    /// Opens a port, unless that would offer plaintext to other machines without leave.
     pub fn bind(&self, address: &ListenAddress) -> Result<Socket, ListenError> {
-        Socket::bind(
-            address,
-            self.security.tls.is_some() || self.security.insecure,
-        )
+        if !self.security.allows(address) {
+            return Err(ListenError::Exposed(address.clone()));
+        }
+        Socket::bind(address).map_err(|error| ListenError::Io(address.clone(), error))
     }
 
-    /// Cancelled when shutdown begins. Streams end on it.
+    /// A token that is cancelled when shutdown begins. Streams end on it.
     pub fn shutdown_token(&self) -> CancellationToken {
         self.shutdown.clone()
     }
@@ -86,35 +98,30 @@ impl Listeners {
         protocol: Protocol,
         service_for: impl Fn(Option<SocketAddr>) -> Option<S> + Send + 'static,
     ) {
-        let (admission, tasks) = (self.admission.clone(), self.tasks.clone());
-        let (tls, shutdown) = (self.security.tls.clone(), self.shutdown.clone());
+        let admission = self.admission.clone();
+        let tasks = self.tasks.clone();
+        let tls = self.security.tls.clone();
+        let shutdown = self.shutdown.clone();
         self.tasks.spawn(async move {
             while let Some(accepted) = shutdown.run_until_cancelled(socket.accept()).await {
-                let Ok(Accepted {
-                    stream,
-                    caller,
-                    dialled,
-                }) = accepted
-                else {
-                    // Most likely out of descriptors. Trying again at once would spin.
-                    tokio::time::sleep(Duration::from_millis(100)).await;
+                let Ok(accepted) = accepted else {
+                    tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
                     continue;
                 };
-                let Some(service) = service_for(dialled) else {
+                let Some(service) = service_for(accepted.dialled) else {
                     continue;
                 };
-                let Some(ticket) = admission.admit(caller).await else {
+                let Some(ticket) = admission.admit(accepted.caller).await else {
                     continue;
                 };
-                let tls = tls.clone().filter(|_| dialled.is_some());
-                tasks.spawn(connection::serve(
-                    stream,
-                    tls,
+                let connection = Connection {
+                    stream: accepted.stream,
+                    tls: tls.clone(),
                     protocol,
-                    service,
                     ticket,
-                    shutdown.child_token(),
-                ));
+                    shutdown: shutdown.child_token(),
+                };
+                tasks.spawn(connection.serve(service));
             }
         });
     }
@@ -131,16 +138,14 @@ impl Listeners {
 async fn keep_refreshing(tls: Arc<ServerTls>) {
     loop {
         tls.refresh();
-        tokio::time::sleep(Duration::from_secs(60)).await;
+        tokio::time::sleep(TLS_REFRESH_INTERVAL).await;
     }
 }
 
 /// Completes on SIGTERM or SIGINT. Both are caught from this call on, awaited or not.
 pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

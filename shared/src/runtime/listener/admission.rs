@@ -1,7 +1,8 @@
 //! The limit on connections.
 //!
 //! When it is reached, the caller who holds the most gives one up, so that nobody can lock another
-//! out. One that has made no call goes first, then an idle one, and last one with a stream.
+//! out. A connection that has made no call goes first, then an idle one, and one with a stream
+//! goes last.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -11,9 +12,10 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::{caller::Caller, warning::RareWarning};
+use super::caller::Caller;
+use super::warning::RareWarning;
 
-/// From accepting a connection, through any TLS handshake, to its first call.
+/// The time allowed from accepting a connection, through any TLS handshake, to its first call.
 const FIRST_CALL_DEADLINE: Duration = Duration::from_secs(10);
 
 /// What closing a connection would cost its caller, least first.
@@ -46,28 +48,33 @@ impl Usage {
 
 #[derive(Default)]
 struct Holders {
-    /// Each caller's connections, by their number, so oldest first.
+    /// Each caller's connections by their number, which puts the oldest first.
     connections: BTreeMap<Caller, BTreeMap<u64, Arc<Usage>>>,
     warning: RareWarning,
 }
 
 impl Holders {
-    /// Ends a connection for the newcomer's sake. `None` when the newcomer must be refused.
-    fn make_room_for(&mut self, newcomer: Caller) -> Option<()> {
+    /// Ends a connection for the newcomer's sake, and says whether it did.
+    fn make_room_for(&mut self, newcomer: Caller) -> bool {
         let held_by_newcomer = self.connections.get(&newcomer).map_or(0, BTreeMap::len);
-        let (&greediest, held) = self.connections.iter().max_by_key(|(_, held)| held.len())?;
+        let Some((&greediest, held)) = self.connections.iter().max_by_key(|(_, held)| held.len())
+        else {
+            return false;
+        };
         self.warning.log(format_args!(
             "the limit on connections is reached; {greediest} holds {}",
             held.len()
         ));
-        let (&number, usage) = held.iter().min_by_key(|(_, usage)| usage.worth())?;
+        let Some((&number, usage)) = held.iter().min_by_key(|(_, usage)| usage.worth()) else {
+            return false;
+        };
         // Between equals, trading one stream for another would only make both reconnect for ever.
         if usage.worth() == Worth::Streaming && held.len() <= held_by_newcomer + 1 {
-            return None;
+            return false;
         }
         usage.eviction.cancel();
         self.remove(greediest, number);
-        Some(())
+        true
     }
 
     fn remove(&mut self, caller: Caller, number: u64) {
@@ -101,9 +108,12 @@ impl Admission {
         self.holders.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Gives a new connection a place, which may mean waiting for another to close. `None` means
+    /// that it is refused.
     pub(super) async fn admit(self: &Arc<Self>, caller: Caller) -> Option<Arc<Ticket>> {
-        if self.places.available_permits() == 0 {
-            self.holders().make_room_for(caller)?;
+        let is_full = self.places.available_permits() == 0;
+        if is_full && !self.holders().make_room_for(caller) {
+            return None;
         }
         let _place = self.places.clone().acquire_owned().await.ok()?;
         let number = self.next_number.fetch_add(1, Relaxed);
@@ -142,14 +152,13 @@ impl Ticket {
         }
     }
 
-    /// Completes when the connection must give its place up.
+    /// Completes when the connection must give its place up: it has been evicted, or has made no
+    /// call in time.
     pub(super) async fn revoked(&self) {
-        let evicted = self.usage.eviction.cancelled();
-        let is_past_deadline = tokio::time::timeout(FIRST_CALL_DEADLINE, evicted)
-            .await
-            .is_err();
-        if is_past_deadline && self.usage.has_called.load(Relaxed) {
-            self.usage.eviction.cancelled().await;
+        let eviction = &self.usage.eviction;
+        let _ = tokio::time::timeout(FIRST_CALL_DEADLINE, eviction.cancelled()).await;
+        if self.usage.has_called.load(Relaxed) {
+            eviction.cancelled().await;
         }
     }
 }

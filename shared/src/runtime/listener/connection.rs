@@ -5,19 +5,21 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
-use tokio_util::{either::Either, sync::CancellationToken};
+use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tower::{Service, ServiceExt};
 
-use super::address::Stream;
 use super::admission::Ticket;
+use super::socket::Stream;
 use crate::runtime::tls::ServerTls;
 
 const MAX_STREAMS_PER_CONNECTION: u32 = 256;
@@ -26,6 +28,10 @@ const MAX_HEADER_BYTES: u32 = 16 * 1024;
 const KEEPALIVE: Duration = Duration::from_secs(20);
 /// What a reader that has stopped can make us hold for one stream, besides one message.
 const MAX_SEND_BUFFER_BYTES: usize = 16 * 1024;
+/// This is HTTP/2's own default. hyper's larger one would let each caller make us hold more.
+const RECEIVE_WINDOW_BYTES: u32 = 65_535;
+/// How long a client whose handshake has failed gets to read why.
+const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -34,6 +40,7 @@ pub enum Protocol {
     Http1,
 }
 
+/// Any tower service that a listener can serve.
 pub trait HttpService:
     Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send>
     + Clone
@@ -50,58 +57,81 @@ impl<S> HttpService for S where
 {
 }
 
-pub(super) async fn serve(
-    stream: Stream,
-    tls: Option<Arc<ServerTls>>,
-    protocol: Protocol,
+/// A connection that has been accepted and admitted.
+pub(super) struct Connection {
+    pub stream: Stream,
+    /// It applies only to TCP.
+    pub tls: Option<Arc<ServerTls>>,
+    pub protocol: Protocol,
+    pub ticket: Arc<Ticket>,
+    pub shutdown: CancellationToken,
+}
+
+impl Connection {
+    /// Serves it until the caller hangs up, the listener shuts down or its ticket is revoked.
+    pub(super) async fn serve(self, service: impl HttpService) {
+        let Self {
+            stream,
+            tls,
+            protocol,
+            ticket,
+            shutdown,
+        } = self;
+        let service = noting_calls(service, ticket.clone());
+        // Each branch is boxed, so that a connection holds the state of only the one that it takes.
+        // Each socket type is served as itself, because a wrapper would hide vectored writes.
+        let serving = match (stream, tls) {
+            (Stream::Tcp(tcp), Some(tls)) => {
+                serve_tls(tcp, tls, protocol, service, shutdown).boxed()
+            }
+            (Stream::Tcp(tcp), None) => serve_http(tcp, protocol, service, shutdown).boxed(),
+            (Stream::Unix(unix), _) => serve_http(unix, protocol, service, shutdown).boxed(),
+        };
+        tokio::select! {
+            biased;
+            () = serving => {}
+            () = ticket.revoked() => {}
+        }
+    }
+}
+
+/// Tells the ticket of each call, and each call which connection it came on.
+fn noting_calls(service: impl HttpService, ticket: Arc<Ticket>) -> impl HttpService {
+    service.map_request(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(ticket.note_call());
+        request
+    })
+}
+
+async fn serve_tls(
+    tcp: TcpStream,
+    tls: Arc<ServerTls>,
+    mut protocol: Protocol,
     service: impl HttpService,
-    ticket: Arc<Ticket>,
     shutdown: CancellationToken,
 ) {
-    let noting = ticket.clone();
-    let service = service.map_request(move |mut request: Request<Incoming>| {
-        request.extensions_mut().insert(noting.note_call());
-        request
-    });
-    // Boxed, so that a connection holds the state of only the branch that it takes. Each socket
-    // type is served as itself, because `Either` hides vectored writes.
-    let connection: std::pin::Pin<Box<dyn Future<Output = ()> + Send>> = match (stream, tls) {
-        (Either::Left(tcp), Some(tls)) => Box::pin(async move {
-            match TlsAcceptor::from(tls.current())
-                .accept(tcp)
-                .into_fallible()
-                .await
-            {
-                Ok(stream) => {
-                    let agreed_on_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-                    let protocol = if agreed_on_http2 {
-                        Protocol::Http2
-                    } else {
-                        protocol
-                    };
-                    serve_http(stream, protocol, service, shutdown).await;
-                }
-                Err((error, mut tcp)) => {
-                    tracing::debug!("TLS handshake failed: {error}");
-                    // Closing with unread input sends a reset, which can overtake the alert that
-                    // tells the client why.
-                    let _ = tcp.shutdown().await;
-                    let _ = tokio::time::timeout(
-                        Duration::from_secs(1),
-                        tokio::io::copy(&mut tcp, &mut tokio::io::sink()),
-                    )
-                    .await;
-                }
+    let acceptor = TlsAcceptor::from(tls.current());
+    match acceptor.accept(tcp).into_fallible().await {
+        Ok(stream) => {
+            let (_, session) = stream.get_ref();
+            if session.alpn_protocol() == Some(b"h2") {
+                protocol = Protocol::Http2;
             }
-        }),
-        (Either::Left(tcp), None) => Box::pin(serve_http(tcp, protocol, service, shutdown)),
-        (Either::Right(unix), _) => Box::pin(serve_http(unix, protocol, service, shutdown)),
-    };
-    tokio::select! {
-        biased;
-        () = connection => {}
-        () = ticket.revoked() => {}
+            serve_http(stream, protocol, service, shutdown).await;
+        }
+        Err((error, tcp)) => {
+            tracing::debug!("TLS handshake failed: {error}");
+            close_gently(tcp).await;
+        }
     }
+}
+
+/// Closing with unread input sends a reset, which can overtake the alert that tells the client why
+/// its handshake failed. So the input is read to its end first.
+async fn close_gently(mut tcp: TcpStream) {
+    let _ = tcp.shutdown().await;
+    let mut nowhere = tokio::io::sink();
+    let _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut tcp, &mut nowhere)).await;
 }
 
 async fn serve_http(
@@ -110,35 +140,42 @@ async fn serve_http(
     service: impl HttpService,
     shutdown: CancellationToken,
 ) {
-    let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(service));
-    if protocol == Protocol::Http1 {
-        let mut builder = http1::Builder::new();
-        builder
-            .timer(TokioTimer::new())
-            .max_buf_size(MAX_HEADER_BYTES as usize);
-        shutdown
-            .run_until_cancelled(builder.serve_connection(stream, service))
-            .await;
-        return;
+    let stream = TokioIo::new(stream);
+    let service = TowerToHyperService::new(service);
+    match protocol {
+        Protocol::Http1 => {
+            let connection = http1_settings().serve_connection(stream, service);
+            shutdown.run_until_cancelled(connection).await;
+        }
+        Protocol::Http2 => {
+            let mut connection = pin!(http2_settings().serve_connection(stream, service));
+            let ending = shutdown.run_until_cancelled(&mut connection).await;
+            if ending.is_none() {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        }
     }
-    let mut connection = pin!(
-        http2::Builder::new(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-            .max_header_list_size(MAX_HEADER_BYTES)
-            .max_send_buf_size(MAX_SEND_BUFFER_BYTES)
-            .initial_connection_window_size(65_535)
-            .initial_stream_window_size(65_535)
-            .keep_alive_interval(KEEPALIVE)
-            .keep_alive_timeout(KEEPALIVE)
-            .serve_connection(stream, service)
-    );
-    if shutdown
-        .run_until_cancelled(&mut connection)
-        .await
-        .is_none()
-    {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
-    }
+}
+
+fn http1_settings() -> http1::Builder {
+    let mut settings = http1::Builder::new();
+    settings
+        .timer(TokioTimer::new())
+        .max_buf_size(MAX_HEADER_BYTES as usize);
+    settings
+}
+
+fn http2_settings() -> http2::Builder<TokioExecutor> {
+    let mut settings = http2::Builder::new(TokioExecutor::new());
+    settings
+        .timer(TokioTimer::new())
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_send_buf_size(MAX_SEND_BUFFER_BYTES)
+        .initial_connection_window_size(RECEIVE_WINDOW_BYTES)
+        .initial_stream_window_size(RECEIVE_WINDOW_BYTES)
+        .keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(KEEPALIVE);
+    settings
 }

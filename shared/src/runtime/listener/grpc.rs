@@ -8,88 +8,106 @@ use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use http::{Request, Response};
 use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
-use tonic::{Status, body::Body};
-use tower::util::BoxCloneSyncService;
+use tonic::Status;
+use tonic::body::Body;
+use tonic_reflection::server as reflection;
+use tower::util::{BoxCloneSyncService, Either};
 use tower::{ServiceExt, service_fn};
 
-use super::{HttpService, admission::CallSource, quota::Quota};
+use super::admission::CallSource;
+use super::connection::HttpService;
+use super::quota::{Place, Quota};
 
+/// The largest request that an agent decodes.
 pub const MAX_REQUEST_BYTES: usize = 64 * 1024;
-/// Calls whose reply has not begun.
+/// The limit on calls whose reply has not begun.
 const MAX_PENDING_CALLS: usize = 8192;
-/// From a call's headers to the start of its reply.
+/// The time allowed from a call's headers to the start of its reply.
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
 
-type Route = BoxCloneSyncService<Request<Incoming>, Response<Body>, Infallible>;
+/// One of the standard services, and the start of the paths that it answers.
+struct Route {
+    prefix: &'static str,
+    service: BoxCloneSyncService<Request<Incoming>, Response<Body>, Infallible>,
+}
+
+impl Route {
+    fn new(prefix: &'static str, service: impl HttpService + Sync) -> Self {
+        Self {
+            prefix,
+            service: BoxCloneSyncService::new(service),
+        }
+    }
+}
 
 /// The parts that the services of one process share.
 #[derive(Clone)]
 pub struct Grpc {
-    standard_routes: Arc<[(&'static str, Route); 3]>,
+    standard_routes: Arc<[Route]>,
     pending_calls: Arc<Quota>,
 }
 
 impl Grpc {
-    pub async fn new(service_name: &str) -> Result<Self, tonic_reflection::server::Error> {
+    /// `service_name` is the full name of the process's own service, for health and reflection.
+    pub async fn new(service_name: &str) -> Result<Self, reflection::Error> {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter
             .set_service_status(service_name, tonic_health::ServingStatus::Serving)
             .await;
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(gputopo_proto::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-                .with_service_name(service_name)
-                .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
-        };
         let health = health.max_decoding_message_size(MAX_REQUEST_BYTES);
-        let v1 = reflection()
+        let v1 = reflection_of(service_name)
             .build_v1()?
             .max_decoding_message_size(MAX_REQUEST_BYTES);
-        let v1alpha = reflection()
+        let v1alpha = reflection_of(service_name)
             .build_v1alpha()?
             .max_decoding_message_size(MAX_REQUEST_BYTES);
-        let standard_routes = Arc::new([
-            ("/grpc.health.v1.", Route::new(health)),
-            ("/grpc.reflection.v1.", Route::new(v1)),
-            ("/grpc.reflection.v1alpha.", Route::new(v1alpha)),
-        ]);
         Ok(Self {
-            standard_routes,
+            standard_routes: Arc::new([
+                Route::new("/grpc.health.v1.", health),
+                Route::new("/grpc.reflection.v1.", v1),
+                Route::new("/grpc.reflection.v1alpha.", v1alpha),
+            ]),
             pending_calls: Quota::new("calls are pending", MAX_PENDING_CALLS),
         })
     }
 
-    /// `service` beside the standard ones, within the limits.
+    /// Serves `service` beside the standard ones, within the limits on calls.
     pub fn wrap<S: HttpService>(&self, service: S) -> impl HttpService + use<S> {
         let routes = self.standard_routes.clone();
         let pending_calls = self.pending_calls.clone();
         service_fn(move |request: Request<Incoming>| {
             let source = source_of(request.extensions().get());
             let place = source.and_then(|source| pending_calls.take(source.caller));
-            let route = routes
-                .iter()
-                .find(|(prefix, _)| request.uri().path().starts_with(prefix));
-            let call = match route {
-                Some((_, standard)) => tower::util::Either::Left(standard.clone()),
-                None => tower::util::Either::Right(service.clone()),
-            }
-            .oneshot(request);
-            async move {
-                let _place = match place {
-                    Ok(place) => place,
-                    Err(refusal) => return Ok(refusal.into_http()),
-                };
-                tokio::time::timeout(CALL_DEADLINE, call)
-                    .await
-                    .unwrap_or_else(|_| {
-                        Ok(
-                            Status::deadline_exceeded("the request did not arrive in time")
-                                .into_http(),
-                        )
-                    })
-            }
+            let path = request.uri().path();
+            let handler = match routes.iter().find(|route| path.starts_with(route.prefix)) {
+                Some(standard) => Either::Left(standard.service.clone()),
+                None => Either::Right(service.clone()),
+            };
+            reply_within_limits(place, handler.oneshot(request))
         })
+    }
+}
+
+fn reflection_of(service_name: &str) -> reflection::Builder<'static> {
+    reflection::Builder::configure()
+        .register_encoded_file_descriptor_set(gputopo_proto::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        .with_service_name(service_name)
+        .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
+}
+
+/// Runs a call if it was given a place, and holds that place until the reply begins.
+async fn reply_within_limits(
+    place: Result<Place, Status>,
+    call: impl Future<Output = Result<Response<Body>, Infallible>>,
+) -> Result<Response<Body>, Infallible> {
+    let _place = match place {
+        Ok(place) => place,
+        Err(refusal) => return Ok(refusal.into_http()),
+    };
+    match tokio::time::timeout(CALL_DEADLINE, call).await {
+        Ok(reply) => reply,
+        Err(_) => Ok(Status::deadline_exceeded("the request did not arrive in time").into_http()),
     }
 }
 
@@ -108,8 +126,8 @@ impl StreamLimit {
         Self(Quota::new("streams are open", limit))
     }
 
-    /// `replies`, holding a place of the request's caller for as long as they last, and ending at
-    /// shutdown with a status that tells the client to connect again.
+    /// Takes one of the caller's places for as long as `replies` last. At shutdown they end with a
+    /// status that tells the client to connect again.
     pub fn admit<T: Send + 'static>(
         &self,
         request: &tonic::Request<impl Sized>,
@@ -124,13 +142,14 @@ impl StreamLimit {
             drop(open_stream);
             Err(Status::unavailable("shutting down"))
         };
-        // A child token, so that a thousand streams do not contend for one list of wakers.
+        // With a child token each, a thousand streams do not contend for one list of wakers.
         Ok(replies
             .take_until(shutdown.child_token().cancelled_owned())
             .chain(stream::once(farewell))
             .boxed())
     }
 
+    /// How many streams are open now.
     pub fn open(&self) -> usize {
         self.0.in_use()
     }

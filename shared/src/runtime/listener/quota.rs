@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{caller::Caller, warning::RareWarning};
+use super::caller::Caller;
+use super::warning::RareWarning;
 
-/// Past the limit, each caller may still hold this fraction of it.
+/// Past the limit, each caller may still hold the limit divided by this.
 const RESERVE_DIVISOR: usize = 64;
 
 /// Up to its limit, it serves whoever comes first. Past that it serves only callers who hold
 /// little, and stops at twice the limit.
 pub(super) struct Quota {
-    /// What is counted, for messages.
+    /// The words that follow the count in a refusal, such as "streams are open".
     what: &'static str,
     limit: usize,
     counts: Mutex<Counts>,
@@ -41,16 +42,19 @@ impl Quota {
         self.counts().total
     }
 
-    pub(super) fn take(self: &Arc<Self>, caller: Caller) -> Result<Place, tonic::Status> {
-        let mut counts = self.counts();
-        let held = counts.by_caller.get(&caller).copied().unwrap_or(0);
-        let holds_little = held < self.limit.div_ceil(RESERVE_DIVISOR);
-        let ceiling = if holds_little {
+    fn ceiling_for_holder_of(&self, held: usize) -> usize {
+        let reserve = self.limit.div_ceil(RESERVE_DIVISOR);
+        if held < reserve {
             2 * self.limit
         } else {
             self.limit
-        };
-        if counts.total >= ceiling {
+        }
+    }
+
+    pub(super) fn take(self: &Arc<Self>, caller: Caller) -> Result<Place, tonic::Status> {
+        let mut counts = self.counts();
+        let held = counts.by_caller.get(&caller).copied().unwrap_or(0);
+        if counts.total >= self.ceiling_for_holder_of(held) {
             let message = format!(
                 "{} {}, and {caller} has {held} of them",
                 counts.total, self.what
@@ -79,9 +83,11 @@ impl Drop for Place {
     fn drop(&mut self) {
         let mut counts = self.quota.counts();
         counts.total -= 1;
-        match counts.by_caller.get_mut(&self.caller) {
-            Some(held @ 2..) => *held -= 1,
-            _ => drop(counts.by_caller.remove(&self.caller)),
+        if let Some(held) = counts.by_caller.get_mut(&self.caller) {
+            *held -= 1;
+            if *held == 0 {
+                counts.by_caller.remove(&self.caller);
+            }
         }
     }
 }
