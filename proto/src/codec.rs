@@ -1,4 +1,5 @@
-//! Protobuf with buffers that grow on demand. The default is 16 KiB for every stream, used or not.
+//! A protobuf codec whose buffers grow on demand. tonic's own takes 16 KiB for every stream, whether
+//! it is used or not.
 
 use std::marker::PhantomData;
 
@@ -11,8 +12,16 @@ const FIRST_BUFFER_BYTES: usize = 128;
 /// Each message is sent by itself, so that a slow reader's backlog never enlarges the buffer.
 const BATCH_BYTES: usize = 1;
 
-/// A buffer that is one byte short doubles, and a stream's messages differ a little in size.
+/// A message that is longer than this gets room reserved for it.
+const SMALL_MESSAGE_BYTES: usize = FIRST_BUFFER_BYTES / 2;
+
+/// Room is reserved in steps of this size. A stream's messages differ a little in size, and a buffer
+/// that is one byte short would double.
 const ROOM_TO_GROW_BYTES: usize = 1024;
+
+fn buffer_settings() -> BufferSettings {
+    BufferSettings::new(FIRST_BUFFER_BYTES, BATCH_BYTES)
+}
 
 pub struct LeanCodec<Sent, Received>(PhantomData<fn(Sent) -> Received>);
 
@@ -35,7 +44,7 @@ impl<Sent: Message + 'static, Received: Message + Default + 'static> Codec
     }
 
     fn decoder(&mut self) -> Self::Decoder {
-        ProstDecoder::new(BufferSettings::new(FIRST_BUFFER_BYTES, BATCH_BYTES))
+        ProstDecoder::new(buffer_settings())
     }
 }
 
@@ -45,7 +54,7 @@ impl<Sent: Message, Received> Encoder for LeanCodec<Sent, Received> {
 
     fn encode(&mut self, message: Sent, buffer: &mut EncodeBuf) -> Result<(), Status> {
         let length = message.encoded_len();
-        if length > FIRST_BUFFER_BYTES / 2 {
+        if length > SMALL_MESSAGE_BYTES {
             buffer.reserve(length.next_multiple_of(ROOM_TO_GROW_BYTES));
         }
         message
@@ -54,6 +63,6 @@ impl<Sent: Message, Received> Encoder for LeanCodec<Sent, Received> {
     }
 
     fn buffer_settings(&self) -> BufferSettings {
-        BufferSettings::new(FIRST_BUFFER_BYTES, BATCH_BYTES)
+        buffer_settings()
     }
 }

@@ -1,3 +1,5 @@
+//! Messages that are kept as their bytes.
+
 use std::marker::PhantomData;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -7,12 +9,15 @@ use prost::{DecodeError, Message};
 /// A message `M` in wire form: cheap to clone and to send, and a quarter of its decoded size.
 #[derive(Debug)]
 pub struct Encoded<M> {
+    /// The large part, which all clones share.
     shared: Bytes,
+    /// What [`Self::with`] has added to this clone alone.
     own: Vec<u8>,
     message: PhantomData<fn() -> M>,
 }
 
 impl<M: Message + Default> Encoded<M> {
+    /// Encodes `message`.
     pub fn new(message: &M) -> Self {
         Self {
             shared: message.encode_to_vec().into(),
@@ -28,6 +33,7 @@ impl<M: Message + Default> Encoded<M> {
         merged
     }
 
+    /// Decodes the message. Bytes that came from a peer are checked only now.
     pub fn to_message(&self) -> Result<M, DecodeError> {
         let mut message = M::decode(&self.shared[..])?;
         message.merge(&self.own[..])?;
@@ -65,7 +71,7 @@ impl<M> Message for Encoded<M> {
         self.shared.len() + self.own.len()
     }
 
-    // A copy of exactly this size: a slice would keep the whole receive buffer alive.
+    // The bytes are copied, because a slice would keep the whole receive buffer alive.
     fn merge(&mut self, buffer: impl Buf) -> Result<(), DecodeError> {
         let mut bytes = Vec::with_capacity(self.encoded_len() + buffer.remaining());
         self.encode_raw(&mut bytes);

@@ -1,4 +1,5 @@
 //! The names of GPUs and other devices, and sets of them.
+#![deny(missing_docs)]
 
 pub mod gpu_set;
 pub mod id_set;

@@ -1,13 +1,18 @@
 //! Text for people.
 
 use std::borrow::Cow;
+use std::error::Error;
+use std::fmt::{Debug, Display};
 
-/// Control characters, and those that change the direction of a line.
+const BYTES_PER_MEGABYTE: f64 = 1e6;
+const BYTES_PER_GIGABYTE: f64 = 1e9;
+
+/// Whether it is a control character, or one of Unicode's that break a line or change its direction.
 pub fn is_unprintable(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` escaped, so that what an agent or a file supplied cannot move the cursor, start a line
+/// Escapes `text`, so that what an agent or a file supplied cannot move the cursor, start a line
 /// or reorder one.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unprintable) {
@@ -26,7 +31,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// An API enum's value as a lower-case word: `LinkState::NotFitted` gives `not-fitted`, and
 /// UNSPECIFIED gives `unknown`.
-pub fn word(value: impl std::fmt::Debug) -> String {
+pub fn word(value: impl Debug) -> String {
     let name = format!("{value:?}");
     if name == "Unspecified" {
         return "unknown".into();
@@ -41,25 +46,31 @@ pub fn word(value: impl std::fmt::Debug) -> String {
     word
 }
 
-/// `3 GPUs`, or `1 GPU`.
-pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
+/// A count with its noun, such as `3 GPUs` or `1 GPU`.
+pub fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
-    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+    let ending = if count == "1" { "" } else { "s" };
+    format!("{count} {noun}{ending}")
 }
 
-/// Such as `450 GB/s` or `15.8 GB/s`.
+/// A rate in decimal units, such as `450 GB/s` or `15.8 GB/s`.
 pub fn rate(bytes_per_second: u64) -> String {
-    let (amount, unit) = match bytes_per_second {
-        ..1_000_000_000 => (bytes_per_second as f64 / 1e6, "MB/s"),
-        _ => (bytes_per_second as f64 / 1e9, "GB/s"),
-    };
-    format!("{} {unit}", (amount * 10.0).round() / 10.0)
+    let bytes = bytes_per_second as f64;
+    if bytes < BYTES_PER_GIGABYTE {
+        format!("{} MB/s", to_nearest_tenth(bytes / BYTES_PER_MEGABYTE))
+    } else {
+        format!("{} GB/s", to_nearest_tenth(bytes / BYTES_PER_GIGABYTE))
+    }
 }
 
-/// An error and its causes on one line.
-pub fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {
+fn to_nearest_tenth(amount: f64) -> f64 {
+    (amount * 10.0).round() / 10.0
+}
+
+/// An error and its causes on one line. A cause that an outer error already quotes is left out.
+pub fn error_chain(error: &(dyn Error + 'static)) -> String {
     let mut line = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
         let cause = cause.to_string();
         if !line.contains(&cause) {
             line = format!("{line}: {cause}");
@@ -77,6 +88,12 @@ mod tests {
     #[test]
     fn escapes_and_newlines_are_shown_not_obeyed() {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}é"), r"a\u{1b}[2J\nb\u{202e}é");
+    }
+
+    #[test]
+    fn a_rate_has_one_decimal_at_most() {
+        let rates = [250_000_000, 1_000_000_000, 15_753_846_153].map(rate);
+        assert_eq!(rates, ["250 MB/s", "1 GB/s", "15.8 GB/s"]);
     }
 
     #[test]

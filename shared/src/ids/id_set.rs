@@ -2,85 +2,119 @@
 
 use std::{fmt, str::FromStr};
 
-/// Above Linux's largest `NR_CPUS`. It bounds the cost of a range such as `0-4000000000`.
+/// This is above Linux's largest `NR_CPUS`, and bounds the cost of a range such as `0-4000000000`.
 const MAX_ID: u32 = 16_383;
 
+const BITS_PER_MASK_GROUP: u32 = 32;
+
+/// A set of small numbers. It is parsed from, and displayed as, a list such as `0-47,96-143`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct IdSet {
-    /// Inclusive, ascending, and neither touching nor overlapping.
-    ranges: Vec<(u32, u32)>,
+    /// They ascend, and neither touch nor overlap.
+    runs: Vec<Run>,
 }
 
+/// The text is not a list that an [`IdSet`] can be parsed from.
 #[derive(Debug, thiserror::Error)]
 #[error("not a list such as 0-47,96-143 with ids up to {MAX_ID}")]
 pub struct InvalidIdSet;
 
+/// The ids from `first` to `last`, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Run {
+    first: u32,
+    last: u32,
+}
+
+impl Run {
+    fn of_one(id: u32) -> Self {
+        Self {
+            first: id,
+            last: id,
+        }
+    }
+
+    /// Reads `4-7`, or `4`.
+    fn parse(text: &str) -> Option<Self> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        let first = first.parse().ok()?;
+        let last = last.parse().ok()?;
+        (first <= last && last <= MAX_ID).then_some(Self { first, last })
+    }
+
+    fn overlaps(self, other: Self) -> bool {
+        self.first <= other.last && other.first <= self.last
+    }
+}
+
 impl IdSet {
-    fn from_ranges(mut ranges: Vec<(u32, u32)>) -> Self {
-        ranges.sort_unstable();
-        ranges.dedup_by(|next, kept| {
-            let joins = next.0 <= kept.1.saturating_add(1);
-            if joins {
-                kept.1 = kept.1.max(next.1);
+    fn from_runs(mut runs: Vec<Run>) -> Self {
+        runs.sort_unstable();
+        let mut merged = Vec::<Run>::new();
+        for run in runs {
+            match merged.last_mut() {
+                Some(previous) if run.first <= previous.last.saturating_add(1) => {
+                    previous.last = previous.last.max(run.last);
+                }
+                _ => merged.push(run),
             }
-            joins
-        });
-        Self { ranges }
+        }
+        Self { runs: merged }
     }
 
-    /// From a bitmap, lowest word first.
+    /// Reads a bitmap whose lowest word comes first. Words beyond any id that Linux has are ignored.
     pub fn from_words(words: impl IntoIterator<Item = u64>, bits_per_word: u32) -> Self {
-        let bits = |(word, position): (u64, u32)| {
-            (0..bits_per_word)
-                .filter(move |bit| word >> bit & 1 == 1)
-                .map(move |bit| position * bits_per_word + bit)
-        };
-        words
-            .into_iter()
-            .zip(0..=MAX_ID / bits_per_word)
-            .flat_map(bits)
-            .collect()
+        let mut runs = Vec::new();
+        for (word, position) in words.into_iter().zip(0..=MAX_ID / bits_per_word) {
+            for bit in 0..bits_per_word {
+                if word & (1 << bit) != 0 {
+                    runs.push(Run::of_one(position * bits_per_word + bit));
+                }
+            }
+        }
+        Self::from_runs(runs)
     }
 
-    /// From comma-separated groups of 32 bits in hexadecimal, highest first.
+    /// Reads a mask such as `00ff,80000003`: groups of 32 bits in hexadecimal, the highest first.
     pub fn from_hex_mask(mask: &str) -> Option<Self> {
-        let words = mask
-            .rsplit(',')
-            .map(|group| u32::from_str_radix(group, 16).map(u64::from));
-        Some(Self::from_words(
-            words.collect::<Result<Vec<_>, _>>().ok()?,
-            32,
-        ))
+        let mut words = Vec::new();
+        for group in mask.rsplit(',') {
+            words.push(u32::from_str_radix(group, 16).ok()?.into());
+        }
+        Some(Self::from_words(words, BITS_PER_MASK_GROUP))
     }
 
+    /// The ids, in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
-        self.ranges.iter().flat_map(|&(first, last)| first..=last)
+        self.runs.iter().flat_map(|run| run.first..=run.last)
     }
 
+    /// Whether the set has no id.
     pub fn is_empty(&self) -> bool {
-        self.ranges.is_empty()
+        self.runs.is_empty()
     }
 
+    /// Whether `id` is in the set.
     pub fn contains(&self, id: u32) -> bool {
-        self.ranges
-            .iter()
-            .any(|&(first, last)| (first..=last).contains(&id))
+        self.runs.iter().any(|run| run.overlaps(Run::of_one(id)))
     }
 
+    /// Whether any id is in both sets.
     pub fn intersects(&self, other: &Self) -> bool {
-        self.ranges
+        self.runs
             .iter()
-            .any(|a| other.ranges.iter().any(|b| a.0 <= b.1 && b.0 <= a.1))
+            .any(|ours| other.runs.iter().any(|theirs| ours.overlaps(*theirs)))
     }
 
+    /// The ids that are in either set.
     pub fn union(&self, other: &Self) -> Self {
-        Self::from_ranges([&self.ranges[..], &other.ranges[..]].concat())
+        Self::from_runs([&self.runs[..], &other.runs[..]].concat())
     }
 }
 
 impl FromIterator<u32> for IdSet {
     fn from_iter<I: IntoIterator<Item = u32>>(ids: I) -> Self {
-        Self::from_ranges(ids.into_iter().map(|id| (id, id)).collect())
+        Self::from_runs(ids.into_iter().map(Run::of_one).collect())
     }
 }
 
@@ -88,20 +122,18 @@ impl FromStr for IdSet {
     type Err = InvalidIdSet;
 
     fn from_str(list: &str) -> Result<Self, Self::Err> {
-        let range = |part: &str| {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            let range = (first.parse().ok()?, last.parse().ok()?);
-            (range.0 <= range.1 && range.1 <= MAX_ID).then_some(range)
-        };
-        let ranges = list.split_terminator(',').map(range).collect::<Option<_>>();
-        ranges.map(Self::from_ranges).ok_or(InvalidIdSet)
+        let runs: Option<Vec<Run>> = list.split_terminator(',').map(Run::parse).collect();
+        runs.map(Self::from_runs).ok_or(InvalidIdSet)
     }
 }
 
 impl fmt::Display for IdSet {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        for (position, (first, last)) in self.ranges.iter().enumerate() {
-            write!(out, "{}{first}", if position == 0 { "" } else { "," })?;
+        for (position, Run { first, last }) in self.runs.iter().enumerate() {
+            if position > 0 {
+                write!(out, ",")?;
+            }
+            write!(out, "{first}")?;
             if last > first {
                 write!(out, "-{last}")?;
             }

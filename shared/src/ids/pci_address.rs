@@ -2,57 +2,69 @@
 
 use std::{fmt, str::FromStr};
 
-/// Ordered as the bus is enumerated. Displays as sysfs spells it.
+const DEVICES_PER_BUS: u8 = 32;
+const FUNCTIONS_PER_DEVICE: u8 = 8;
+
+/// The address of a PCI function, such as `0000:3b:00.0`.
+///
+/// It is parsed in upper or lower case, with a domain of any width or with none. It is displayed
+/// as sysfs spells it, and ordered as the bus is enumerated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PciAddress {
+    /// The domain, which is also called the segment. Some need more than 16 bits.
     pub domain: u32,
+    /// The bus within the domain.
     pub bus: u8,
+    /// The device on the bus, from 0 to 31.
     pub device: u8,
+    /// The function of the device, from 0 to 7.
     pub function: u8,
 }
 
+/// The text is not a [`PciAddress`].
 #[derive(Debug, thiserror::Error)]
 #[error("not a PCI address such as 0000:3b:00.0")]
 pub struct InvalidPciAddress;
 
 impl PciAddress {
-    /// Function 0 of a device, or `None` for numbers that no bus has, as drivers give for a hidden
-    /// peer.
+    /// Function 0 of a device. Numbers that no bus has, which drivers give for a hidden peer, make
+    /// it `None`.
     pub fn new(domain: u32, bus: u32, device: u32) -> Option<Self> {
-        let device = u8::try_from(device).ok().filter(|device| *device < 32)?;
-        Some(Self {
+        let address = Self {
             domain,
             bus: bus.try_into().ok()?,
-            device,
+            device: device.try_into().ok()?,
             function: 0,
-        })
+        };
+        (address.device < DEVICES_PER_BUS).then_some(address)
     }
 
+    /// Whether the two differ in nothing but their function.
     pub fn same_device(self, other: Self) -> bool {
-        Self {
-            function: other.function,
-            ..self
-        } == other
+        self.domain == other.domain && self.bus == other.bus && self.device == other.device
     }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (slot, function) = text.split_once('.')?;
+        let mut parts = slot.rsplitn(3, ':');
+        let device = hexadecimal(parts.next()?)?;
+        let bus = hexadecimal(parts.next()?)?;
+        let domain = hexadecimal(parts.next().unwrap_or("0"))?;
+        let mut address = Self::new(domain, bus, device)?;
+        address.function = function.parse().ok()?;
+        (address.function < FUNCTIONS_PER_DEVICE).then_some(address)
+    }
+}
+
+fn hexadecimal(digits: &str) -> Option<u32> {
+    u32::from_str_radix(digits, 16).ok()
 }
 
 impl FromStr for PciAddress {
     type Err = InvalidPciAddress;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = || {
-            let hex = |digits| u32::from_str_radix(digits, 16).ok();
-            let (slot, function) = text.split_once('.')?;
-            let mut parts = slot.rsplitn(3, ':');
-            let (device, bus) = (hex(parts.next()?)?, hex(parts.next()?)?);
-            let domain = parts.next().map_or(Some(0), hex)?;
-            let function = function.parse().ok().filter(|function| *function < 8)?;
-            Some(Self {
-                function,
-                ..Self::new(domain, bus, device)?
-            })
-        };
-        parse().ok_or(InvalidPciAddress)
+        Self::parse(text).ok_or(InvalidPciAddress)
     }
 }
 
