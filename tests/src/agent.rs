@@ -7,11 +7,20 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use gputopo_client::Connection;
+use gputopo_client::hosts::Address;
+use gputopo_proto::v1::cluster_topology_client::ClusterTopologyClient;
 use gputopo_proto::v1::{Node, Snapshot};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Lines, Output, Process, binary, eventually, topoctl};
+use crate::lines::Lines;
+use crate::process::{Output, Process, binary, topoctl};
+use crate::service::serve;
+use crate::waiting::eventually;
+
+/// What a snapshot holds while a source has yet to report on the node, or on one of its GPUs.
+const SIGNS_OF_STARTING: [&str; 3] = ["STARTING", ": no answer", "not answered yet"];
 
 /// A scenario of healthy H100s on a baseboard.
 pub fn h100s(count: usize) -> Value {
@@ -20,8 +29,12 @@ pub fn h100s(count: usize) -> Value {
 
 /// A scenario of four H100s, each linked directly to the other three.
 pub fn mesh_of_four() -> Value {
-    let gpu = |slot| json!({ "peers": (0..4).filter(|peer| *peer != slot).collect::<Vec<_>>() });
-    json!({ "gpus": (0..4).map(gpu).collect::<Vec<_>>() })
+    let mut gpus = Vec::new();
+    for slot in 0..4 {
+        let peers: Vec<u32> = (0..4).filter(|peer| *peer != slot).collect();
+        gpus.push(json!({ "peers": peers }));
+    }
+    json!({ "gpus": gpus })
 }
 
 /// A directory that holds `sys`, `dev`, `lib`, and the stand-ins' scenario.
@@ -30,9 +43,9 @@ pub struct Machine(TempDir);
 impl Default for Machine {
     fn default() -> Self {
         let machine = Self(tempfile::tempdir().unwrap());
-        ["sys", "dev", "lib"]
-            .iter()
-            .for_each(|name| fs::create_dir(machine.path(name)).unwrap());
+        for name in ["sys", "dev", "lib"] {
+            fs::create_dir(machine.path(name)).unwrap();
+        }
         machine.set(&json!({}));
         machine
     }
@@ -44,10 +57,10 @@ impl Machine {
         machine.set(scenario);
         machine.install("libnvidia-ml.so.1");
         machine.install("libcuda.so.1");
-        (0..8)
-            .map(|minor| minor.to_string())
-            .chain(["ctl".into()])
-            .for_each(|name| machine.write(&format!("dev/nvidia{name}"), ""));
+        machine.write("dev/nvidiactl", "");
+        for minor in 0..8 {
+            machine.write(&format!("dev/nvidia{minor}"), "");
+        }
         machine
     }
 
@@ -90,7 +103,7 @@ impl Machine {
         self.write("scenario.json", scenario.to_string());
     }
 
-    /// NVML calls on GPUs so far.
+    /// How many NVML calls on GPUs have been made so far.
     pub fn driver_calls(&self) -> u64 {
         fs::metadata(self.path("scenario.calls")).map_or(0, |file| file.len())
     }
@@ -154,9 +167,7 @@ impl Agent {
         eventually("the agent has read its node", || {
             let snapshot = self.ctl("snapshot").stdout;
             snapshot.contains("\"agent\"")
-                && !["STARTING", ": no answer", "not answered yet"]
-                    .iter()
-                    .any(|sign| snapshot.contains(sign))
+                && !SIGNS_OF_STARTING.iter().any(|sign| snapshot.contains(sign))
         });
     }
 
@@ -193,12 +204,25 @@ impl Agent {
         reply
     }
 
-    /// A `topoctl watch` that has connected, so that it misses no event from now on.
+    /// How many gRPC streams it is serving.
+    pub fn open_streams(&self) -> usize {
+        let metrics = self.metrics();
+        let mut lines = metrics.lines();
+        let count = lines.find_map(|line| line.strip_prefix("gputopo_agent_streams "));
+        count.unwrap().parse().unwrap()
+    }
+
+    /// Starts `topoctl serve` over this agent alone, and connects to it.
+    pub async fn serve(&self) -> (Process, ClusterTopologyClient<Connection>) {
+        let address = Address::Unix(self.machine.path("serve.sock"));
+        serve(&address, &format!("--nodes {}", self.address())).await
+    }
+
+    /// A `topoctl watch` that has connected, so that it misses no event from now on. Start it
+    /// before any other stream, which would be taken for it.
     pub fn watch(&self) -> Lines {
         let watch = Lines::of(&format!("watch --timeout 20s --nodes {}", self.address()));
-        eventually("it watches", || {
-            !self.metrics().contains("gputopo_agent_streams 0")
-        });
+        eventually("it watches", || self.open_streams() > 0);
         watch
     }
 

@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use gputopo_client::Connection;
 use gputopo_client::hosts::{self, Address, Target};
-use gputopo_client::{Client, Connection};
 use gputopo_proto::v1::cluster_topology_client::ClusterTopologyClient;
 use tempfile::TempDir;
 
-use crate::{Output, Process, binary, eventually, topoctl, topoctl_command};
+use crate::process::{Output, Process, binary, topoctl};
+use crate::service::serve;
+use crate::waiting::eventually;
 
 /// The flags for one side of mutual TLS, from a directory that `topoctl certs` filled.
 pub fn tls_flags(directory: &Path, name: &str) -> String {
@@ -55,18 +57,7 @@ impl Fleet {
     /// Starts `topoctl serve` over this fleet, and connects to it.
     pub async fn serve(&self) -> (Process, ClusterTopologyClient<Connection>) {
         let address = Address::Unix(self.path("serve.sock"));
-        let arguments = format!(
-            "serve --log-level error --timeout 30s --listen {address} {}",
-            self.nodes_flag()
-        );
-        let server = Process::spawn(&mut topoctl_command(&arguments));
-        eventually("it serves", || {
-            topoctl(&format!("ping --nodes {address}")).code == 0
-        });
-        let connection = Client::default()
-            .call(&address, |connection| async { Ok(connection) })
-            .await;
-        (server, ClusterTopologyClient::new(connection.unwrap()))
+        serve(&address, &self.nodes_flag()).await
     }
 
     pub fn ctl(&self, arguments: &str) -> Output {

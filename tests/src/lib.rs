@@ -2,10 +2,16 @@
 
 mod agent;
 mod fleet;
+mod lines;
 mod port;
 mod process;
+mod service;
+mod waiting;
 
 pub use agent::{Agent, Machine, h100s, mesh_of_four};
 pub use fleet::{Fleet, tls_flags};
+pub use lines::Lines;
 pub use port::reserved_address;
-pub use process::{Lines, Output, Process, binary, eventually, run, topoctl, topoctl_command};
+pub use process::{Output, Process, binary, run, topoctl, topoctl_command, with_descriptor_limit};
+pub use service::{connect, patient_client};
+pub use waiting::{PATIENCE, eventually, eventually_async, in_time};

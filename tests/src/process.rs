@@ -1,16 +1,12 @@
 //! Child processes that end with the test.
 
-use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-/// Generous, because it only bounds how long a failing test takes.
-const PATIENCE: Duration = Duration::from_secs(40);
+use crate::waiting::eventually;
 
 /// A file that Cargo has built, by its path below the profile's directory.
 pub fn binary(name: &str) -> PathBuf {
@@ -22,18 +18,23 @@ pub fn binary(name: &str) -> PathBuf {
         .join(name)
 }
 
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(
-            started.elapsed() < PATIENCE,
-            "timed out waiting until {what}"
-        );
-        std::thread::sleep(Duration::from_millis(40));
+/// The same command, run with a hard limit on how many files it may have open.
+pub fn with_descriptor_limit(command: &Command, limit: usize) -> Command {
+    let mut limited = Command::new("sh");
+    limited
+        .args(["-c", &format!(r#"ulimit -n {limit}; exec "$0" "$@""#)])
+        .arg(command.get_program())
+        .args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => limited.env(name, value),
+            None => limited.env_remove(name),
+        };
     }
+    limited
 }
 
+/// It is killed when it is dropped.
 pub struct Process(pub Child);
 
 impl Process {
@@ -97,29 +98,23 @@ impl Output {
 
     /// The output of `check -o json`, as `node severity code gpus`.
     pub fn findings(&self) -> Vec<String> {
-        let line = |finding: &Value| {
-            format!(
-                "{} {} {} {}",
-                finding["node"], finding["severity"], finding["code"], finding["gpus"]
-            )
-            .replace('"', "")
-        };
-        self.json()["findings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(line)
-            .collect()
+        let report = self.json();
+        let findings = report["findings"].as_array().unwrap();
+        findings.iter().map(finding_in_brief).collect()
     }
+}
+
+fn finding_in_brief(finding: &Value) -> String {
+    let fields = ["node", "severity", "code", "gpus"].map(|key| finding[key].to_string());
+    fields.join(" ").replace('"', "")
 }
 
 pub fn run(command: &mut Command) -> Output {
     let output = command.output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
     Output {
         code: output.status.code().unwrap_or(-1),
-        stdout: text(output.stdout),
-        stderr: text(output.stderr),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
     }
 }
 
@@ -132,54 +127,4 @@ pub fn topoctl_command(arguments: &str) -> Command {
 
 pub fn topoctl(arguments: &str) -> Output {
     run(&mut topoctl_command(arguments))
-}
-
-/// The JSON Lines of a `topoctl` that goes on running.
-pub struct Lines {
-    pub process: Process,
-    lines: mpsc::Receiver<String>,
-    /// All that have been read.
-    pub seen: Vec<Value>,
-}
-
-impl Lines {
-    pub fn of(arguments: &str) -> Self {
-        let mut process = Process::spawn(
-            topoctl_command(arguments)
-                .args(["-o", "json"])
-                .stdout(Stdio::piped()),
-        );
-        let (stdout, (sender, lines)) = (process.0.stdout.take().unwrap(), mpsc::channel());
-        std::thread::spawn(move || {
-            BufReader::new(stdout)
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(line))
-        });
-        Self {
-            process,
-            lines,
-            seen: Vec::new(),
-        }
-    }
-
-    /// Reads on to the first line that `matches`.
-    #[track_caller]
-    pub fn until(&mut self, matches: impl Fn(&Value) -> bool) -> Value {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            let line = self
-                .lines
-                .recv_timeout(deadline.saturating_duration_since(Instant::now()));
-            let value: Value =
-                serde_json::from_str(&line.unwrap_or_else(|_| {
-                    panic!("no matching line; the last: {:?}", self.seen.last())
-                }))
-                .unwrap();
-            self.seen.push(value.clone());
-            if matches(&value) {
-                return value;
-            }
-        }
-    }
 }

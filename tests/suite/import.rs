@@ -1,35 +1,43 @@
 //! Pasted matrices and topology XML.
 
-use gputopo_client::{Cluster, check, hosts, import, place::Placer};
+use std::sync::Arc;
+
+use fastrand::Rng;
+use gputopo_client::place::Placer;
+use gputopo_client::{Cluster, Groups, check, hosts, import};
 use gputopo_proto::v1::PlaceRequest;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Edited;
 
-/// What nvidia-smi prints for GPUs with these cells between them, and one NIC.
-fn matrix(gpus: usize, cell: impl Fn(usize, usize) -> String) -> String {
+/// What nvidia-smi prints for these GPUs and one NIC. `cell` gets each pair's lower index first.
+fn matrix<'a>(gpus: usize, cell: impl Fn(usize, usize) -> &'a str) -> String {
     let headings: String = (0..gpus).map(|gpu| format!("GPU{gpu}\t")).collect();
-    let row = |a: usize| {
-        let cells: String = (0..gpus)
-            .map(|b| {
-                if a == b {
-                    " X \t".into()
-                } else {
-                    cell(a.min(b), a.max(b)) + "\t"
-                }
-            })
-            .collect();
-        let (nic, cpus, numa) = if 2 * a < gpus {
-            ("PXB", "", 0)
+    let mut text =
+        format!("\t\x1b[4m{headings}NIC0\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\x1b[0m\n");
+    for a in 0..gpus {
+        text += &format!("GPU{a}\t");
+        for b in 0..gpus {
+            text += if a == b {
+                " X "
+            } else {
+                cell(a.min(b), a.max(b))
+            };
+            text += "\t";
+        }
+        // The first half are near the NIC, and their CPUs are hidden, as in a job's CPU set.
+        text += if 2 * a < gpus {
+            "PXB\t\t0\t\tN/A\n"
         } else {
-            ("SYS", "32-63,96-127", 1)
+            "SYS\t32-63,96-127\t1\t\tN/A\n"
         };
-        format!("GPU{a}\t{cells}{nic}\t{cpus}\t{numa}\t\tN/A\n")
-    };
-    format!(
-        "\t\x1b[4m{headings}NIC0\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID\x1b[0m\n{}\nNIC Legend:\n\n  NIC0: mlx5_3\n",
-        (0..gpus).map(row).collect::<String>()
-    )
+    }
+    text + "\nNIC Legend:\n\n  NIC0: mlx5_3\n"
+}
+
+/// A matrix with the same cell between all GPUs.
+fn uniform_matrix(gpus: usize, cell: &str) -> String {
+    matrix(gpus, |_, _| cell)
 }
 
 const XML: &str = r#"<system version="1">
@@ -47,7 +55,7 @@ const XML: &str = r#"<system version="1">
 </system>
 "#;
 
-fn read(text: impl AsRef<[u8]>) -> serde_json::Value {
+fn read(text: impl AsRef<[u8]>) -> Value {
     let mut node = Edited::from_text(text)
         .ctl("matrix -o json")
         .expect(0, "")
@@ -59,36 +67,18 @@ fn read(text: impl AsRef<[u8]>) -> serde_json::Value {
 
 #[test]
 fn what_a_format_lacks_stays_unknown() {
-    let pasted = read(matrix(8, |_, _| "NV18".into()));
-    assert_eq!(
-        (
-            &pasted["matrix"][0][7],
-            &pasted["bytesPerSecond"][0][7],
-            &pasted["nics"]
-        ),
-        (&json!("NV18"), &json!(null), &json!(["mlx5_3"]))
-    );
-    assert_eq!(
-        (
-            &pasted["cpuAffinity"][0],
-            &pasted["numaAffinity"][0],
-            &pasted["cpuAffinity"][7]
-        ),
-        (&json!(null), &json!("0"), &json!("32-63,96-127"))
-    );
+    let pasted = read(uniform_matrix(8, "NV18"));
+    assert_eq!(pasted["matrix"][0][7], "NV18");
+    assert_eq!(pasted["bytesPerSecond"][0][7], Value::Null);
+    assert_eq!(pasted["nics"], json!(["mlx5_3"]));
+    assert_eq!(pasted["cpuAffinity"][0], Value::Null);
+    assert_eq!(pasted["numaAffinity"][0], "0");
+    assert_eq!(pasted["cpuAffinity"][7], "32-63,96-127");
+
     let dumped = read(XML);
-    assert_eq!(
-        (
-            &dumped["bytesPerSecond"][0][1],
-            &dumped["gpuNic"],
-            &dumped["cpuAffinity"][1]
-        ),
-        (
-            &json!(100_000_000_000u64),
-            &json!([["PIX"], ["PIX"]]),
-            &json!("32-39")
-        )
-    );
+    assert_eq!(dumped["bytesPerSecond"][0][1], 100_000_000_000u64);
+    assert_eq!(dumped["gpuNic"], json!([["PIX"], ["PIX"]]));
+    assert_eq!(dumped["cpuAffinity"][1], "32-39");
     Edited::from_text(XML)
         .ctl("place --gpus 2")
         .expect(0, "health was assumed");
@@ -97,7 +87,7 @@ fn what_a_format_lacks_stays_unknown() {
 #[test]
 fn every_way_of_pasting_reads_the_same() {
     for clean in [
-        matrix(4, |a, b| if a ^ b == 1 { "NV4" } else { "SYS" }.into()),
+        matrix(4, |a, b| if a ^ b == 1 { "NV4" } else { "SYS" }),
         XML.into(),
     ] {
         let utf16: Vec<u8> = format!("\u{feff}{clean}")
@@ -113,41 +103,42 @@ fn every_way_of_pasting_reads_the_same() {
             clean.replace('\n', "  \n\n    ").replace('\t', "\u{a0}\t"),
         ];
         let expected = read(&clean);
-        pastes
-            .iter()
-            .map(String::as_bytes)
-            .chain([&utf16[..]])
-            .for_each(|paste| assert_eq!(read(paste), expected));
+        for paste in pastes {
+            assert_eq!(read(&paste), expected, "{paste}");
+        }
+        assert_eq!(read(utf16), expected);
     }
 }
 
 #[test]
 fn switched_and_direct_links_are_told_apart() {
-    let cut = |gpus, cell: &str| {
-        Edited::from_text(matrix(gpus, |_, _| cell.into()))
-            .ctl("explain -o json")
-            .json()["bottleneck"]["links"]
-            .take()
-    };
-    assert_eq!(
-        [cut(8, "NV12"), cut(4, "NV4"), cut(4, "NV18"), cut(4, "NV6")],
-        [12, 12, 18, 6]
-    );
-    Edited::from_text(matrix(4, |_, _| "NV6".into()))
+    for (gpus, cell, links_in_cut) in [
+        (8, "NV12", 12),
+        (4, "NV4", 12),
+        (4, "NV18", 18),
+        (4, "NV6", 6),
+    ] {
+        let file = Edited::from_text(uniform_matrix(gpus, cell));
+        let bottleneck = &file.ctl("explain -o json").json()["bottleneck"];
+        assert_eq!(bottleneck["links"], links_in_cut, "{gpus} GPUs at {cell}");
+    }
+    Edited::from_text(uniform_matrix(4, "NV6"))
         .ctl("check")
         .expect(0, "which is the lower figure");
 }
 
+/// The findings on a matrix, without the node's name.
+fn findings(gpus: usize, cell: fn(usize, usize) -> &'static str) -> Vec<String> {
+    let output = Edited::from_text(matrix(gpus, cell)).ctl("check -o json");
+    output
+        .findings()
+        .iter()
+        .map(|finding| finding.split_once(' ').unwrap().1.to_owned())
+        .collect()
+}
+
 #[test]
 fn faults_in_a_matrix_are_found() {
-    let findings = |gpus, cell: fn(usize, usize) -> &'static str| {
-        let all = Edited::from_text(matrix(gpus, |a, b| cell(a, b).into()))
-            .ctl("check -o json")
-            .findings();
-        all.iter()
-            .map(|finding| finding.split_once(' ').unwrap().1.to_owned())
-            .collect::<Vec<_>>()
-    };
     assert_eq!(
         findings(8, |a, b| if a == 2 || b == 2 { "NODE" } else { "NV18" }),
         ["fail links-missing [2]"]
@@ -169,7 +160,7 @@ fn faults_in_a_matrix_are_found() {
 
 #[test]
 fn a_damaged_file_is_refused_with_its_line_and_cause() {
-    let clean = matrix(4, |_, _| "SYS".into());
+    let clean = uniform_matrix(4, "SYS");
     let deep = format!("<system>{}", "<pci a='/>'>".repeat(50_000));
     for (text, cause) in [
         (
@@ -206,89 +197,90 @@ fn a_damaged_file_is_refused_with_its_line_and_cause() {
     }
 }
 
-/// Set GPUTOPO_FUZZ_ROUNDS for a longer run.
+/// What a mutation may put in place of a word or a mark.
+const AWKWARD_TOKENS: [&str; 19] = [
+    "0",
+    "1",
+    "63",
+    "64",
+    "99",
+    "-1",
+    "4294967295",
+    "18446744073709551615",
+    "",
+    "é",
+    "X",
+    "NV128",
+    "GPU1",
+    "[",
+    "]",
+    "\n",
+    "\"",
+    "<pci>",
+    ",",
+];
+
+/// `sample` with one to three of its words or marks replaced.
+fn mutated(sample: &str, random: &mut Rng) -> String {
+    let mut pieces: Vec<&str> = sample
+        .split_inclusive(|character: char| !character.is_alphanumeric())
+        .flat_map(|piece| <[&str; 2]>::from(piece.split_at(piece.len() - 1)))
+        .collect();
+    for _ in 0..random.usize(1..4) {
+        let mut victim = random.usize(..pieces.len());
+        // Numbers are the likeliest to cause a panic, so half of the mutations look for one.
+        if random.bool() {
+            victim = (victim..pieces.len())
+                .find(|later| random.bool() && pieces[*later].parse::<u64>().is_ok())
+                .unwrap_or(victim);
+        }
+        pieces[victim] = if random.bool() {
+            random.choice(AWKWARD_TOKENS).unwrap()
+        } else {
+            pieces[random.usize(..pieces.len())]
+        };
+    }
+    pieces.concat()
+}
+
+fn check_and_place(cluster: Cluster) {
+    let report = check::run(&cluster, &check::Options::default());
+    for finding in &report.findings {
+        assert!(cluster.get(&finding.node).is_some());
+    }
+    let request = PlaceRequest {
+        gpus: 2,
+        allow_degraded: true,
+        ..PlaceRequest::default()
+    };
+    if let Ok(placement) = Placer::new(Arc::new(cluster), Default::default()).place(&request) {
+        let gpus = placement.nodes.iter().flat_map(|node| &node.gpus);
+        assert_eq!(gpus.count(), 2);
+    }
+}
+
+/// Set `GPUTOPO_FUZZ_ROUNDS` for a longer run.
 #[test]
 fn no_mutation_of_any_input_panics() {
     let rounds =
         std::env::var("GPUTOPO_FUZZ_ROUNDS").map_or(1500, |rounds| rounds.parse().unwrap());
     let samples = [
-        &matrix(4, |_, _| "NV6".into()),
+        &uniform_matrix(4, "NV6"),
         XML,
         include_str!("snapshot-v1.json"),
         "a[1-3]b=[::1]:2 slots=4 #x\n",
         "SwitchName=r Switches=l\nSwitchName=l Nodes=n[1-2]\n",
     ];
-    let tokens = [
-        "0",
-        "1",
-        "63",
-        "64",
-        "99",
-        "-1",
-        "4294967295",
-        "18446744073709551615",
-        "",
-        "é",
-        "X",
-        "NV128",
-        "GPU1",
-        "[",
-        "]",
-        "\n",
-        "\"",
-        "<pci>",
-        ",",
-    ];
-    let (mut random, mut accepted) = (fastrand::Rng::with_seed(9), 0);
-    for round in 0..rounds {
-        let mut pieces: Vec<&str> = samples[round % samples.len()]
-            .split_inclusive(|character: char| !character.is_alphanumeric())
-            .flat_map(|piece| <[&str; 2]>::from(piece.split_at(piece.len() - 1)))
-            .collect();
-        for _ in 0..random.usize(1..4) {
-            let (at, other) = (random.usize(..pieces.len()), random.usize(..pieces.len()));
-            // Numbers are where the sharp edges are.
-            let at = (at..pieces.len())
-                .find(|at| random.bool() && pieces[*at].parse::<u64>().is_ok())
-                .filter(|_| random.bool())
-                .unwrap_or(at);
-            pieces[at] = if random.bool() {
-                tokens[other % tokens.len()]
-            } else {
-                pieces[other]
-            };
+    let mut random = Rng::with_seed(9);
+    let mut accepted = 0;
+    for sample in samples.iter().cycle().take(rounds) {
+        let text = mutated(sample, &mut random);
+        let _ = hosts::parse_file(&text);
+        let _ = Groups::parse(&text);
+        if let Ok(entries) = import::parse("n", &text) {
+            check_and_place(Cluster::new(entries));
+            accepted += 1;
         }
-        let text = pieces.concat();
-        let _ = (
-            hosts::parse_file(&text),
-            gputopo_client::Groups::parse(&text),
-        );
-        let Ok(entries) = import::parse("n", &text) else {
-            continue;
-        };
-        let cluster = std::sync::Arc::new(Cluster::new(entries));
-        let report = check::run(&cluster, &check::Options::default());
-        assert!(
-            report
-                .findings
-                .iter()
-                .all(|finding| cluster.get(&finding.node).is_some())
-        );
-        if let Ok(placement) = Placer::new(cluster, Default::default()).place(&PlaceRequest {
-            gpus: 2,
-            allow_degraded: true,
-            ..Default::default()
-        }) {
-            assert_eq!(
-                placement
-                    .nodes
-                    .iter()
-                    .map(|node| node.gpus.len())
-                    .sum::<usize>(),
-                2
-            );
-        }
-        accepted += 1;
     }
     assert!(
         accepted > rounds / 20,

@@ -3,9 +3,14 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::time::Duration;
 
-use gputopo_tests::{Fleet, Lines, Machine, eventually, run, tls_flags, topoctl};
+use gputopo_tests::{Fleet, Lines, Machine, eventually, reserved_address, run, tls_flags, topoctl};
 use tempfile::TempDir;
+
+/// An agent reads its TLS files again at the first connection that comes this long after the last
+/// reading.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 fn new_certificates() -> TempDir {
     let directory = tempfile::tempdir().unwrap();
@@ -19,18 +24,28 @@ fn plaintext_stays_on_this_machine() {
         run(Machine::default().topod().args([flag, "0.0.0.0:0"]))
             .expect(2, "refusing to listen on 0.0.0.0:0 without TLS");
     }
-    topoctl("serve --listen [::]:0 --nodes 127.0.0.1:1").expect(2, "--serve-tls-cert");
+    let closed = reserved_address();
+    topoctl(&format!("serve --listen [::]:0 --nodes {closed}")).expect(2, "--serve-tls-cert");
     // Linux delivers 0.0.0.0 to this machine, but it is no loopback address.
-    topoctl("status --nodes 0.0.0.0:1").expect(2, "refusing plaintext");
-    topoctl("status --nodes 0.0.0.0:1 --insecure").expect(3, "Connection refused");
+    let status = format!("status --nodes 0.0.0.0:{}", closed.port());
+    topoctl(&status).expect(2, "refusing plaintext");
+    topoctl(&format!("{status} --insecure")).expect(3, "Connection refused");
+}
+
+/// The flags of a client that has the certificate of one authority, and trusts another.
+fn mixed_flags(issuer: &TempDir, trusted: &TempDir) -> String {
+    let issuer = issuer.path().display();
+    let trusted = trusted.path().display();
+    format!(
+        "--tls-ca {trusted}/ca.crt --tls-cert {issuer}/client.crt --tls-key {issuer}/client.key"
+    )
 }
 
 #[test]
 fn each_refusal_names_its_cause() {
-    let (ours, foreign) = (new_certificates(), new_certificates());
-    let (client, ca) = (tls_flags(ours.path(), "client"), |directory: &TempDir| {
-        format!("{}/ca.crt", directory.path().display())
-    });
+    let ours = new_certificates();
+    let foreign = new_certificates();
+    let client = tls_flags(ours.path(), "client");
     let fleet = Fleet::start(&format!("hgx-h100=2 {}", tls_flags(ours.path(), "agent")));
     fleet.ctl(&format!("status {client}")).expect(0, "2 ok");
     for (flags, cause) in [
@@ -40,11 +55,11 @@ fn each_refusal_names_its_cause() {
             "it lacks the clientAuth usage",
         ),
         (
-            tls_flags(foreign.path(), "client").replace(&ca(&foreign), &ca(&ours)),
+            mixed_flags(&foreign, &ours),
             "an authority that the agent does not trust",
         ),
         (
-            client.replace(&ca(&ours), &ca(&foreign)),
+            mixed_flags(&ours, &foreign),
             "an authority that we do not trust",
         ),
         (
@@ -70,70 +85,64 @@ fn each_refusal_names_its_cause() {
 #[test]
 fn certs_keeps_keys_private_and_overwrites_nothing() {
     let directory = new_certificates();
-    let file = |name: &str| directory.path().join(name);
-    let before = fs::read(file("ca.key")).unwrap();
+    let authority_key = directory.path().join("ca.key");
+    let before = fs::read(&authority_key).unwrap();
     topoctl(&format!(
         "certs {} --client slurm",
         directory.path().display()
     ))
     .expect(0, "kept");
-    assert_eq!(fs::read(file("ca.key")).unwrap(), before);
-    assert!(["ca", "agent", "client", "slurm"].iter().all(|name| {
-        fs::metadata(file(&format!("{name}.key")))
-            .unwrap()
-            .permissions()
-            .mode()
-            & 0o777
-            == 0o600
-    }));
+    assert_eq!(fs::read(&authority_key).unwrap(), before);
+    for key in ["ca.key", "agent.key", "client.key", "slurm.key"] {
+        let metadata = fs::metadata(directory.path().join(key)).unwrap();
+        assert_eq!(metadata.permissions().mode() & 0o777, 0o600, "{key}");
+    }
     Fleet::start(&format!(
         "mi300x=1 {}",
         tls_flags(directory.path(), "agent")
     ))
     .ctl(&format!("ping {}", tls_flags(directory.path(), "slurm")))
     .expect(0, "serving");
-    fs::remove_file(file("client.crt")).unwrap();
+    fs::remove_file(directory.path().join("client.crt")).unwrap();
     topoctl(&format!("certs {}", directory.path().display()))
         .expect(2, "nothing is ever overwritten");
 }
 
+fn copy(name: &str, from: &Path, to: &Path) {
+    fs::copy(from.join(name), to.join(name)).unwrap();
+}
+
+fn admits(fleet: &Fleet, client: &TempDir) -> bool {
+    let flags = tls_flags(client.path(), "client");
+    fleet.ctl(&format!("ping --timeout 20s {flags}")).code == 0
+}
+
 #[test]
 fn certificates_rotate_under_open_streams_and_a_bad_pair_is_ignored() {
-    let (served, new) = (new_certificates(), new_certificates());
+    let served = new_certificates();
+    let new = new_certificates();
     let old = tempfile::tempdir().unwrap();
-    let copy = |from: &Path, to: &Path, names: &[&str]| {
-        names
-            .iter()
-            .for_each(|name| _ = fs::copy(from.join(name), to.join(name)).unwrap())
-    };
-    copy(
-        served.path(),
-        old.path(),
-        &["ca.crt", "client.crt", "client.key"],
-    );
+    for name in ["ca.crt", "client.crt", "client.key"] {
+        copy(name, served.path(), old.path());
+    }
     let fleet = Fleet::start(&format!("hgx-h100=1 {}", tls_flags(served.path(), "agent")));
     let mut stream = Lines::of(&format!(
         "telemetry --interval 100ms --timeout 30s {} {}",
         fleet.nodes_flag(),
         tls_flags(old.path(), "client")
     ));
-    let works = |client: &TempDir| {
-        fleet
-            .ctl(&format!("ping {}", tls_flags(client.path(), "client")))
-            .code
-            == 0
-    };
+    stream.read(1);
 
-    // First a key that does not match, then a pair from another authority.
-    for half in ["agent.crt", "agent.key"] {
-        copy(new.path(), served.path(), &[half]);
-        (0..12).for_each(|_| drop(stream.until(|_| true)));
-        std::thread::sleep(std::time::Duration::from_secs(1));
-        assert!(works(&old));
+    // The first file leaves a key that does not match, and the second a pair from another authority.
+    for name in ["agent.crt", "agent.key"] {
+        copy(name, new.path(), served.path());
+        stream.read(12);
+        std::thread::sleep(RELOAD_INTERVAL);
+        assert!(admits(&fleet, &old));
     }
-    copy(new.path(), served.path(), &["ca.crt"]);
-    eventually("the new certificate is served", || works(&new));
-    assert!(!works(&old));
-    (0..40).for_each(|_| drop(stream.until(|_| true)));
+    copy("ca.crt", new.path(), served.path());
+    eventually("the new certificate is served", || admits(&fleet, &new));
+    assert!(!admits(&fleet, &old));
+    stream.read(40);
     assert!(stream.seen.iter().all(|sample| sample["gapMs"].is_null()));
 }
