@@ -28,12 +28,7 @@ pub(super) fn lines(text: &str) -> impl Iterator<Item = Line> {
 
 impl Line {
     pub fn new(number: usize, text: &str) -> Option<Self> {
-        // Stripping escapes would also drop the tabs.
-        let plain = strip_ansi_escapes::strip_str(text.replace('\t', " "))
-            .replace(SPELLED_ESCAPE, "")
-            .replace(UNDERLINE_ON, " ")
-            .replace(UNDERLINE_OFF, " ");
-        let words: Vec<String> = plain
+        let words: Vec<String> = without_escapes(text)
             .split(is_gap)
             .filter(|word| !word.is_empty())
             .map(String::from)
@@ -71,6 +66,18 @@ impl Line {
     pub fn has_affinity_headings(&self) -> bool {
         self.words.iter().any(|word| word == "Affinity")
     }
+}
+
+fn without_escapes(text: &str) -> String {
+    // Stripping escapes would also drop the tabs.
+    let mut text = text.replace('\t', " ");
+    // It is slow too, and most lines have none.
+    if text.contains(char::is_control) {
+        text = strip_ansi_escapes::strip_str(text);
+    }
+    text.replace(SPELLED_ESCAPE, "")
+        .replace(UNDERLINE_ON, " ")
+        .replace(UNDERLINE_OFF, " ")
 }
 
 fn is_gap(character: char) -> bool {
