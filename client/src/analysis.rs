@@ -1,5 +1,8 @@
-//! What follows from a view: findings, changes and domains.
+//! What follows from a view: findings, usable GPUs, changes and domains.
 
+mod across_nodes;
+pub mod assessment;
 pub mod check;
 pub mod diff;
 pub mod domains;
+mod report;

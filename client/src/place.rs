@@ -24,7 +24,7 @@ pub use busy::Busy;
 use held::Held;
 pub use index::Placer;
 use job::{Job, Size};
-pub(crate) use offer::Offer;
+
 pub use refusal::bottleneck_text;
 
 use crate::input::InputError;
@@ -175,6 +175,7 @@ fn attempt(job: &Job) -> Option<Selection> {
     {
         return on_one_node;
     }
+    let classes = job.narrowed_for_spanning(classes);
     let may_use_network =
         !guarantees.one_domain && !guarantees.linked && guarantees.min_bytes_per_second == 0;
     spread::in_one_domain(job, &classes)

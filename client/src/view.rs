@@ -2,5 +2,8 @@
 
 pub mod cluster;
 pub mod entry;
+pub mod facts;
 mod fetch;
 pub mod live;
+pub mod node_data;
+pub mod traits;

@@ -1,5 +1,6 @@
 //! The agent's life: open the ports, start the collectors, serve, and shut down.
 
+pub mod options;
 mod sampling;
 
 use std::time::Duration;
@@ -12,10 +13,10 @@ use gputopo_shared::runtime::listener::{
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::AgentArgs;
 use crate::hub::{Clock, Hub};
 use crate::outputs::grpc::Services;
 use crate::outputs::{feature_file, metrics};
+use options::AgentArgs;
 use sampling::Sampling;
 
 /// Calls wait this long at most for the first readings, so that they are not told of an empty
@@ -87,8 +88,8 @@ pub async fn run(args: AgentArgs, security: Security) -> Result<()> {
         tokio::select! {
             () = &mut termination => break,
             () = sampling.step() => {}
-            _ = release.recv() => sampling.set_released(true),
-            _ = take_back.recv() => sampling.set_released(false),
+            _ = release.recv() => sampling.release(),
+            _ = take_back.recv() => sampling.take_back(),
             _ = watchdog.tick(), if has_watchdog => notify_systemd(NotifyState::Watchdog),
         }
     }

@@ -1,18 +1,17 @@
 //! The command line.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 use gputopo_shared::runtime::cli::{self, LogArgs, SecurityArgs, SelfDescription, exit};
 use gputopo_shared::runtime::descriptors;
-use gputopo_shared::runtime::listener::{ListenAddress, Security};
+use gputopo_shared::runtime::listener::Security;
 use gputopo_shared::runtime::tls::ServerTls;
 use gputopo_shared::text::printable;
 
-use crate::outputs::metrics::MetricNames;
+use crate::agent::options::AgentArgs;
 use crate::sources::SourceKind;
 use crate::sources::opened::Roots;
 use crate::{agent, collector, simulate};
@@ -39,46 +38,6 @@ struct Topod {
     security: SecurityArgs,
     #[command(flatten)]
     log: LogArgs,
-}
-
-#[derive(Args)]
-pub struct AgentArgs {
-    /// Where to serve gRPC: HOST:PORT or unix:PATH; may be repeated
-    #[arg(
-        long,
-        value_name = "ADDR",
-        value_delimiter = ',',
-        default_value = "127.0.0.1:9470"
-    )]
-    pub listen: Vec<ListenAddress>,
-    /// Where to serve Prometheus metrics, at /metrics
-    #[arg(long, value_name = "ADDR")]
-    pub metrics_listen: Option<ListenAddress>,
-    /// Whose metric names and labels to serve
-    #[arg(long, value_name = "NAMES", default_value = "gputopo")]
-    pub metrics_names: MetricNames,
-    /// The vendors to look for
-    #[arg(
-        long,
-        value_name = "VENDOR",
-        value_delimiter = ',',
-        default_value = "nvidia,amd"
-    )]
-    pub backend: Vec<Backend>,
-    /// The name to report in place of the host name
-    #[arg(long, value_name = "NAME")]
-    pub node_name: Option<String>,
-    /// Keep this Node Feature Discovery file current with the node's labels
-    #[arg(long, value_name = "FILE")]
-    pub feature_file: Option<PathBuf>,
-    #[command(flatten)]
-    pub roots: Roots,
-}
-
-#[derive(ValueEnum, Clone, Copy, PartialEq, Eq)]
-pub enum Backend {
-    Nvidia,
-    Amd,
 }
 
 #[derive(Subcommand)]

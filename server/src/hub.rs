@@ -1,57 +1,25 @@
-//! One node as it is served: the latest topology, sample and events, ready for any number of
-//! readers. Hardware and simulation both publish here.
+//! One node as it is served: the latest topology, sample and events, ready for any number of readers.
 
 mod changes;
+mod clock;
 mod event_log;
+mod lock;
 mod pace;
 mod sample;
 mod topology;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::{Arc, Mutex};
 
-use gputopo_proto::v1::*;
+use gputopo_proto::v1::{Agent, DeviceTelemetry, Event, FabricCounterSet, Freshness, Origin};
 use tokio::sync::watch;
-use tokio::time::Instant;
 
+use crate::state::Assembly;
+pub use clock::{Clock, unix_time_ms};
 pub use event_log::{EventLog, EventReader};
+use lock::lock;
 pub use pace::Pace;
 pub use sample::{Sample, Selection};
-pub use topology::Topology;
-
-/// The agent's monotonic clock.
-#[derive(Clone, Copy)]
-pub struct Clock {
-    started: Instant,
-    uptime_at_start_ms: u64,
-}
-
-impl Clock {
-    pub fn starting_at(uptime_ms: u64) -> Self {
-        Self {
-            started: Instant::now(),
-            uptime_at_start_ms: uptime_ms,
-        }
-    }
-
-    pub fn uptime_ms(&self) -> u64 {
-        self.uptime_at_start_ms + self.started.elapsed().as_millis() as u64
-    }
-
-    pub fn instant_at(&self, uptime_ms: u64) -> Instant {
-        self.started + Duration::from_millis(uptime_ms.saturating_sub(self.uptime_at_start_ms))
-    }
-}
-
-fn unix_time_ms() -> u64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .map_or(0, |since| since.as_millis() as u64)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use topology::{FabricCounters, Topology};
 
 pub struct Hub {
     pub agent: Agent,
@@ -60,8 +28,7 @@ pub struct Hub {
     pub topology: watch::Sender<Arc<Topology>>,
     pub sample: watch::Sender<Arc<Sample>>,
     pub events: watch::Sender<EventLog>,
-    /// By GPU index.
-    fabric_counters: Mutex<Arc<Vec<Vec<FabricCounterSet>>>>,
+    fabric_counters: Mutex<FabricCounters>,
     oldest_reading_ms: Mutex<Option<u64>>,
 }
 
@@ -89,39 +56,40 @@ impl Hub {
         self.topology.borrow().clone()
     }
 
-    pub fn fabric_counters(&self) -> Arc<Vec<Vec<FabricCounterSet>>> {
+    pub fn fabric_counters(&self) -> FabricCounters {
         lock(&self.fabric_counters).clone()
     }
 
-    pub fn freshness(&self) -> Option<Freshness> {
+    pub fn freshness(&self) -> Freshness {
         let uptime_ms = self.clock.uptime_ms();
-        let age_ms =
-            lock(&self.oldest_reading_ms).map_or(0, |at_ms| uptime_ms.saturating_sub(at_ms));
-        Some(Freshness {
+        let oldest_ms = lock(&self.oldest_reading_ms).unwrap_or(uptime_ms);
+        Freshness {
             uptime_ms,
-            age_ms,
+            age_ms: uptime_ms.saturating_sub(oldest_ms),
             stale: self.topology.borrow().is_stale,
-        })
+        }
     }
 
     pub fn set_oldest_reading(&self, at_ms: Option<u64>) {
         *lock(&self.oldest_reading_ms) = at_ms;
     }
 
-    /// Does nothing if the node is as it was. With `announce`, what changed also becomes events.
-    pub fn publish_node(&self, mut node: Node, is_stale: bool, announce: bool) {
+    /// Makes a new revision if the node has changed. What changed becomes events, before those of the assembly.
+    pub fn publish(&self, assembly: Assembly) {
+        let mut node = assembly.node;
         node.agent = Some(self.agent.clone());
-        let before = self.topology();
-        let Some(topology) = before.succeeded_by(&node, is_stale) else {
-            return;
-        };
-        let events = if announce {
-            changes::events_between(&before.node(), &node)
-        } else {
-            Vec::new()
-        };
-        self.topology.send_replace(Arc::new(topology));
-        self.publish_events(events);
+        let last = self.topology();
+        let before = last.node();
+        if before != node {
+            // The first revision is no change from anything.
+            if last.revision > 0 {
+                self.publish_events(changes::events_between(&before, &node));
+            }
+            let mut next = last.next(before, node);
+            next.is_stale = assembly.is_stale;
+            self.topology.send_replace(Arc::new(next));
+        }
+        self.publish_events(assembly.events);
     }
 
     pub fn publish_events(&self, events: Vec<Event>) {
@@ -133,10 +101,11 @@ impl Hub {
 
     /// `at_ms` is the moment that the sample was due.
     pub fn publish_sample(&self, at_ms: u64, devices: Vec<DeviceTelemetry>) {
-        self.sample
-            .send_replace(Arc::new(Sample::new(at_ms, unix_time_ms(), devices)));
+        let sample = Sample::new(at_ms, unix_time_ms(), devices);
+        self.sample.send_replace(Arc::new(sample));
     }
 
+    /// The counters are by GPU index.
     pub fn publish_fabric_counters(&self, counters: Vec<Vec<FabricCounterSet>>) {
         let mut current = lock(&self.fabric_counters);
         if **current != counters {

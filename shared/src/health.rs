@@ -1,3 +1,20 @@
-//! Whether a node is fit for jobs.
+//! Whether a node is fit for jobs: every rule about one node, and what its findings rule out.
+//!
+//! A false alarm costs as much as a miss, so a rule fails hardware only on evidence that it is not
+//! meant to be as it is.
 
+mod catalogue;
+mod fitness;
+mod inspection;
+pub mod labels;
+pub mod majority;
+mod observation;
+mod rules;
+mod verdict;
 pub mod xid;
+
+pub use catalogue::{Code, UnknownCode};
+pub use fitness::{Fitness, covered_gpus};
+pub use inspection::Circumstances;
+pub use observation::Observation;
+pub use verdict::Verdict;

@@ -83,7 +83,7 @@ fn faults_in_sysfs_are_found_as_they_happen() {
     );
     machine.write("sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN\n");
     agent.wait_for_findings(&[
-        "n fail nic-down []",
+        "n fail nic-down [0,1]",
         "n fail xgmi-down [1]",
         "n warn acs-redirect [0]",
         "n warn pcie-width [1]",

@@ -39,7 +39,7 @@ fn every_injected_fault_is_found_on_the_right_gpu() {
     assert_eq!(prolog("0-4").expect(0, "").stdout, "");
     assert_eq!(
         prolog("4,5").expect(1, "").stdout,
-        "n nvlink-down gpu5 0000:bb:00.0: 17 of 18 links up; down: 0; 7 other GPUs have 18\n"
+        "n nvlink-down gpu5 0000:bb:00.0: link 0 is down, leaving 17 of 18 links up; 7 other GPUs have 18\n"
     );
 }
 
@@ -93,6 +93,7 @@ fn nodes_are_compared_with_their_sisters() {
         "pcie-l40s-6 fail xid [6]",
         "dgx1-v100-1 fail link-asymmetric [0]",
         "dgx1-v100-1 fail links-missing [0]",
+        "pcie-l40s-4 unknown duplicate-gpu [0]",
         "pcie-l40s-5 unknown duplicate-gpu [1]",
         "pcie-l40s-2 warn odd-node []",
         "pcie-l40s-3 warn pcie-speed [3]",

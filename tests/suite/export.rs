@@ -120,7 +120,9 @@ fn the_agent_keeps_a_feature_file_current() {
             .is_ok_and(|file| file.starts_with("# +expiry-time=") && file.contains(text))
     };
     eventually("the labels are written", || {
-        holds("count=2\ngputopo.io/fabric-domain=node-n\ngputopo.io/interconnect=nvswitch\n")
+        holds(
+            "count=2\ngputopo.io/fabric-domain=node-n\ngputopo.io/health=ok\ngputopo.io/interconnect=nvswitch\n",
+        )
     });
     agent
         .machine

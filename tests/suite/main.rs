@@ -26,13 +26,13 @@ impl Edited {
     fn new(fleet: &str, edit: impl FnOnce(&mut [&mut gputopo_proto::v1::Node])) -> Self {
         let snapshot = gputopo_tests::Fleet::start(fleet).ctl("snapshot").stdout;
         let mut snapshot: gputopo_proto::v1::Snapshot = serde_json::from_str(&snapshot).unwrap();
-        edit(
-            &mut snapshot
-                .nodes
-                .iter_mut()
-                .filter_map(|entry| entry.node.as_mut())
-                .collect::<Vec<_>>(),
-        );
+        let entries = snapshot.nodes.iter_mut();
+        let mut nodes: Vec<_> = entries.filter_map(|entry| entry.node.as_mut()).collect();
+        // The reader judges a node that has no findings, and so sees the edit.
+        for node in &mut nodes {
+            node.findings.clear();
+        }
+        edit(&mut nodes);
         Self::from_text(serde_json::to_string(&snapshot).unwrap())
     }
 

@@ -145,7 +145,7 @@ fn slingshot_nics_are_seen_and_checked() {
     agent
         .machine
         .write(&format!("{function}/net/hsn0/operstate"), "down\n");
-    agent.wait_for_findings(&["n fail nic-down []"]);
+    agent.wait_for_findings(&["n fail nic-down [0,1]"]);
 }
 
 #[test]
@@ -181,6 +181,6 @@ fn a_lone_rail_that_dies_fails_the_node_though_slow_ports_are_left() {
     });
     set_state(&agent, "mlx5_0", "1: DOWN");
     eventually("it fails", || {
-        agent.findings().contains(&"n fail nic-down []".into())
+        agent.findings().contains(&"n fail nic-down [0,1]".into())
     });
 }

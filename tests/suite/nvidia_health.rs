@@ -268,7 +268,10 @@ fn a_fabric_state_that_is_unknown_does_not_excuse_dead_links() {
     let gpu = json!({ "links_enabled": false, "fabric": [9, 0, 0, 0, 0, 0] });
     assert_eq!(
         Agent::nvidia(&all_of(8, gpu)).findings(),
-        ["n fail nvlink-down [0,1,2,3,4,5,6,7]"]
+        [
+            "n fail nvlink-down [0,1,2,3,4,5,6,7]",
+            "n warn fabric-unhealthy [0,1,2,3,4,5,6,7]"
+        ]
     );
 }
 

@@ -146,7 +146,9 @@ fn each_event_arrives_once_and_a_restart_is_told() {
     let events = watch.seen.iter().filter(|line| line["event"].is_object());
     for (sequence, line) in (1..).zip(events) {
         assert_eq!(number(&line["event"]["sequence"]), sequence, "{line}");
-        kinds.push(line["kind"].as_str().unwrap());
+        if line["event"]["finding"].is_null() {
+            kinds.push(line["kind"].as_str().unwrap());
+        }
     }
     assert_eq!(kinds, expected_kinds);
     assert!(agent.findings().starts_with(&[

@@ -4,9 +4,9 @@ mod gres;
 mod kubernetes;
 mod slurm_topology;
 
-use gputopo_proto::v1::{DeviceStatus, Node};
-use gputopo_shared::topology::domain;
+use gputopo_proto::v1::{Gap, NodeState};
 
+use crate::analysis::assessment::{AssessedNode, Assessment};
 use crate::discovery::groups::Groups;
 use crate::discovery::hosts::{compress, natural_order};
 use crate::input::excerpt;
@@ -72,56 +72,39 @@ fn plain_name(name: &str) -> Result<&str, ExportError> {
     }
 }
 
-fn incompleteness(node: &Node, format: Format) -> Option<&'static str> {
-    let fabric_is_down = || {
-        node.devices
-            .iter()
-            .filter_map(|gpu| gpu.fabric.as_ref())
-            .any(domain::is_down)
-    };
-    if node
-        .devices
-        .iter()
-        .any(|gpu| matches!(gpu.status(), DeviceStatus::Lost | DeviceStatus::Unreadable))
-    {
-        Some("a GPU is lost or unreadable")
+/// Why configuration that is written from a node now would be wrong later.
+fn shortfall(node: AssessedNode, format: Format) -> Option<&'static str> {
+    let fitness = node.fitness();
+    if node.entry().state() != NodeState::Fresh {
+        Some("no current answer")
+    } else if fitness.has_gap(Gap::UnlistedGpu) {
+        Some("a GPU is missing")
+    } else if fitness.has_gap(Gap::UndescribedGpu) {
+        Some("a GPU is lost, unreadable or claimed twice")
+    } else if fitness.has_gap(Gap::FabricDomain) && format != Format::Gres {
+        Some("the fabric is not up")
     } else {
-        (format != Format::Gres && fabric_is_down()).then_some("the fabric is not up")
+        None
     }
 }
 
 pub fn render(cluster: &Cluster, format: Format, options: &Options) -> Result<Export, ExportError> {
-    let mut entries: Vec<_> = cluster.distinct().collect();
-    entries.sort_by_key(|(_, entry)| natural_order(entry.name()));
-    let report = crate::analysis::check::run(cluster, &Default::default());
-    let findings = report.by_position(cluster);
+    let assessment = Assessment::new(cluster);
+    let mut whole = Vec::new();
     let mut gaps = std::collections::BTreeMap::<&str, Vec<&str>>::new();
-    // Decoded one at a time.
-    let mut whole_nodes = entries
-        .iter()
-        .filter_map(|(position, entry)| {
-            let node = entry.node().filter(|_| entry.trouble().is_none());
-            let has = |code| {
-                findings[*position]
-                    .iter()
-                    .any(|finding| finding.code == code)
-            };
-            let gap = match &node {
-                None => Some("no current answer"),
-                _ if has("gpu-missing") || has("duplicate-gpu") => {
-                    Some("a GPU is missing or claimed twice")
-                }
-                Some(node) => incompleteness(node, format),
-            };
-            gaps.entry(gap.unwrap_or_default())
-                .or_default()
-                .push(entry.name());
-            node.filter(|node| gap.is_none() && !node.devices.is_empty())
-                .map(|node| (entry.name(), node))
-        })
-        .peekable();
+    for node in assessment.nodes() {
+        match shortfall(node, format) {
+            Some(reason) => gaps.entry(reason).or_default().push(node.name()),
+            None if node.gpus().is_empty() => {}
+            None => whole.push(node),
+        }
+    }
+    whole.sort_by_key(|node| natural_order(node.name()));
     // An empty configuration must not replace a good one. Kueue's objects name no node.
-    let is_empty = format != Format::Kueue && whole_nodes.peek().is_none();
+    let is_empty = format != Format::Kueue && whole.is_empty();
+    let mut whole_nodes = whole
+        .iter()
+        .filter_map(|node| Some((node.name(), node.entry().node()?)));
     let text =
         match format {
             Format::Gres => gres::render(&mut whole_nodes),
@@ -129,11 +112,9 @@ pub fn render(cluster: &Cluster, format: Format, options: &Options) -> Result<Ex
                 .and_then(|layout| layout.conf()),
             Format::TopologyYaml => slurm_topology::Layout::of(&mut whole_nodes, options)
                 .and_then(|layout| layout.yaml()),
-            Format::Labels => kubernetes::labels(&mut whole_nodes, &options.groups),
+            Format::Labels => kubernetes::labels(&whole, &options.groups),
             Format::Kueue => Ok(kubernetes::kueue(&options.groups)),
         };
-    whole_nodes.for_each(drop);
-    gaps.remove("");
     let left_out = gaps
         .into_iter()
         .map(|(reason, names)| format!("{} ({reason})", compress(names)))

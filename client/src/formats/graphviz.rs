@@ -9,7 +9,7 @@ use gputopo_shared::topology::pcie::home_numa_node;
 use gputopo_shared::topology::wiring::is_up;
 
 use crate::analysis::check::Report;
-use crate::analysis::domains;
+
 use crate::discovery::hosts::compress;
 use crate::view::cluster::Cluster;
 
@@ -248,7 +248,11 @@ pub fn cluster(cluster: &Cluster, report: &Report) -> String {
     let (mut drawing, findings) = (Drawing::default(), report.by_position(cluster));
     drawing.add("rankdir=LR".into());
     let mut groups: Vec<(String, Vec<usize>)> = Vec::new();
-    for (id, members) in domains::members(cluster) {
+    for (id, members) in cluster.domain_members() {
+        let members: Vec<(usize, u64)> = members
+            .iter()
+            .map(|member| (member.position, member.gpus.bits()))
+            .collect();
         let gpus: u32 = members.iter().map(|(_, gpus)| gpus.count_ones()).sum();
         drawing.shape(
             id,

@@ -103,11 +103,7 @@ impl Placer {
             .position(name)
             .ok_or_else(|| InputError::invalid(format!("no node is named {}", excerpt(name))))?;
         // An agent under a second name is counted, and so held, under its first.
-        Ok(self
-            .cluster
-            .repeat(position)
-            .filter(|repeat| repeat.is_same_agent)
-            .map_or(position, |repeat| repeat.of_position))
+        Ok(self.cluster.counted_position(position))
     }
 
     fn checked_index(&self, position: usize, index: u32) -> Result<usize, InputError> {

@@ -1,20 +1,23 @@
 //! A view, indexed so that a request touches a few dozen bytes of each node.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use gputopo_proto::v1::{Finding, NodeState, Severity};
+use gputopo_proto::v1::{Gap, Severity};
 
 use super::offer::{Kind, Offer};
 use super::shape::Shape;
-use crate::analysis::check::{self, Code};
-use crate::analysis::domains;
+use crate::analysis::assessment::Assessment;
 use crate::discovery::groups::Groups;
 use crate::view::cluster::Cluster;
+use crate::view::entry::Entry;
 
 /// Build one for each view, and ask it any number of times, from any thread.
 pub struct Placer {
     pub(super) cluster: Arc<Cluster>,
+    pub(super) assessment: Assessment,
+    /// By position in the cluster.
+    offers: Vec<Arc<Offer>>,
     pub(super) groups: Groups,
     /// By position in the cluster.
     pub(super) nodes: Vec<NodeFacts>,
@@ -33,6 +36,8 @@ pub(super) struct NodeFacts {
     /// Its GPUs that are in that domain, with a link to the switches.
     pub in_domain: u64,
     pub all: u64,
+    /// Its GPUs that must stay out of jobs that span nodes.
+    pub without_network: u64,
     /// True when a GPU is missing that we never saw, so that indexes may have shifted.
     pub has_doubtful_indexes: bool,
     /// True when it has a `fail` finding, and so is likely to be drained.
@@ -58,11 +63,22 @@ pub(super) struct DomainFacts {
 }
 
 impl Placer {
-    /// GPUs that are stale, or that have a `fail` or `unknown` finding, are never handed out.
+    /// It hands out only the GPUs that an [`Assessment`] of the view leaves usable.
     pub fn new(cluster: Arc<Cluster>, groups: Groups) -> Self {
-        let report = check::run(&cluster, &check::Options::default());
-        let findings = report.by_position(&cluster);
+        let assessment = Assessment::new(&cluster);
+        Self::build(cluster, assessment, groups)
+    }
+
+    /// The same for a view that is already assessed, perhaps against a baseline.
+    pub fn from_assessment(assessment: Assessment, groups: Groups) -> Self {
+        Self::build(Arc::new(assessment.cluster().clone()), assessment, groups)
+    }
+
+    fn build(cluster: Arc<Cluster>, assessment: Assessment, groups: Groups) -> Self {
+        let offers: Vec<Arc<Offer>> = cluster.entries().iter().map(offer_of).collect();
         let mut placer = Self {
+            assessment,
+            offers: offers.clone(),
             cluster: cluster.clone(),
             groups,
             nodes: Vec::new(),
@@ -73,17 +89,10 @@ impl Placer {
         };
         let (mut shape_ids, mut kind_ids) =
             (HashMap::<u64, usize>::new(), HashMap::<&Kind, u32>::new());
-        let link_faults = [
-            Code::NvlinkDown,
-            Code::XgmiDown,
-            Code::LinksMissing,
-            Code::LinkAsymmetric,
-        ]
-        .map(Code::name);
-        let gpu_missing = Code::GpuMissing.name();
 
         for (position, entry) in cluster.entries().iter().enumerate() {
-            let offer = offer_of(&cluster, position);
+            let offer = &offers[position];
+            let fitness = *placer.assessment.at(position).fitness();
             let known = shape_ids
                 .get(&offer.shape_hash)
                 .copied()
@@ -103,30 +112,14 @@ impl Placer {
                     .get(entry.name())
                     .map(|group| *group as u32),
                 in_domain: 0,
-                all: entry.data.as_ref().map_or(0, |data| data.all_gpus()),
-                is_failing: findings[position]
-                    .iter()
-                    .any(|finding| finding.severity() == Severity::Fail),
-                has_doubtful_indexes: findings[position]
-                    .iter()
-                    .any(|finding| finding.code == gpu_missing),
+                all: entry.data.as_ref().map_or(0, |data| data.all_gpus().bits()),
+                is_failing: fitness.worst() == Some(Severity::Fail),
+                has_doubtful_indexes: fitness.has_gap(Gap::UnlistedGpu),
+                without_network: fitness.without_network().bits(),
             });
 
-            // The GPUs that remain beside a missing one are sound, and go out by UUID.
-            let is_fault = |finding: &Finding| finding.code != gpu_missing;
-            let present = if entry.state() == NodeState::Fresh {
-                // A contested GPU may be busy under its other name.
-                offer.described
-                    & cluster.counted_gpus(position)
-                    & !cluster.contested.get(&position).unwrap_or(&0)
-            } else {
-                0
-            };
-            let healthy = present & !check::unusable_gpus(&findings[position], is_fault);
-            let or_degraded = present
-                & !check::unusable_gpus(&findings[position], |finding| {
-                    is_fault(finding) && !link_faults.contains(&finding.code)
-                });
+            let healthy = fitness.usable().bits();
+            let or_degraded = fitness.usable_or_degraded().bits();
             for (kind, gpus) in &offer.kinds {
                 let kind = *kind_ids.entry(kind).or_insert_with(|| {
                     placer.kinds.push(kind.clone());
@@ -150,7 +143,11 @@ impl Placer {
 
     /// A node that is split between domains counts in the one that has most of it.
     fn index_domains(&mut self, cluster: &Cluster) {
-        for (id, members) in domains::members(cluster) {
+        for (id, members) in cluster.domain_members() {
+            let members: Vec<(usize, u64)> = members
+                .iter()
+                .map(|member| (member.position, member.gpus.bits()))
+                .collect();
             let lineage = |(position, _): &(usize, u64)| {
                 self.groups
                     .lineage(self.nodes[*position].group.map(|group| group as usize))
@@ -166,7 +163,7 @@ impl Placer {
             for (position, gpus) in members {
                 let (node, gpus) = (
                     &mut self.nodes[position],
-                    gpus & offer_of(cluster, position).shape.on_switches(),
+                    gpus & self.offers[position].shape.on_switches(),
                 );
                 if gpus.count_ones() > node.in_domain.count_ones() {
                     (node.domain, node.in_domain) = (Some(self.domains.len() as u32), gpus);
@@ -179,12 +176,17 @@ impl Placer {
         }
     }
 
+    /// The assessment that it places by.
+    pub fn assessment(&self) -> &Assessment {
+        &self.assessment
+    }
+
     pub fn cluster(&self) -> &Arc<Cluster> {
         &self.cluster
     }
 
     pub(super) fn offer(&self, position: usize) -> &Offer {
-        offer_of(&self.cluster, position)
+        &self.offers[position]
     }
 
     pub(super) fn shape(&self, position: usize) -> &Shape {
@@ -212,12 +214,9 @@ impl Placer {
     }
 }
 
-fn offer_of(cluster: &Cluster, position: usize) -> &Offer {
-    static NOTHING: LazyLock<Offer> = LazyLock::new(Offer::default);
-    cluster.entries()[position]
-        .data
-        .as_ref()
-        .map_or(&NOTHING, |data| {
-            data.offer.get_or_init(|| Offer::of(&data.node()))
-        })
+fn offer_of(entry: &Entry) -> Arc<Offer> {
+    match &entry.data {
+        Some(data) => data.derived(Offer::of),
+        None => Arc::default(),
+    }
 }

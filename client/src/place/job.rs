@@ -151,6 +151,22 @@ impl<'a> Job<'a> {
         classes
     }
 
+    /// The same for a job that spans nodes, which some GPUs must stay out of.
+    pub fn spanning_candidates(&self) -> Vec<Vec<Candidate>> {
+        self.narrowed_for_spanning(self.candidates())
+    }
+
+    pub fn narrowed_for_spanning(&self, mut classes: Vec<Vec<Candidate>>) -> Vec<Vec<Candidate>> {
+        for class in &mut classes {
+            class.retain_mut(|candidate| {
+                candidate.free &= !self.placer.nodes[candidate.node as usize].without_network;
+                candidate.free != 0
+            });
+        }
+        classes.retain(|class| self.holds_included(class));
+        classes
+    }
+
     /// For each class, its nodes with a free GPU, in the cluster's order.
     pub fn candidates_by_class(&self) -> Vec<Vec<Candidate>> {
         let mut classes = vec![

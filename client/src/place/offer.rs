@@ -35,8 +35,7 @@ pub struct Offer {
     /// Of the ports that its GPUs get. Empty when unknown.
     pub(super) link_layer: String,
     pub(super) near_a_nic: u64,
-    /// GPUs that can be used at all, and those that can be used whole: not under MIG.
-    pub(super) described: u64,
+    /// The GPUs that can be used whole, because they are not under MIG.
     pub(super) whole: u64,
     pub(super) partitioned: u64,
     pub(super) links_unknown: u64,
@@ -59,7 +58,6 @@ impl Offer {
         let mut offer = Self {
             shape: shape.into(),
             shape_hash: hasher.finish(),
-            described: those(can_run_jobs),
             links_unknown: those(|gpu| !gputopo_shared::topology::graph::links_are_known(gpu)),
             whole: those(|gpu| !has_mig_on(gpu)),
             partitioned: those(|gpu| !gpu.partitions.is_empty()),
@@ -136,14 +134,6 @@ impl Offer {
             None => self.kinds.push((kind, 1 << gpu.index)),
         }
     }
-}
-
-/// Until an NVIDIA GPU has joined its fabric, CUDA fails on it, however briefly that has lasted.
-fn can_run_jobs(gpu: &Device) -> bool {
-    let awaits_fabric = gpu.fabric.as_ref().is_some_and(|fabric| {
-        fabric.nvlink.is_some() && !gputopo_shared::topology::domain::is_up(fabric)
-    });
-    matches!(gpu.status(), DeviceStatus::Ok | DeviceStatus::Unspecified) && !awaits_fabric
 }
 
 /// Under the GPU's host bridge; on Grace, on its CPU.

@@ -1,11 +1,11 @@
 //! Why a job does not fit, and the best on offer.
 
-use gputopo_proto::v1::{Bottleneck, Guarantees, Placement, Refusal};
+use gputopo_proto::v1::{Bottleneck, Effect, Guarantees, Placement, Refusal};
 use gputopo_shared::text::{counted, rate};
 
 use super::job::{Job, Size};
 use super::{attempt, partitions, spread};
-use crate::analysis::check;
+use crate::analysis::check::covered_gpus;
 use crate::view::cluster::bits;
 
 type Relax = fn(&mut Guarantees);
@@ -79,21 +79,28 @@ fn obstacle_to_including(job: &Job) -> String {
         let on_node = candidates
             .iter()
             .filter(|candidate| candidate.node as usize == position);
-        let free = on_node.fold(0, |free, candidate| free | candidate.free);
+        let mut free = on_node.fold(0, |free, candidate| free | candidate.free);
+        if job.included.len() > 1
+            || job
+                .size
+                .on_one_node()
+                .is_none_or(|gpus| gpus > free.count_ones())
+        {
+            free &= !placer.nodes[position].without_network;
+        }
         let Some(gpu) = bits(wanted & !free).next() else {
             continue;
         };
         let (name, entry) = (placer.name(position), &placer.cluster.entries()[position]);
-        let findings = check::run(&placer.cluster, &check::Options::default()).findings;
-        let fault = findings.iter().find(|finding| {
-            finding.node == name && check::unusable_gpus(&[finding], |_| true) >> gpu & 1 == 1
+        let fault = placer.assessment.at(position).findings().find(|finding| {
+            finding.effect() != Effect::Advisory && covered_gpus(finding).contains(gpu as u32)
         });
         let reason = match (entry.trouble(), fault) {
             (Some(trouble), _) => return format!("{name}: {trouble}"),
             _ if job.busy.touched(position) >> gpu & 1 == 1 => "is busy".into(),
             _ if job.is_excluded(position) => "is on an excluded node".into(),
             (_, Some(fault)) => format!("has the finding {}", fault.code),
-            _ => "is sliced, has not joined its fabric, or is not of the kind asked for".into(),
+            _ => "is sliced, is unreadable, or is not of the kind asked for".into(),
         };
         return format!("{name} gpu{gpu} {reason}");
     }
@@ -108,7 +115,8 @@ fn unmet_guarantee(job: &Job, unmet: &str, offer: &Placement) -> String {
         .map(|candidate| candidate.free.count_ones())
         .max()
         .unwrap_or(0);
-    let in_a_domain = classes
+    let in_a_domain = job
+        .spanning_candidates()
         .iter()
         .flat_map(|class| spread::domain_capacities(job, class))
         .map(|(_, free)| free)
@@ -159,7 +167,7 @@ fn capacity(job: &Job) -> String {
     if !job.class_of_kind.is_empty() && job.class_of_kind.iter().all(Option::is_none) {
         return "no GPU is known to be of that vendor, model and memory size".into();
     }
-    let classes = job.candidates();
+    let classes = job.spanning_candidates();
     if spread::fits_on_mixed_link_layers(job, &classes) {
         return "it would need nodes whose NICs are of different link layers, which NCCL cannot connect".into();
     }
@@ -184,7 +192,14 @@ fn capacity(job: &Job) -> String {
         Size::Total(wanted) => format!(
             "{} wanted; the most that are free, healthy, suitable and of one {kind} are {}",
             counted(wanted, "GPU"),
-            most(&|free| free)
+            most(&|free| free).max(
+                job.candidates()
+                    .iter()
+                    .flatten()
+                    .map(|candidate| candidate.free.count_ones())
+                    .max()
+                    .unwrap_or(0)
+            )
         ),
         Size::PerNode { nodes, gpus } => {
             format!(

@@ -1,153 +1,220 @@
 //! The cluster view. It is partial by nature: every node asked for is in it, fresh, stale or failed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::Arc;
 
 use gputopo_proto::v1::NodeState;
+use gputopo_shared::ids::gpu_set::GpuSet;
 
-use crate::view::entry::Entry;
+use super::entry::Entry;
+use super::node_data::NodeData;
+
+const USUAL_GPUS_PER_NODE: usize = 8;
+
+/// What was known of many nodes at one moment. It never changes, and is cheap to clone.
+///
+/// It comes from [`Client::fetch`](crate::Client::fetch), from a [`LiveCluster`](crate::LiveCluster),
+/// or from files through [`import`](crate::import). To learn which of its GPUs are usable, make an
+/// [`Assessment`](crate::Assessment) of it.
+#[derive(Clone, Default)]
+pub struct Cluster(Arc<Contents>);
 
 #[derive(Default)]
-pub struct Cluster {
+struct Contents {
     entries: Vec<Entry>,
     positions: HashMap<String, usize>,
-    /// By position.
-    repeats: HashMap<usize, Repeat>,
+    /// For an entry that is another's agent under a second name: the position of that other.
+    aliases: BTreeMap<usize, usize>,
+    /// By position: the GPUs that are counted for another entry, which claimed them first.
+    yielded: BTreeMap<usize, Dispute>,
     /// By position: the GPUs that are counted there, and that another fresh agent claims too.
-    pub(crate) contested: HashMap<usize, u64>,
+    contested: BTreeMap<usize, Dispute>,
 }
 
-/// How an entry repeats an earlier one. What it repeats is never counted twice.
+/// GPUs of one entry whose UUIDs another entry has too.
 #[derive(Clone, Copy)]
-pub(crate) struct Repeat {
-    pub of_position: usize,
-    /// True for one agent under two names, false for two agents that claim the same GPUs.
-    pub is_same_agent: bool,
-    pub gpus: u64,
+pub(crate) struct Dispute {
+    pub rival_position: usize,
+    pub gpus: GpuSet,
+}
+
+/// One node's part of a fabric domain.
+#[derive(Clone, Copy)]
+pub(crate) struct DomainMember {
+    pub position: usize,
+    pub gpus: GpuSet,
+}
+
+/// A GPU of the cluster.
+#[derive(Clone, Copy)]
+struct Place {
+    position: usize,
+    gpu: u32,
+}
+
+fn note_dispute(disputes: &mut BTreeMap<usize, Dispute>, own: Place, rival: Place) {
+    let dispute = disputes.entry(own.position).or_insert(Dispute {
+        rival_position: rival.position,
+        gpus: GpuSet::NONE,
+    });
+    dispute.gpus.insert(own.gpu);
+}
+
+impl Contents {
+    fn claim_name(&mut self, position: usize) {
+        let entry = &mut self.entries[position];
+        while self.positions.contains_key(entry.name()) {
+            entry.rename(&format!("{}~{}", entry.name(), position + 1));
+        }
+        self.positions.insert(entry.name().into(), position);
+    }
+
+    fn claim_gpus(&mut self, position: usize, data: &NodeData, owners: &mut HashMap<u64, Place>) {
+        for claim in &data.uuid_claims {
+            let own = Place {
+                position,
+                gpu: claim.gpu,
+            };
+            let owner = *owners.entry(claim.uuid_hash).or_insert(own);
+            if owner.position == position {
+                continue;
+            }
+            note_dispute(&mut self.yielded, own, owner);
+            if self.entries[position].state() == NodeState::Fresh {
+                note_dispute(&mut self.contested, owner, own);
+            }
+        }
+    }
 }
 
 impl Cluster {
     /// Keeps the order. Where names collide, the first fresh entry keeps its own, and others get a number.
     pub fn new(entries: impl IntoIterator<Item = Entry>) -> Self {
-        let mut cluster = Self {
+        let mut contents = Contents {
             entries: entries.into_iter().collect(),
-            ..Self::default()
+            ..Contents::default()
         };
-        let count = cluster.entries.len();
-        let (mut agents, mut gpu_owners) = (
-            HashMap::with_capacity(count),
-            HashMap::with_capacity(8 * count),
-        );
-        // Fresh entries claim names and GPUs first: after an agent has moved, its old address's last
-        // word must not count.
+        let count = contents.entries.len();
+        let mut position_by_epoch = HashMap::with_capacity(count);
+        let mut gpu_owners = HashMap::with_capacity(USUAL_GPUS_PER_NODE * count);
+        // Fresh entries claim names and GPUs first. After an agent has moved, the last answer from its
+        // old address must not count.
         let mut order: Vec<usize> = (0..count).collect();
-        order.sort_by_key(|position| cluster.entries[*position].state() != NodeState::Fresh);
+        order.sort_by_key(|position| contents.entries[*position].state() != NodeState::Fresh);
         for position in order {
-            let entry = &mut cluster.entries[position];
-            while cluster.positions.contains_key(entry.name()) {
-                entry.rename(&format!("{}~{}", entry.name(), position + 1));
-            }
-            cluster.positions.insert(entry.name().into(), position);
-            let Some(data) = &entry.data else { continue };
-            let first = *agents.entry(data.agent.epoch).or_insert(position);
-            if data.agent.epoch != 0 && first != position {
-                cluster.repeats.insert(
-                    position,
-                    Repeat {
-                        of_position: first,
-                        is_same_agent: true,
-                        gpus: data.all_gpus(),
-                    },
-                );
+            contents.claim_name(position);
+            let Some(data) = contents.entries[position].data.clone() else {
                 continue;
-            }
-            for (uuid_hash, index) in data
-                .uuid_hashes
-                .iter()
-                .filter(|(_, index)| data.verdict.lost_gpus >> index & 1 == 0)
-            {
-                let (owner, owners_index) =
-                    *gpu_owners.entry(*uuid_hash).or_insert((position, *index));
-                if owner != position && entry.state() == NodeState::Fresh {
-                    *cluster.contested.entry(owner).or_default() |= 1 << owners_index;
-                }
-                if owner != position {
-                    cluster
-                        .repeats
-                        .entry(position)
-                        .or_insert(Repeat {
-                            of_position: owner,
-                            is_same_agent: false,
-                            gpus: 0,
-                        })
-                        .gpus |= 1 << index;
-                }
+            };
+            let first = *position_by_epoch
+                .entry(data.agent.epoch)
+                .or_insert(position);
+            // Imported nodes all have the epoch 0.
+            if first != position && data.agent.epoch != 0 {
+                contents.aliases.insert(position, first);
+            } else {
+                contents.claim_gpus(position, &data, &mut gpu_owners);
             }
         }
-        cluster
+        Self(Arc::new(contents))
     }
 
+    /// An entry for every node asked for. An agent that was asked for under two names has two.
     pub fn entries(&self) -> &[Entry] {
-        &self.entries
+        &self.0.entries
     }
 
+    /// Where a node is in [`Self::entries`]. It may be elsewhere in any other view.
     pub fn position(&self, name: &str) -> Option<usize> {
-        self.positions.get(name).copied()
+        self.0.positions.get(name).copied()
     }
 
+    /// The entry with this name.
     pub fn get(&self, name: &str) -> Option<&Entry> {
-        self.position(name).map(|position| &self.entries[position])
+        self.position(name)
+            .map(|position| &self.0.entries[position])
     }
 
-    /// Whether two views differ at most in their entries' ages, so that an index of one suits the other.
+    /// Whether two views differ at most in their entries' ages, so that a [`Placer`](crate::place::Placer)
+    /// or an [`Assessment`](crate::Assessment) of one suits the other.
     pub fn has_same_nodes(&self, other: &Self) -> bool {
-        let same_entries = || {
-            self.entries
-                .iter()
-                .zip(&other.entries)
-                .all(|(a, b)| a.is_same_as(b))
-        };
-        std::ptr::eq(self, other) || (self.entries.len() == other.entries.len() && same_entries())
+        if Arc::ptr_eq(&self.0, &other.0) {
+            return true;
+        }
+        let mut pairs = self.entries().iter().zip(other.entries());
+        self.entries().len() == other.entries().len()
+            && pairs.all(|(own, other)| own.is_same_as(other))
     }
 
     /// The entries that are stale or failed.
     pub fn troubled(&self) -> impl Iterator<Item = &Entry> {
-        self.entries
+        self.entries()
             .iter()
             .filter(|entry| entry.state() != NodeState::Fresh)
     }
 
-    pub(crate) fn repeat(&self, position: usize) -> Option<Repeat> {
-        self.repeats.get(&position).copied()
+    /// The position at which an entry's agent is counted. It differs for an agent's second name.
+    pub(crate) fn counted_position(&self, position: usize) -> usize {
+        self.0.aliases.get(&position).copied().unwrap_or(position)
+    }
+
+    /// The GPUs of an entry that are counted for another, which claimed them first.
+    pub(crate) fn yielded(&self, position: usize) -> Option<Dispute> {
+        self.0.yielded.get(&position).copied()
+    }
+
+    /// The GPUs that are counted for an entry, and that another fresh agent claims too.
+    pub(crate) fn contested(&self, position: usize) -> Option<Dispute> {
+        self.0.contested.get(&position).copied()
     }
 
     /// The entries with their positions, less those that are another's agent under a second name.
     pub(crate) fn distinct(&self) -> impl Iterator<Item = (usize, &Entry)> {
-        self.entries.iter().enumerate().filter(|(position, _)| {
-            !self
-                .repeat(*position)
-                .is_some_and(|repeat| repeat.is_same_agent)
-        })
+        let entries = self.entries().iter().enumerate();
+        entries.filter(|(position, _)| self.counted_position(*position) == *position)
     }
 
-    /// As bits, the GPUs of an entry that no other entry is counted for.
-    pub(crate) fn counted_gpus(&self, position: usize) -> u64 {
-        self.entries[position]
-            .data
-            .as_ref()
-            .map_or(0, |data| data.all_gpus())
-            & !self.repeat(position).map_or(0, |repeat| repeat.gpus)
+    /// The GPUs of an entry that no other entry is counted for.
+    pub(crate) fn counted_gpus(&self, position: usize) -> GpuSet {
+        match &self.entries()[position].data {
+            Some(data) if self.counted_position(position) == position => {
+                let yielded = self.yielded(position).map(|dispute| dispute.gpus);
+                data.all_gpus() - yielded.unwrap_or_default()
+            }
+            _ => GpuSet::NONE,
+        }
+    }
+
+    /// The members of each fabric domain, by its id.
+    pub(crate) fn domain_members(&self) -> BTreeMap<&str, Vec<DomainMember>> {
+        let mut domains = BTreeMap::<&str, Vec<DomainMember>>::new();
+        for (position, entry) in self.distinct() {
+            for share in entry.data.iter().flat_map(|data| &data.domains) {
+                let gpus = share.gpus & self.counted_gpus(position);
+                if !gpus.is_empty() {
+                    let members = domains.entry(&share.id).or_default();
+                    members.push(DomainMember { position, gpus });
+                }
+            }
+        }
+        domains
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_list().entries(self.entries()).finish()
     }
 }
 
 /// The positions of the set bits, lowest first.
 pub(crate) fn bits(set: u64) -> impl Iterator<Item = usize> + Clone {
-    gputopo_shared::ids::gpu_set::GpuSet::from_bits(set)
+    GpuSet::from_bits(set)
         .iter()
         .map(|position| position as usize)
 }
 
 pub(crate) fn bit_set(indexes: impl IntoIterator<Item = u32>) -> u64 {
-    indexes
-        .into_iter()
-        .fold(0, |set, index| set | 1u64.checked_shl(index).unwrap_or(0))
+    GpuSet::from_iter(indexes).bits()
 }

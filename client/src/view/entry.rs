@@ -1,20 +1,21 @@
 //! One node in a cluster view.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gputopo_proto::Encoded;
-use gputopo_proto::v1::*;
-use gputopo_shared::topology::domain::domain_of;
-use gputopo_shared::topology::node::validate;
+use gputopo_proto::v1::{Agent, ClusterNode, Freshness, GetTopologyResponse, Node, NodeState};
+use gputopo_shared::health::Code;
 
-use crate::analysis::check::NodeVerdict;
+use super::node_data::NodeData;
+use super::traits::Model;
 use crate::discovery::hosts::Target;
-use crate::place::Offer;
 use crate::transport::connection::{Failure, FailureKind};
 
-/// Cheap to clone. The node is kept encoded, at a quarter of its decoded size.
+/// One node of a [`Cluster`](crate::Cluster): its agent's last answer, or the reason why there is none.
+///
+/// It is cheap to clone, because the node is shared and kept encoded.
 #[derive(Clone)]
 pub struct Entry {
     name: Arc<str>,
@@ -25,94 +26,24 @@ pub struct Entry {
     failure: Option<Arc<Failure>>,
 }
 
-/// A node, and what is derived from it once so that questions about a cluster need not decode it.
-pub(crate) struct NodeData {
-    encoded: Encoded<GetTopologyResponse>,
-    pub agent: Agent,
-    pub gpu_count: usize,
-    /// The hash of the UUID and the index, for each GPU that has one.
-    pub uuid_hashes: Vec<(u64, u32)>,
-    /// Each fabric domain, and its GPUs as bits.
-    pub domains: Vec<(String, u64)>,
-    pub verdict: NodeVerdict,
-    /// Only placement needs it.
-    pub offer: OnceLock<Offer>,
-}
-
-impl NodeData {
-    fn new(
-        encoded: Encoded<GetTopologyResponse>,
-        node: &Node,
-        freshness: Option<Freshness>,
-    ) -> Result<Arc<Self>, Failure> {
-        validate(node).map_err(Failure::garbled)?;
-        let mut domains: Vec<(String, u64)> = Vec::new();
-        for (id, index) in node
-            .devices
-            .iter()
-            .filter_map(|gpu| Some((domain_of(gpu)?, gpu.index)))
-        {
-            match domains.iter_mut().find(|(known, _)| known == id) {
-                Some((_, gpus)) => *gpus |= 1 << index,
-                None => domains.push((id.into(), 1 << index)),
-            }
-        }
-        let hash = |gpu: &Device| {
-            let mut hasher = DefaultHasher::new();
-            gpu.uuid.hash(&mut hasher);
-            (hasher.finish(), gpu.index)
-        };
-        Ok(Arc::new(Self {
-            encoded,
-            agent: node.agent.clone().unwrap_or_default(),
-            offer: OnceLock::new(),
-            gpu_count: node.devices.len(),
-            uuid_hashes: node
-                .devices
-                .iter()
-                .filter(|gpu| !gpu.uuid.is_empty())
-                .map(hash)
-                .collect(),
-            domains,
-            verdict: NodeVerdict::of(node, freshness.map(|freshness| freshness.uptime_ms)),
-        }))
-    }
-
-    pub fn node(&self) -> Node {
-        // It has been decoded once already.
-        self.encoded
-            .to_message()
-            .ok()
-            .and_then(|reply| reply.node)
-            .unwrap_or_default()
-    }
-
-    /// Its GPUs as bits.
-    pub fn all_gpus(&self) -> u64 {
-        u64::MAX
-            .checked_shr(64 - self.gpu_count as u32)
-            .unwrap_or(0)
-    }
-}
-
 impl Entry {
     fn new(
         name: &str,
         address: &str,
-        data: Option<Arc<NodeData>>,
+        data: Option<NodeData>,
         freshness: Option<Freshness>,
     ) -> Self {
         Self {
             name: name.into(),
             address: address.into(),
-            data,
+            data: data.map(Arc::new),
             freshness,
             heard_at: Instant::now(),
             failure: None,
         }
     }
 
-    fn answered(target: &Target, data: Arc<NodeData>, freshness: Option<Freshness>) -> Self {
+    fn answered(target: &Target, data: NodeData, freshness: Option<Freshness>) -> Self {
         let name = target.name_given(Some(&data.agent));
         Self::new(&name, &target.address.to_string(), Some(data), freshness)
     }
@@ -126,40 +57,29 @@ impl Entry {
         Ok(Self::answered(target, data, reply.freshness))
     }
 
-    fn encode(node: Node, freshness: Option<Freshness>) -> Result<Arc<NodeData>, Failure> {
-        let reply = GetTopologyResponse {
-            node: Some(node),
-            freshness: None,
-        };
-        NodeData::new(
-            Encoded::new(&reply),
-            reply.node.as_ref().unwrap_or(&Node::default()),
-            freshness,
-        )
-    }
-
     pub(crate) fn from_watch(
         target: &Target,
         node: Node,
         freshness: Option<Freshness>,
     ) -> Result<Self, Failure> {
-        Ok(Self::answered(
-            target,
-            Self::encode(node, freshness)?,
-            freshness,
-        ))
+        let data = NodeData::from_node(node, freshness)?;
+        Ok(Self::answered(target, data, freshness))
     }
 
     pub(crate) fn failed(target: &Target, failure: Failure) -> Self {
         Self::new(&target.label(), &target.address.to_string(), None, None).with_failure(failure)
     }
 
-    /// An entry for a node that you describe yourself, or that a snapshot holds.
+    /// An entry for a node that you describe yourself, or that a snapshot holds. A node that has no
+    /// `findings` is judged here, so clear them after you change its hardware.
+    ///
+    /// # Errors
+    /// The node is past a limit on its size, or its GPUs are not numbered from 0.
     pub fn from_message(message: ClusterNode) -> Result<Self, Failure> {
-        let data = message
-            .node
-            .map(|node| Self::encode(node, message.freshness))
-            .transpose()?;
+        let data = match message.node {
+            Some(node) => Some(NodeData::from_node(node, message.freshness)?),
+            None => None,
+        };
         let entry = Self::new(&message.name, &message.address, data, message.freshness);
         Ok(match message.error.as_str() {
             "" if entry.data.is_some() => entry,
@@ -168,6 +88,8 @@ impl Entry {
         })
     }
 
+    /// The entry as a snapshot holds it. [`AssessedNode::to_message`](crate::AssessedNode::to_message)
+    /// also gives the findings that compare it with other nodes.
     pub fn to_message(&self) -> ClusterNode {
         ClusterNode {
             node: self.node(),
@@ -183,6 +105,7 @@ impl Entry {
             error: self.failure().map(ToString::to_string).unwrap_or_default(),
             freshness: self.freshness,
             node: None,
+            findings: Vec::new(),
         }
     }
 
@@ -204,9 +127,8 @@ impl Entry {
 
     /// Whether two entries differ at most in their ages.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let data = |entry: &Self| entry.data.as_ref().map(Arc::as_ptr);
         self.name == other.name
-            && data(self) == data(other)
+            && self.data.as_ref().map(Arc::as_ptr) == other.data.as_ref().map(Arc::as_ptr)
             && self.state() == other.state()
             && self.failure == other.failure
     }
@@ -215,25 +137,25 @@ impl Entry {
         self.name = name.into();
     }
 
+    /// The name that the node was asked for by, or else its agent's. It is unique within a cluster.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Empty for an imported node.
+    /// Where its agent listens. Empty for an imported node.
     pub fn address(&self) -> &str {
         &self.address
     }
 
+    /// Whether its data is current, is old, or never came.
     pub fn state(&self) -> NodeState {
-        match &self.data {
-            None => NodeState::Failed,
-            Some(_)
-                if self.failure.is_some()
-                    || self.freshness.is_some_and(|freshness| freshness.stale) =>
-            {
-                NodeState::Stale
-            }
-            Some(_) => NodeState::Fresh,
+        let agent_says_stale = self.freshness.is_some_and(|freshness| freshness.stale);
+        if self.data.is_none() {
+            NodeState::Failed
+        } else if self.failure.is_some() || agent_says_stale {
+            NodeState::Stale
+        } else {
+            NodeState::Fresh
         }
     }
 
@@ -242,43 +164,73 @@ impl Entry {
         self.failure.as_deref()
     }
 
-    /// As of the agent's last message.
+    /// How old the agent said that its data was, in its last message.
     pub fn freshness(&self) -> Option<Freshness> {
         self.freshness
     }
 
     /// How old the oldest GPU's data is now.
     pub fn age(&self) -> Option<Duration> {
-        Some(Duration::from_millis(self.freshness?.age_ms).saturating_add(self.heard_at.elapsed()))
+        let age_when_sent = Duration::from_millis(self.freshness?.age_ms);
+        Some(age_when_sent.saturating_add(self.heard_at.elapsed()))
     }
 
     /// Why the entry is not fresh, for a person to read.
     pub fn trouble(&self) -> Option<String> {
-        let age = humantime::format_duration(Duration::from_secs(
-            self.age().unwrap_or_default().as_secs(),
-        ));
-        match (self.state(), self.failure(), &self.data) {
-            (NodeState::Fresh, ..) => None,
-            (_, Some(failure), None) => Some(failure.to_string()),
-            (_, Some(failure), Some(_)) => Some(format!("stale, {age} old: {failure}")),
-            (_, None, data) => Some(format!(
-                "stale, {age} old: {}",
-                data.as_ref().map_or("", |data| &data.verdict.stale_reason)
-            )),
-        }
+        let reason = match self.failure() {
+            _ if self.state() == NodeState::Fresh => return None,
+            Some(failure) if self.data.is_none() => return Some(failure.to_string()),
+            Some(failure) => failure.to_string(),
+            None => self
+                .agents_reason_for_staleness()
+                .unwrap_or("no reason given")
+                .into(),
+        };
+        let age = Duration::from_secs(self.age().unwrap_or_default().as_secs());
+        Some(format!(
+            "stale, {} old: {reason}",
+            humantime::format_duration(age)
+        ))
     }
 
+    pub(crate) fn agents_reason_for_staleness(&self) -> Option<&str> {
+        let mut findings = self.data.as_ref()?.verdict.findings.iter();
+        let stale = findings.find(|finding| Code::of(finding) == Some(Code::Stale))?;
+        Some(&stale.message)
+    }
+
+    /// Who answered. `None` if nobody ever has.
     pub fn agent(&self) -> Option<&Agent> {
         self.data.as_ref().map(|data| &data.agent)
     }
 
     /// The model of its GPUs, or `mixed`. Empty when unknown, and `None` if it has never answered.
     pub fn model(&self) -> Option<&str> {
-        self.data.as_ref().map(|data| data.verdict.model())
+        Some(match &self.data.as_ref()?.traits.model {
+            Model::Unknown => "",
+            Model::Mixed => "mixed",
+            Model::One(model) => model,
+        })
+    }
+
+    /// How many GPUs it lists, lost ones included. `None` if it has never answered.
+    pub fn gpu_count(&self) -> Option<usize> {
+        self.data.as_ref().map(|data| data.gpu_count)
     }
 
     /// Decodes the node, which takes some tens of microseconds. `None` if it has never answered.
     pub fn node(&self) -> Option<Node> {
         self.data.as_ref().map(|data| data.node())
+    }
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("Entry")
+            .field("name", &self.name)
+            .field("address", &self.address)
+            .field("state", &self.state())
+            .field("failure", &self.failure)
+            .finish_non_exhaustive()
     }
 }

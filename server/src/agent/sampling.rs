@@ -10,9 +10,9 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::cli::Backend;
+use super::options::Backend;
 use crate::collector::supervisor::{News, Supervisor};
-use crate::hub::Hub;
+use crate::hub::{Hub, unix_time_ms};
 use crate::sources::SourceKind;
 use crate::sources::opened::Roots;
 use crate::sources::protocol::{Poll, Start};
@@ -24,6 +24,17 @@ const TOPOLOGY_MS: u64 = 500;
 /// How long a sample waits for a GPU that answered the poll before.
 const SAMPLE_DEADLINE: Duration = Duration::from_millis(250);
 
+const NEWS_BACKLOG: usize = 256;
+/// How long the collectors get to end. It leaves time to close the listeners within a second.
+const STOP_DEADLINE: Duration = Duration::from_millis(700);
+
+/// A poll whose sample is not out yet.
+#[derive(Clone, Copy)]
+struct OpenSample {
+    polled_ms: u64,
+    deadline: Instant,
+}
+
 pub struct Sampling {
     hub: Arc<Hub>,
     state: NodeState,
@@ -33,36 +44,29 @@ pub struct Sampling {
     supervisors: JoinSet<()>,
     /// The last poll, on the hub's clock.
     polled_ms: u64,
-    /// The poll whose sample is not out yet, and how long it may wait.
-    open_sample: Option<(u64, Instant)>,
+    open_sample: Option<OpenSample>,
     is_serving: bool,
 }
 
 impl Sampling {
     pub fn start(hub: Arc<Hub>, backends: &[Backend], roots: &Roots) -> Self {
-        let mut vendors = vec![Vendor::Unspecified];
-        if backends.contains(&Backend::Nvidia) {
-            vendors.push(Vendor::Nvidia);
-        }
-        if backends.contains(&Backend::Amd) {
-            vendors.push(Vendor::Amd);
-        }
+        let vendors: Vec<Vendor> = backends.iter().map(Backend::vendor).collect();
         let kinds = SourceKind::all_for(&vendors);
-        let (news_sender, news) = mpsc::channel(256);
+        let (news_sender, news) = mpsc::channel(NEWS_BACKLOG);
         let polls = watch::Sender::new(Poll {
             at_ms: 0,
             telemetry: true,
             topology: true,
         });
         let mut supervisors = JoinSet::new();
-        let mut supervise = |kind| {
-            let orders = watch::Sender::new(None);
+        let mut orders = BTreeMap::new();
+        for &kind in &kinds {
+            let order = watch::Sender::new(None);
             let supervisor =
                 Supervisor::new(kind, roots.clone(), polls.subscribe(), news_sender.clone());
-            supervisors.spawn(supervisor.run(orders.subscribe()));
-            (kind, orders)
-        };
-        let orders = kinds.iter().copied().map(&mut supervise).collect();
+            supervisors.spawn(supervisor.run(order.subscribe()));
+            orders.insert(kind, order);
+        }
         let state = NodeState::new(&kinds, vendors);
         let mut sampling = Self {
             hub,
@@ -85,9 +89,9 @@ impl Sampling {
 
     /// Until this call the node is still taking shape, which is no news to anybody.
     pub fn publish_first(&mut self) {
+        self.is_serving = true;
         self.publish_topology();
         self.publish_sample(self.polled_ms);
-        self.is_serving = true;
     }
 
     /// Waits for one thing to do, and does it. Nothing is lost when this is cancelled.
@@ -95,7 +99,7 @@ impl Sampling {
         let next_telemetry_ms = self.hub.pace.next_due_ms(self.polled_ms, IDLE_TELEMETRY_MS);
         let next_poll_ms =
             next_telemetry_ms.min((self.polled_ms + 1).next_multiple_of(TOPOLOGY_MS));
-        let sample_deadline = self.open_sample.map(|(_, deadline)| deadline);
+        let sample_deadline = self.open_sample.map(|sample| sample.deadline);
         tokio::select! {
             () = sleep_until(self.hub.clock.instant_at(next_poll_ms)) => self.poll(next_poll_ms),
             () = sleep_until(sample_deadline.unwrap_or_else(Instant::now)), if sample_deadline.is_some() => self.close_sample(),
@@ -112,7 +116,10 @@ impl Sampling {
         let topology = self.polled_ms / TOPOLOGY_MS > since_ms / TOPOLOGY_MS;
         if telemetry {
             self.close_sample();
-            self.open_sample = Some((self.polled_ms, Instant::now() + SAMPLE_DEADLINE));
+            self.open_sample = Some(OpenSample {
+                polled_ms: self.polled_ms,
+                deadline: Instant::now() + SAMPLE_DEADLINE,
+            });
         }
         if topology {
             // GPUs go stale, and errors grow old, without any report saying so.
@@ -141,17 +148,18 @@ impl Sampling {
     }
 
     fn close_sample_if_whole(&mut self) {
-        if self
-            .open_sample
-            .is_some_and(|(at_ms, _)| self.state.has_answered(at_ms, self.hub.clock.uptime_ms()))
+        if let Some(sample) = self.open_sample
+            && self
+                .state
+                .has_answered(sample.polled_ms, self.hub.clock.uptime_ms())
         {
             self.close_sample();
         }
     }
 
     fn close_sample(&mut self) {
-        if let Some((at_ms, _)) = self.open_sample.take() {
-            self.publish_sample(at_ms);
+        if let Some(sample) = self.open_sample.take() {
+            self.publish_sample(sample.polled_ms);
         }
     }
 
@@ -161,50 +169,56 @@ impl Sampling {
     }
 
     fn publish_topology(&mut self) {
-        let (node, events) = self.state.assemble(self.hub.clock.uptime_ms());
-        self.give_orders(&node);
-        self.hub
-            .publish_fabric_counters(self.state.fabric_counters(&node));
-        // A new subscriber gets the last sample at once, and it must not call a lost GPU well.
-        let last = self.hub.sample.borrow().clone();
-        let statuses_differ = !last
-            .devices
-            .iter()
-            .map(|gpu| gpu.status)
-            .eq(node.devices.iter().map(|gpu| gpu.status));
-        if let Some(at_ms) = last.at_ms.filter(|_| statuses_differ) {
-            self.publish_sample(at_ms);
+        let now_ms = self.hub.clock.uptime_ms();
+        let mut assembly = self.state.assemble(now_ms);
+        self.give_orders(&assembly.node, now_ms);
+        if !self.is_serving {
+            return self.hub.publish_events(assembly.events);
         }
-        let is_stale = self.state.is_stale(&node);
-        self.hub.publish_node(node, is_stale, self.is_serving);
-        self.hub.publish_events(events);
+        self.state.judge(&mut assembly, unix_time_ms());
+        self.hub
+            .publish_fabric_counters(self.state.fabric_counters(&assembly.node, now_ms));
+        self.correct_last_sample(&assembly.node);
+        self.hub.publish(assembly);
     }
 
-    fn give_orders(&mut self, node: &Node) {
+    /// A new subscriber gets the last sample at once, and it must not call a lost GPU well.
+    fn correct_last_sample(&mut self, node: &Node) {
+        let last = self.hub.sample.borrow().clone();
+        let sampled = last.devices.iter().map(|gpu| gpu.status);
+        let present = node.devices.iter().map(|gpu| gpu.status);
+        if let Some(at_ms) = last.at_ms
+            && sampled.ne(present)
+        {
+            self.publish_sample(at_ms);
+        }
+    }
+
+    fn give_orders(&mut self, node: &Node, now_ms: u64) {
         for (kind, orders) in &self.orders {
-            let order = self.state.order_for(*kind, node);
+            let order = self.state.order_for(*kind, node, now_ms);
             if *orders.borrow() != order {
                 orders.send_replace(order);
             }
         }
     }
 
-    pub fn set_released(&mut self, released: bool) {
-        tracing::info!(
-            "{} the GPUs",
-            if released {
-                "letting go of"
-            } else {
-                "taking back"
-            }
-        );
-        self.state.set_released(released);
+    pub fn release(&mut self) {
+        tracing::info!("letting go of the GPUs");
+        self.state.release();
+        self.publish_topology();
+    }
+
+    pub fn take_back(&mut self) {
+        tracing::info!("taking back the GPUs");
+        self.state.take_back();
         self.publish_topology();
     }
 
     /// Ends the collectors. One that is stuck in the kernel is not waited for.
     pub async fn stop(self) {
-        drop((self.orders, self.news));
-        let _ = tokio::time::timeout(Duration::from_millis(700), self.supervisors.join_all()).await;
+        drop(self.orders);
+        drop(self.news);
+        let _ = tokio::time::timeout(STOP_DEADLINE, self.supervisors.join_all()).await;
     }
 }

@@ -3,8 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use gputopo_proto::v1::{Device, Event, EventBatch, EventCursor, EventKind};
+use gputopo_shared::ids::gpu_set::GpuSet;
+use gputopo_shared::topology::events::gpu_of;
 
 const CAPACITY: usize = 1024;
+/// A driver could otherwise fill our memory with Xid numbers.
+const MAX_SERIES: usize = 4096;
 
 /// The events that one total counts. It holds no GPU index, because indexes shift when a missing
 /// GPU appears.
@@ -35,7 +39,7 @@ pub struct EventLog {
     epoch: u64,
     last_sequence: u64,
     events: VecDeque<Event>,
-    /// How many events each series has had so far.
+    /// How many events about GPUs each series has had so far.
     pub totals: BTreeMap<EventSeries, u64>,
 }
 
@@ -52,10 +56,7 @@ impl EventLog {
     pub(super) fn append(&mut self, events: Vec<Event>, time_unix_ms: u64) {
         for event in events {
             self.last_sequence += 1;
-            let key = EventSeries::of(&event);
-            if self.totals.len() < 4 * CAPACITY || self.totals.contains_key(&key) {
-                *self.totals.entry(key).or_default() += 1;
-            }
+            self.count(&event);
             if self.events.len() == CAPACITY {
                 self.events.pop_front();
             }
@@ -64,6 +65,14 @@ impl EventLog {
                 time_unix_ms,
                 ..event
             });
+        }
+    }
+
+    fn count(&mut self, event: &Event) {
+        let series = EventSeries::of(event);
+        let has_room = self.totals.len() < MAX_SERIES || self.totals.contains_key(&series);
+        if has_room && gpu_of(event).is_some() {
+            *self.totals.entry(series).or_default() += 1;
         }
     }
 
@@ -92,25 +101,28 @@ pub struct EventReader {
 }
 
 impl EventReader {
-    /// The events that are new to this reader, and that it wants.
-    pub fn read(&mut self, log: &EventLog, is_wanted: impl Fn(&Event) -> bool) -> EventBatch {
+    /// The events that are new to this reader: those about `gpus`, and all that are about no GPU.
+    pub fn read(&mut self, log: &EventLog, gpus: GpuSet) -> EventBatch {
         let unread = log.last_sequence - self.sequence;
         let kept = unread.min(log.events.len() as u64);
         self.sequence = log.last_sequence;
-        EventBatch {
-            events: log
-                .events
-                .range(log.events.len() - kept as usize..)
-                .filter(|event| is_wanted(event))
-                .cloned()
-                .collect(),
+        let mut batch = EventBatch {
             missed: unread - kept,
             agent_restarted: std::mem::take(&mut self.agent_restarted),
             cursor: Some(EventCursor {
                 epoch: log.epoch,
                 sequence: self.sequence,
             }),
+            ..EventBatch::default()
+        };
+        for event in log.events.range(log.events.len() - kept as usize..) {
+            match gpu_of(event) {
+                Some(gpu) if gpus.contains(gpu) => batch.events.push(event.clone()),
+                Some(_) => {}
+                None => batch.node_events.push(event.clone()),
+            }
         }
+        batch
     }
 }
 
@@ -127,7 +139,7 @@ mod tests {
     fn resume(log: &EventLog, epoch: u64, sequence: u64) -> (Option<u64>, usize, u64, bool) {
         let batch = log
             .reader(Some(EventCursor { epoch, sequence }))
-            .read(log, |_| true);
+            .read(log, GpuSet::ALL);
         (
             batch.events.first().map(|event| event.sequence),
             batch.events.len(),

@@ -1,39 +1,68 @@
 //! One sample of all GPUs, encoded once for each selection that subscribers ask for.
 
+use std::collections::HashMap;
 use std::sync::Mutex;
 
-use gputopo_proto::{Encoded, v1::*};
+use gputopo_proto::Encoded;
+use gputopo_proto::v1::{Agent, DeviceTelemetry, MetricGroup, StreamTelemetryResponse};
+use gputopo_shared::ids::gpu_set::GpuSet;
+
+use super::lock::lock;
 
 /// Subscribers with yet other selections have theirs encoded each time.
 const MAX_CACHED_SELECTIONS: usize = 64;
 
-/// GPUs by index, and metric groups by number, as bits.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// What one subscriber wants of each sample.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Selection {
-    pub gpus: u64,
-    pub groups: u64,
+    pub gpus: GpuSet,
+    /// Bit `n` is set for the group whose number is `n`.
+    group_bits: u32,
 }
 
 impl Selection {
-    pub fn has_gpu(self, index: u32) -> bool {
-        self.gpus
-            .checked_shr(index)
-            .is_some_and(|bits| bits & 1 == 1)
+    pub fn of_all_groups(gpus: GpuSet) -> Self {
+        Self {
+            gpus,
+            group_bits: u32::MAX,
+        }
+    }
+
+    pub fn of_groups(gpus: GpuSet, groups: impl Iterator<Item = MetricGroup>) -> Self {
+        let group_bits = groups.fold(0, |bits, group| bits | 1 << group as u32);
+        Self { gpus, group_bits }
+    }
+
+    fn lacks(self, group: MetricGroup) -> bool {
+        self.group_bits & 1 << group as u32 == 0
     }
 
     fn apply(self, mut gpu: DeviceTelemetry) -> DeviceTelemetry {
-        let dropped = |group: MetricGroup| self.groups >> group as u32 & 1 == 0;
-        gpu.utilization
-            .take_if(|_| dropped(MetricGroup::Utilization));
-        gpu.memory.take_if(|_| dropped(MetricGroup::Memory));
-        gpu.power.take_if(|_| dropped(MetricGroup::Power));
-        gpu.temperatures
-            .take_if(|_| dropped(MetricGroup::Temperature));
-        gpu.clocks.take_if(|_| dropped(MetricGroup::Clocks));
-        gpu.throttle.take_if(|_| dropped(MetricGroup::Clocks));
-        gpu.ecc.take_if(|_| dropped(MetricGroup::Ecc));
-        gpu.pcie.take_if(|_| dropped(MetricGroup::Pcie));
-        gpu.links.retain(|_| !dropped(MetricGroup::Links));
+        if self.lacks(MetricGroup::Utilization) {
+            gpu.utilization = None;
+        }
+        if self.lacks(MetricGroup::Memory) {
+            gpu.memory = None;
+        }
+        if self.lacks(MetricGroup::Power) {
+            gpu.power = None;
+        }
+        if self.lacks(MetricGroup::Temperature) {
+            gpu.temperatures = None;
+        }
+        if self.lacks(MetricGroup::Clocks) {
+            gpu.clocks = None;
+            gpu.throttle = None;
+        }
+        if self.lacks(MetricGroup::Ecc) {
+            gpu.ecc = None;
+        }
+        if self.lacks(MetricGroup::Pcie) {
+            gpu.pcie = None;
+        }
+        if self.lacks(MetricGroup::Links) {
+            gpu.links.clear();
+        }
         gpu
     }
 }
@@ -44,7 +73,7 @@ pub struct Sample {
     pub at_ms: Option<u64>,
     time_unix_ms: u64,
     pub devices: Vec<DeviceTelemetry>,
-    encoded: Mutex<Vec<(Selection, Encoded<StreamTelemetryResponse>)>>,
+    encoded: Mutex<HashMap<Selection, Encoded<StreamTelemetryResponse>>>,
 }
 
 impl Sample {
@@ -58,22 +87,22 @@ impl Sample {
     }
 
     pub fn encode(&self, selection: Selection, agent: &Agent) -> Encoded<StreamTelemetryResponse> {
-        let mut cache = super::lock(&self.encoded);
-        if let Some((_, encoded)) = cache.iter().find(|(cached, _)| *cached == selection) {
+        let mut cache = lock(&self.encoded);
+        if let Some(encoded) = cache.get(&selection) {
             return encoded.clone();
         }
         let selected = self
             .devices
             .iter()
-            .filter(|gpu| selection.has_gpu(gpu.index));
+            .filter(|gpu| selection.gpus.contains(gpu.index));
         let encoded = Encoded::new(&StreamTelemetryResponse {
             agent: Some(agent.clone()),
             time_unix_ms: self.time_unix_ms,
             devices: selected.map(|gpu| selection.apply(gpu.clone())).collect(),
-            ..Default::default()
+            ..StreamTelemetryResponse::default()
         });
         if cache.len() < MAX_CACHED_SELECTIONS {
-            cache.push((selection, encoded.clone()));
+            cache.insert(selection, encoded.clone());
         }
         encoded
     }

@@ -2,16 +2,30 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use gputopo_proto::{Encoded, v1::*};
+use gputopo_proto::Encoded;
+use gputopo_proto::v1::{
+    FabricCounterSet, GetFabricResponse, GetGpcMasksResponse, GetNvlinksResponse,
+    GetTopologyResponse, ListDevicesResponse, Node, NodeChange, WatchTopologyResponse,
+    watch_topology_response,
+};
+
+use super::lock::lock;
+
+/// By GPU index.
+pub type FabricCounters = Arc<Vec<Vec<FabricCounterSet>>>;
 
 /// A `GetFabric` reply, and the counters that went into it.
-type FabricReply = (Arc<Vec<Vec<FabricCounterSet>>>, Encoded<GetFabricResponse>);
+struct FabricReply {
+    counters: FabricCounters,
+    reply: Encoded<GetFabricResponse>,
+}
 
 #[derive(Default)]
 pub struct Topology {
+    /// 0 before the first node.
     pub revision: u64,
     pub is_stale: bool,
-    /// Kept encoded: a simulated fleet holds ten thousand of these.
+    /// It is kept encoded, because a simulated fleet holds ten thousand of these.
     pub whole: Encoded<GetTopologyResponse>,
     /// The way here from the revision before, where only GPUs changed.
     pub change: Option<Encoded<WatchTopologyResponse>>,
@@ -23,58 +37,57 @@ pub struct Topology {
 
 impl Topology {
     pub fn node(&self) -> Node {
-        // We encoded it ourselves.
-        self.whole
-            .to_message()
-            .ok()
-            .and_then(|reply| reply.node)
-            .unwrap_or_default()
+        // We encoded it ourselves, so this cannot fail.
+        let reply = self.whole.to_message().unwrap_or_default();
+        reply.node.unwrap_or_default()
     }
 
-    /// The next revision, or `None` if `node` is this one.
-    pub(super) fn succeeded_by(&self, node: &Node, is_stale: bool) -> Option<Self> {
-        let mut before = self.node();
-        if before == *node {
-            return None;
-        }
-        let devices_before = std::mem::replace(&mut before.devices, node.devices.clone());
-        let change = (before == *node && devices_before.len() == node.devices.len()).then(|| {
-            let changed = node
-                .devices
-                .iter()
-                .zip(&devices_before)
-                .filter(|(now, before)| now != before);
-            let change = NodeChange {
-                devices: changed.map(|(now, _)| now.clone()).collect(),
-            };
+    /// The next revision. `before` is this one's node.
+    pub(super) fn next(&self, before: Node, node: Node) -> Self {
+        let change = change_of_gpus(before, &node).map(|change| {
             Encoded::new(&WatchTopologyResponse {
                 update: Some(watch_topology_response::Update::Change(change)),
-                ..Default::default()
+                ..WatchTopologyResponse::default()
             })
         });
-        Some(Self {
+        Self {
             revision: self.revision + 1,
-            is_stale,
             whole: Encoded::new(&GetTopologyResponse {
-                node: Some(node.clone()),
+                node: Some(node),
                 freshness: None,
             }),
             change,
             ..Self::default()
-        })
+        }
     }
 
-    /// Counters change without a new revision, so this reply is cached for as long as they last.
+    /// Counters change without a new revision, so this reply is kept for as long as they last.
     pub fn fabric_reply(
         &self,
-        counters: &Arc<Vec<Vec<FabricCounterSet>>>,
+        counters: &FabricCounters,
         build: impl FnOnce() -> GetFabricResponse,
     ) -> Encoded<GetFabricResponse> {
-        let mut cached = super::lock(&self.fabric);
-        cached.take_if(|(used, _)| !Arc::ptr_eq(used, counters));
-        cached
-            .get_or_insert_with(|| (counters.clone(), Encoded::new(&build())))
-            .1
-            .clone()
+        let mut cached = lock(&self.fabric);
+        cached.take_if(|cached| !Arc::ptr_eq(&cached.counters, counters));
+        let cached = cached.get_or_insert_with(|| FabricReply {
+            counters: counters.clone(),
+            reply: Encoded::new(&build()),
+        });
+        cached.reply.clone()
     }
+}
+
+/// The GPUs that differ, if nothing else does.
+fn change_of_gpus(mut before: Node, now: &Node) -> Option<NodeChange> {
+    if before.devices.len() != now.devices.len() {
+        return None;
+    }
+    let mut change = NodeChange::default();
+    for (earlier, gpu) in before.devices.iter_mut().zip(&now.devices) {
+        if earlier != gpu {
+            earlier.clone_from(gpu);
+            change.devices.push(gpu.clone());
+        }
+    }
+    (before == *now).then_some(change)
 }

@@ -3,14 +3,19 @@
 mod telemetry;
 mod watch;
 
-use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 use gputopo_proto::Encoded;
-use gputopo_proto::v1::*;
+use gputopo_proto::v1::{
+    Freshness, GetFabricRequest, GetFabricResponse, GetGpcMasksRequest, GetGpcMasksResponse,
+    GetNvlinksRequest, GetNvlinksResponse, GetTopologyRequest, GetTopologyResponse,
+    ListDevicesRequest, ListDevicesResponse, Node, StreamTelemetryRequest, StreamTelemetryResponse,
+    WatchTopologyRequest, WatchTopologyResponse,
+};
 use gputopo_proto::wire::gpu_topology_server::{GpuTopology, GpuTopologyServer, SERVICE_NAME};
+use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::ids::selector::GpuSelector;
 use gputopo_shared::runtime::listener::{
     Grpc, HttpService, Listeners, MAX_REQUEST_BYTES, StreamLimit,
@@ -63,27 +68,20 @@ struct NodeService {
     shutdown: CancellationToken,
 }
 
-/// The GPUs that `names` select, as bits by index.
-/// `node` is called only for names: decoding it dirties pages that a stream's buffers leave untouched.
-fn select<N: Borrow<Node>>(names: &[String], node: impl FnOnce() -> N) -> Result<u64, Status> {
-    if names.is_empty() {
-        return Ok(u64::MAX);
+fn select(names: &[String], node: &Node) -> Result<GpuSet, Status> {
+    let mut selected = GpuSet::NONE;
+    for name in names {
+        let selector = name
+            .parse::<GpuSelector>()
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let Some(gpu) = node.devices.iter().find(|gpu| selector.matches(gpu)) else {
+            return Err(Status::not_found(format!(
+                "this node has no GPU {selector}"
+            )));
+        };
+        selected.insert(gpu.index);
     }
-    let node = node();
-    names.iter().try_fold(0, |selected, name| {
-        let selector: GpuSelector = name
-            .parse()
-            .map_err(|error| Status::invalid_argument(format!("{error}")))?;
-        let gpu = node
-            .borrow()
-            .devices
-            .iter()
-            .find(|gpu| selector.matches(gpu));
-        Ok(selected
-            | 1 << gpu
-                .ok_or_else(|| Status::not_found(format!("this node has no GPU {selector}")))?
-                .index)
-    })
+    Ok(selected)
 }
 
 impl NodeService {
@@ -92,18 +90,18 @@ impl NodeService {
         &self,
         names: &[String],
         cache: impl FnOnce(&Topology) -> &OnceLock<Encoded<M>>,
-        build: impl FnOnce(Node, u64) -> M,
+        build: impl FnOnce(Node, GpuSet) -> M,
         freshness: impl FnOnce(Option<Freshness>) -> M,
     ) -> Reply<M> {
         let topology = self.hub.topology();
-        let freshness = freshness(self.hub.freshness());
+        let freshness = freshness(Some(self.hub.freshness()));
         if names.is_empty() {
             let whole =
-                cache(&topology).get_or_init(|| Encoded::new(&build(topology.node(), u64::MAX)));
+                cache(&topology).get_or_init(|| Encoded::new(&build(topology.node(), GpuSet::ALL)));
             return Ok(Response::new(whole.with(&freshness)));
         }
         let node = topology.node();
-        let selected = select(names, || &node)?;
+        let selected = select(names, &node)?;
         Ok(Response::new(
             Encoded::new(&build(node, selected)).with(&freshness),
         ))
@@ -126,28 +124,26 @@ impl GpuTopology for NodeService {
         &self,
         request: Request<ListDevicesRequest>,
     ) -> Reply<ListDevicesResponse> {
-        let freshness = |freshness| ListDevicesResponse {
-            freshness,
-            ..Default::default()
-        };
         self.reply(
             &request.get_ref().devices,
             |topology| &topology.devices,
             replies::devices,
-            freshness,
+            |freshness| ListDevicesResponse {
+                freshness,
+                ..Default::default()
+            },
         )
     }
 
     async fn get_nvlinks(&self, request: Request<GetNvlinksRequest>) -> Reply<GetNvlinksResponse> {
-        let freshness = |freshness| GetNvlinksResponse {
-            freshness,
-            ..Default::default()
-        };
         self.reply(
             &request.get_ref().devices,
             |topology| &topology.links,
             replies::links,
-            freshness,
+            |freshness| GetNvlinksResponse {
+                freshness,
+                ..Default::default()
+            },
         )
     }
 
@@ -155,35 +151,32 @@ impl GpuTopology for NodeService {
         &self,
         request: Request<GetGpcMasksRequest>,
     ) -> Reply<GetGpcMasksResponse> {
-        let freshness = |freshness| GetGpcMasksResponse {
-            freshness,
-            ..Default::default()
-        };
         self.reply(
             &request.get_ref().devices,
             |topology| &topology.gpcs,
             replies::gpcs,
-            freshness,
+            |freshness| GetGpcMasksResponse {
+                freshness,
+                ..Default::default()
+            },
         )
     }
 
     async fn get_fabric(&self, request: Request<GetFabricRequest>) -> Reply<GetFabricResponse> {
-        let (names, topology, counters) = (
-            &request.get_ref().devices,
-            self.hub.topology(),
-            self.hub.fabric_counters(),
-        );
+        let names = &request.get_ref().devices;
+        let topology = self.hub.topology();
+        let counters = self.hub.fabric_counters();
         let reply = if names.is_empty() {
             topology.fabric_reply(&counters, || {
-                replies::fabric(topology.node(), u64::MAX, &counters)
+                replies::fabric(topology.node(), GpuSet::ALL, &counters)
             })
         } else {
             let node = topology.node();
-            let selected = select(names, || &node)?;
+            let selected = select(names, &node)?;
             Encoded::new(&replies::fabric(node, selected, &counters))
         };
         Ok(Response::new(reply.with(&GetFabricResponse {
-            freshness: self.hub.freshness(),
+            freshness: Some(self.hub.freshness()),
             ..Default::default()
         })))
     }
@@ -191,7 +184,7 @@ impl GpuTopology for NodeService {
     async fn get_topology(&self, _: Request<GetTopologyRequest>) -> Reply<GetTopologyResponse> {
         Ok(Response::new(self.hub.topology().whole.with(
             &GetTopologyResponse {
-                freshness: self.hub.freshness(),
+                freshness: Some(self.hub.freshness()),
                 node: None,
             },
         )))
@@ -203,7 +196,11 @@ impl GpuTopology for NodeService {
         &self,
         request: Request<StreamTelemetryRequest>,
     ) -> Result<Response<Self::StreamTelemetryStream>, Status> {
-        let gpus = select(&request.get_ref().devices, || self.hub.topology().node())?;
+        // Decoding the node takes memory that a stream would keep, so it is done only for names.
+        let gpus = match &request.get_ref().devices[..] {
+            [] => GpuSet::ALL,
+            names => select(names, &self.hub.topology().node())?,
+        };
         self.stream(
             &request,
             telemetry::subscribe(self.hub.clone(), gpus, request.get_ref()),

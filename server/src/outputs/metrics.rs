@@ -51,7 +51,10 @@ pub fn service(hub: Arc<Hub>, names: MetricNames, streams: StreamLimit) -> impl 
 
 fn scrape(hub: &Hub, names: MetricNames, streams: &StreamLimit) -> String {
     let inputs = Inputs::gather(hub, streams);
-    prometheus::write(&[names.catalogue(), &catalogue::AGENT], &inputs)
+    prometheus::write(
+        &[names.catalogue(), &catalogue::VERDICT, &catalogue::AGENT],
+        &inputs,
+    )
 }
 
 fn text_response(status: StatusCode, text: String) -> Response<Body> {

@@ -1,136 +1,93 @@
-//! The ways in which a simulated node can be broken.
+//! A fault as the command line gives it: where, what, from when and for how long.
 
-use std::{str::FromStr, time::Duration};
+use std::str::FromStr;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use gputopo_proto::v1::*;
 use gputopo_shared::ids::selector::GpuSelector;
-use gputopo_shared::topology::wiring::is_up;
 
-use super::{choice_name, parse_choice};
-use crate::sources::notes::problem;
+use super::breakage::{FaultKind, Onset};
+use super::choice::{all_names, choice_name, parse_choice};
 
-#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
-pub enum FaultKind {
-    NvlinkDown,
-    GpuLost,
-    PcieWidth,
-    FabricStuck,
-    /// Accepts connections, and answers no call.
-    Silent,
+/// Simulated agents have been up for an hour, so that their faults can have a past.
+pub const UPTIME_AT_START_MS: u64 = 3_600_000;
+/// A fault with no delay struck this long before the start, so that a stuck fabric counts as stuck.
+const AGE_AT_START_MS: u64 = 180_000;
+const DEFAULT_GPU: &str = "2";
+const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub fn help() -> String {
+    format!(
+        "Break a node; may be repeated. The fault is on GPU {DEFAULT_GPU} unless you name another. \
+         It strikes after DELAY, and is repaired DURATION later, as in hgx-h100-1:xid:0@5s+30s. \
+         Each kind is named after the finding that it gives, except that a silent node answers no call: {}",
+        all_names::<FaultKind>()
+    )
 }
 
 #[derive(Clone)]
 pub struct Fault {
     pub node: String,
     pub kind: FaultKind,
-    gpu: GpuSelector,
-    pub delay: Duration,
+    pub gpu: GpuSelector,
+    /// On the agent's clock.
+    pub strikes_ms: u64,
+    pub heals_ms: Option<u64>,
+}
+
+impl Fault {
+    pub fn has_healed_at(&self, now_ms: u64) -> bool {
+        self.heals_ms.is_some_and(|heals_ms| heals_ms <= now_ms)
+    }
+
+    pub fn stands_at(&self, now_ms: u64) -> bool {
+        self.strikes_ms <= now_ms && !self.has_healed_at(now_ms)
+    }
+}
+
+fn parse_ms(text: &str, what: &str) -> Result<u64, String> {
+    let time = humantime::parse_duration(text).map_err(|error| format!("bad {what}: {error}"))?;
+    if time > LONGEST_TIME {
+        return Err(format!("bad {what}: the limit is a year"));
+    }
+    Ok(time.as_millis() as u64)
 }
 
 impl FromStr for Fault {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (fault, delay) = text.split_once('@').unwrap_or((text, "0s"));
-        let (node, rest) = fault
-            .split_once(':')
-            .ok_or("expected NODE:KIND, such as hgx-h100-1:gpu-lost")?;
-        let (kind, gpu) = rest.split_once(':').unwrap_or((rest, "2"));
-        let fault = Self {
-            node: node.trim().into(),
-            kind: parse_choice(kind, "fault")?,
-            gpu: gpu.parse().map_err(|error| format!("{error}"))?,
-            delay: humantime::parse_duration(delay)
-                .map_err(|error| format!("bad delay: {error}"))?,
+        let (text, duration_ms) = match text.split_once('+') {
+            Some((text, duration)) => (text, Some(parse_ms(duration, "duration")?)),
+            None => (text, None),
         };
-        if fault.kind == FaultKind::Silent && !fault.delay.is_zero() {
-            return Err("a silent node is silent from the start".into());
-        }
-        Ok(fault)
-    }
-}
+        let (text, delay) = text.split_once('@').unwrap_or((text, "0s"));
+        let delay_ms = parse_ms(delay, "delay")?;
+        let Some((node, rest)) = text.split_once(':') else {
+            return Err("expected NODE:KIND, such as hgx-h100-1:gpu-lost".into());
+        };
+        let (kind, gpu) = rest.split_once(':').unwrap_or((rest, DEFAULT_GPU));
+        let kind: FaultKind = parse_choice(kind, "fault")?;
 
-impl Fault {
-    pub fn apply(&self, node: &mut Node, now_ms: u64) -> Result<()> {
-        self.strike(&mut node.devices, now_ms)
-            .with_context(|| format!("--fault {}:{}", self.node, choice_name(&self.kind)))
-    }
-
-    fn strike(&self, gpus: &mut [Device], now_ms: u64) -> Result<()> {
-        let index = gpus
-            .iter()
-            .position(|gpu| self.gpu.matches(gpu))
-            .with_context(|| format!("it has no GPU {}", self.gpu))?;
-        let address = gpus[index].pci_address.clone();
-        match self.kind {
-            FaultKind::NvlinkDown => {
-                let link = gpus[index]
-                    .links
-                    .iter_mut()
-                    .find(|link| is_up(link))
-                    .context("it has no link to break")?;
-                link.set_state(LinkState::Down);
-                let link = link.clone();
-                let far_gpu = gpus
-                    .iter_mut()
-                    .filter(|gpu| gpu.pci_address == link.far_pci_address);
-                let far_end = far_gpu
-                    .flat_map(|gpu| &mut gpu.links)
-                    .find(|far| far.far_pci_address == address && is_up(far));
-                far_end
-                    .into_iter()
-                    .for_each(|far| far.set_state(LinkState::Down));
-            }
-            FaultKind::GpuLost => {
-                let gpu = &mut gpus[index];
-                gpu.set_status(DeviceStatus::Lost);
-                gpu.last_seen_uptime_ms = Some(now_ms);
-                gpu.problems.push(problem(
-                    Aspect::Device,
-                    Cause::GpuLost,
-                    "it has fallen off the bus",
+        let start_ms = UPTIME_AT_START_MS + delay_ms;
+        let strikes_ms = match kind.spec().onset {
+            Onset::BeforeTheAgent if delay_ms > 0 => {
+                let name = choice_name(&kind);
+                return Err(format!(
+                    "a node has the fault {name} from the start, so it takes no delay"
                 ));
-                gputopo_shared::topology::node::forget_live_state(gpu);
-                let links = gpus.iter_mut().flat_map(|gpu| &mut gpu.links);
-                links
-                    .filter(|link| link.far_pci_address == address)
-                    .for_each(|link| link.set_state(LinkState::Down));
             }
-            FaultKind::PcieWidth => {
-                ensure!(
-                    gpus[index].c2c.is_none(),
-                    "it reaches its CPU over C2C, not PCIe"
-                );
-                gpus[index]
-                    .pcie
-                    .as_mut()
-                    .and_then(|path| path.link.as_mut())
-                    .context("that GPU is lost")?
-                    .width = Some(8);
-            }
-            FaultKind::FabricStuck => {
-                ensure!(
-                    gpus.iter().any(|gpu| gpu.fabric.is_some()),
-                    "it has no fabric"
-                );
-                for fabric in gpus.iter_mut().filter_map(|gpu| gpu.fabric.as_mut()) {
-                    fabric.state_since_uptime_ms =
-                        Some(if self.delay.is_zero() { 0 } else { now_ms });
-                    fabric.nvlink.iter_mut().for_each(|nvlink| {
-                        *nvlink = NvlinkFabric {
-                            state: RegistrationState::InProgress.into(),
-                            ..Default::default()
-                        }
-                    });
-                    fabric
-                        .ualink
-                        .iter_mut()
-                        .for_each(|ualink| ualink.set_state(AcceleratorState::VpodConfigured));
-                }
-            }
-            FaultKind::Silent => {}
-        }
-        Ok(())
+            Onset::BeforeTheAgent => 0,
+            Onset::AnyTime if delay_ms == 0 => start_ms - AGE_AT_START_MS,
+            Onset::AnyTime | Onset::JustNow => start_ms,
+        };
+        Ok(Self {
+            node: node.trim().into(),
+            kind,
+            gpu: gpu
+                .parse::<GpuSelector>()
+                .map_err(|error| error.to_string())?,
+            strikes_ms,
+            heals_ms: duration_ms.map(|duration_ms| start_ms + duration_ms),
+        })
     }
 }

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use gputopo_proto::v1::{Aspect, Cause, DeviceTelemetry, ErrorCounters, ErrorKind, TrafficRates};
+use gputopo_proto::v1::{Aspect, Cause, DeviceTelemetry, LinkTelemetry, TrafficRates};
 
+use super::errors::ErrorSeries;
 use crate::sources::notes::problem;
 
 /// No link or GPU comes near these, so a faster rise is a glitch.
@@ -11,16 +12,24 @@ const MAX_LINK_BYTES_PER_SECOND: f64 = 250e9;
 const MAX_MILLIJOULES_PER_SECOND: f64 = 10e6;
 /// Drivers update their totals in steps, so a rise may cover this much more time than has passed.
 const STEP_SECONDS: f64 = 0.2;
-
-/// A kind of error, and its link if it has one.
-pub type Errors = (ErrorKind, Option<u32>);
+const MICROSECONDS_PER_SECOND: f64 = 1e6;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Counter {
     Energy,
     Sent { link: u32 },
     Received { link: u32 },
-    Errors(Errors),
+    Errors(ErrorSeries),
+}
+
+impl Counter {
+    fn max_per_second(self) -> f64 {
+        match self {
+            Self::Energy => MAX_MILLIJOULES_PER_SECOND,
+            Self::Sent { .. } | Self::Received { .. } => MAX_LINK_BYTES_PER_SECOND,
+            Self::Errors(_) => f64::INFINITY,
+        }
+    }
 }
 
 struct Last {
@@ -29,123 +38,135 @@ struct Last {
     at_us: u64,
 }
 
-#[derive(Default)]
-pub struct Counters {
-    last: HashMap<Counter, Last>,
-    /// True when a total of the sample under way rose too fast to be true.
-    saw_a_leap: bool,
+struct Rise {
+    amount: u64,
+    seconds: f64,
 }
 
-impl Counters {
-    /// Replaces `value` with our total. Gives the rise and the seconds that it took, unless this is
-    /// the first reading or the driver's total jumped. What happened across a jump is unknown, and
-    /// is not counted.
-    fn advance(
-        &mut self,
-        counter: Counter,
-        value: &mut u64,
-        at_us: u64,
-        max_per_second: f64,
-    ) -> Option<(u64, f64)> {
-        let raw = *value;
-        let last = self.last.entry(counter).or_insert(Last {
-            raw,
-            total: raw,
-            at_us,
-        });
-        let seconds = at_us.saturating_sub(last.at_us) as f64 / 1e6;
-        let rise = raw.checked_sub(last.raw).filter(|rise| {
-            seconds > 0.0 && *rise as f64 <= max_per_second * (seconds + STEP_SECONDS)
-        });
-        self.saw_a_leap |= rise.is_none() && raw > last.raw;
-        *last = Last {
-            raw,
-            total: last.total.saturating_add(rise.unwrap_or(0)),
-            at_us,
-        };
-        *value = last.total;
-        rise.map(|rise| (rise, seconds))
+impl Rise {
+    fn per_second(&self) -> f32 {
+        (self.amount as f64 / self.seconds) as f32
     }
+}
 
+pub struct NewErrors {
+    pub series: ErrorSeries,
+    pub count: u64,
+}
+
+#[derive(Default)]
+pub struct Counters(HashMap<Counter, Last>);
+
+impl Counters {
     /// Rewrites the totals in `readings`, adds rates, and gives the errors that are new.
-    pub fn update(&mut self, readings: &mut DeviceTelemetry, at_us: u64) -> Vec<(Errors, u64)> {
+    pub fn update(&mut self, readings: &mut DeviceTelemetry, at_us: u64) -> Vec<NewErrors> {
+        let mut sample = Sample {
+            last: &mut self.0,
+            at_us,
+            saw_a_leap: false,
+            new_errors: Vec::new(),
+        };
         if let Some(energy) = readings
             .power
             .as_mut()
             .and_then(|power| power.energy.as_mut())
         {
-            self.advance(
-                Counter::Energy,
-                &mut energy.millijoules,
-                at_us,
-                MAX_MILLIJOULES_PER_SECOND,
-            );
+            sample.advance(Counter::Energy, &mut energy.millijoules);
         }
-        for entry in &mut readings.links {
-            let (link, Some(traffic)) = (entry.index, &mut entry.traffic) else {
-                continue;
-            };
-            let mut rate = |counter, value| {
-                self.advance(counter, value, at_us, MAX_LINK_BYTES_PER_SECOND)
-                    .map(|(bytes, seconds)| (bytes as f64 / seconds) as f32)
-            };
-            let rates = rate(Counter::Sent { link }, &mut traffic.tx_bytes)
-                .zip(rate(Counter::Received { link }, &mut traffic.rx_bytes));
-            entry.rates = rates.map(|(tx_bytes_per_second, rx_bytes_per_second)| TrafficRates {
-                tx_bytes_per_second,
-                rx_bytes_per_second,
-            });
+        if let Some(ecc) = &mut readings.ecc {
+            sample.count(ErrorSeries::EccCorrected, &mut ecc.corrected);
+            sample.count(ErrorSeries::EccUncorrected, &mut ecc.uncorrected);
         }
-
-        if std::mem::take(&mut self.saw_a_leap) {
+        if let Some(errors) = readings.pcie.as_mut().and_then(|pcie| pcie.errors.as_mut()) {
+            sample.count(ErrorSeries::PcieReplay, &mut errors.replays);
+        }
+        for link in &mut readings.links {
+            sample.update_link(link);
+        }
+        if sample.saw_a_leap {
             let detail = "a total rose faster than the hardware can, and that rise is not counted";
             readings
                 .problems
                 .push(problem(Aspect::Telemetry, Cause::Malformed, detail));
         }
+        sample.new_errors
+    }
+}
 
-        let mut totals: Vec<(Errors, &mut Option<u64>)> = Vec::new();
-        if let Some(ecc) = &mut readings.ecc {
-            totals.push(((ErrorKind::EccCorrected, None), &mut ecc.corrected));
-            totals.push(((ErrorKind::EccUncorrected, None), &mut ecc.uncorrected));
-        }
-        if let Some(errors) = readings.pcie.as_mut().and_then(|pcie| pcie.errors.as_mut()) {
-            totals.push(((ErrorKind::PcieReplay, None), &mut errors.replays));
-        }
-        for entry in &mut readings.links {
-            let (
-                link,
-                Some(ErrorCounters {
-                    replays,
-                    recoveries,
-                    corruptions,
-                }),
-            ) = (Some(entry.index), &mut entry.errors)
-            else {
-                continue;
-            };
-            totals.extend([
-                ((ErrorKind::LinkReplay, link), replays),
-                ((ErrorKind::LinkRecovery, link), recoveries),
-                ((ErrorKind::LinkCorruption, link), corruptions),
-            ]);
-        }
-        let new_errors = |(errors, value): (Errors, &mut Option<u64>)| {
-            let (rise, _) = self.advance(
-                Counter::Errors(errors),
-                value.as_mut()?,
-                at_us,
-                f64::INFINITY,
-            )?;
-            (rise > 0).then_some((errors, rise))
+/// One update under way.
+struct Sample<'a> {
+    last: &'a mut HashMap<Counter, Last>,
+    at_us: u64,
+    /// True when a total rose too fast to be true.
+    saw_a_leap: bool,
+    new_errors: Vec<NewErrors>,
+}
+
+impl Sample<'_> {
+    /// Replaces `value` with our total. There is no rise for the first reading, nor where the driver's
+    /// total jumped. What happened across a jump is unknown, and is not counted.
+    fn advance(&mut self, counter: Counter, value: &mut u64) -> Option<Rise> {
+        let raw = *value;
+        let at_us = self.at_us;
+        let last = self.last.entry(counter).or_insert(Last {
+            raw,
+            total: raw,
+            at_us,
+        });
+        let seconds = at_us.saturating_sub(last.at_us) as f64 / MICROSECONDS_PER_SECOND;
+        let largest_rise = counter.max_per_second() * (seconds + STEP_SECONDS);
+        let amount = raw
+            .checked_sub(last.raw)
+            .filter(|amount| seconds > 0.0 && *amount as f64 <= largest_rise);
+        self.saw_a_leap |= amount.is_none() && raw > last.raw;
+        *value = last.total.saturating_add(amount.unwrap_or(0));
+        *last = Last {
+            raw,
+            total: *value,
+            at_us,
         };
-        totals.into_iter().filter_map(new_errors).collect()
+        Some(Rise {
+            amount: amount?,
+            seconds,
+        })
+    }
+
+    fn count(&mut self, series: ErrorSeries, total: &mut Option<u64>) {
+        if let Some(total) = total
+            && let Some(rise) = self.advance(Counter::Errors(series), total)
+            && rise.amount > 0
+        {
+            self.new_errors.push(NewErrors {
+                series,
+                count: rise.amount,
+            });
+        }
+    }
+
+    fn update_link(&mut self, readings: &mut LinkTelemetry) {
+        let link = readings.index;
+        if let Some(traffic) = &mut readings.traffic {
+            let sent = self.advance(Counter::Sent { link }, &mut traffic.tx_bytes);
+            let received = self.advance(Counter::Received { link }, &mut traffic.rx_bytes);
+            readings.rates = sent.zip(received).map(|(sent, received)| TrafficRates {
+                tx_bytes_per_second: sent.per_second(),
+                rx_bytes_per_second: received.per_second(),
+            });
+        }
+        if let Some(errors) = &mut readings.errors {
+            self.count(ErrorSeries::LinkReplay { link }, &mut errors.replays);
+            self.count(ErrorSeries::LinkRecovery { link }, &mut errors.recoveries);
+            self.count(
+                ErrorSeries::LinkCorruption { link },
+                &mut errors.corruptions,
+            );
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use gputopo_proto::v1::{LinkTelemetry, TrafficCounters};
+    use gputopo_proto::v1::TrafficCounters;
 
     use super::*;
 

@@ -6,24 +6,140 @@ use gputopo_proto::v1::{ErrorKind, Event, EventKind, RecentError};
 use gputopo_shared::health::xid;
 use gputopo_shared::text::word;
 
-use super::counters::Errors;
-
 const WINDOW_MS: u64 = 5 * 60 * 1000;
-/// Errors this close together share an entry, and an event. A storm then costs little.
+/// Errors this close together share an entry and an event, so that a storm costs little.
 const BUCKET_MS: u64 = 10_000;
 /// A driver could otherwise fill our memory with Xid numbers.
-const MAX_KINDS: usize = 512;
+const MAX_SERIES: usize = 512;
 
-#[derive(Default)]
-struct Series {
-    /// (start, count), oldest first.
-    buckets: VecDeque<(u64, u64)>,
-    unreported: u64,
-    reported_ms: Option<u64>,
+/// Errors that are counted together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ErrorSeries {
+    EccCorrected,
+    EccUncorrected,
+    PcieReplay,
+    LinkReplay { link: u32 },
+    LinkRecovery { link: u32 },
+    LinkCorruption { link: u32 },
+    Xid { code: u32 },
+    GpuUnavailable,
 }
 
-impl Series {
-    fn is_due(&self, now_ms: u64) -> bool {
+impl ErrorSeries {
+    fn kind(self) -> ErrorKind {
+        match self {
+            Self::EccCorrected => ErrorKind::EccCorrected,
+            Self::EccUncorrected => ErrorKind::EccUncorrected,
+            Self::PcieReplay => ErrorKind::PcieReplay,
+            Self::LinkReplay { .. } => ErrorKind::LinkReplay,
+            Self::LinkRecovery { .. } => ErrorKind::LinkRecovery,
+            Self::LinkCorruption { .. } => ErrorKind::LinkCorruption,
+            Self::Xid { .. } => ErrorKind::Xid,
+            Self::GpuUnavailable => ErrorKind::GpuUnavailable,
+        }
+    }
+
+    fn link(self) -> Option<u32> {
+        match self {
+            Self::LinkReplay { link }
+            | Self::LinkRecovery { link }
+            | Self::LinkCorruption { link } => Some(link),
+            _ => None,
+        }
+    }
+
+    fn xid(self) -> Option<u32> {
+        match self {
+            Self::Xid { code } => Some(code),
+            _ => None,
+        }
+    }
+
+    /// Whether healthy hardware has these errors now and then.
+    fn is_routine(self) -> bool {
+        matches!(
+            self,
+            Self::EccCorrected
+                | Self::PcieReplay
+                | Self::LinkReplay { .. }
+                | Self::LinkCorruption { .. }
+        )
+    }
+
+    /// The kind of the event that sums up new errors. PCIe replays are too common to get one, and
+    /// each Xid is an event of its own.
+    fn summary_kind(self) -> Option<EventKind> {
+        match self {
+            Self::EccCorrected => Some(EventKind::EccCorrected),
+            Self::EccUncorrected => Some(EventKind::EccUncorrected),
+            Self::GpuUnavailable => Some(EventKind::GpuUnavailable),
+            Self::LinkReplay { .. } | Self::LinkRecovery { .. } | Self::LinkCorruption { .. } => {
+                Some(EventKind::LinkErrors)
+            }
+            Self::PcieReplay | Self::Xid { .. } => None,
+        }
+    }
+
+    fn name(self) -> String {
+        match self {
+            Self::EccCorrected => "corrected ECC".into(),
+            Self::EccUncorrected => "uncorrected ECC".into(),
+            Self::PcieReplay => "PCIe replay".into(),
+            Self::LinkReplay { link } => format!("link {link} replay"),
+            Self::LinkRecovery { link } => format!("link {link} recovery"),
+            Self::LinkCorruption { link } => format!("link {link} corruption"),
+            Self::Xid { code } => format!("Xid {code}"),
+            Self::GpuUnavailable => "GPU unavailable".into(),
+        }
+    }
+}
+
+struct Bucket {
+    start_ms: u64,
+    count: u64,
+}
+
+#[derive(Default)]
+struct Tally {
+    /// Oldest first.
+    buckets: VecDeque<Bucket>,
+    unreported: u64,
+    reported_ms: Option<u64>,
+    /// The count that the node shows, and when it was taken.
+    shown_count: u64,
+    shown_ms: u64,
+}
+
+impl Tally {
+    fn add(&mut self, count: u64, now_ms: u64) {
+        match self.buckets.back_mut() {
+            Some(last) if now_ms - last.start_ms < BUCKET_MS => {
+                last.count = last.count.saturating_add(count)
+            }
+            _ => self.buckets.push_back(Bucket {
+                start_ms: now_ms,
+                count,
+            }),
+        }
+    }
+
+    fn count(&self) -> u64 {
+        let counts = self.buckets.iter().map(|bucket| bucket.count);
+        counts.fold(0, u64::saturating_add)
+    }
+
+    /// Each change of the node goes to every watcher, so a trickle of errors must not change it
+    /// every second. A burst shows at once.
+    fn damped_count(&mut self, now_ms: u64) -> u64 {
+        let count = self.count();
+        if count / 2 >= self.shown_count || now_ms - self.shown_ms >= BUCKET_MS {
+            self.shown_count = count;
+            self.shown_ms = now_ms;
+        }
+        self.shown_count
+    }
+
+    fn has_event_due(&self, now_ms: u64) -> bool {
         self.unreported > 0
             && self
                 .reported_ms
@@ -33,88 +149,71 @@ impl Series {
 
 #[derive(Default)]
 pub struct ErrorHistory {
-    /// The number beside an Xid is its code.
-    series: BTreeMap<Errors, Series>,
-    /// Each Xid is an event of its own.
-    xids: Vec<u32>,
+    tallies: BTreeMap<ErrorSeries, Tally>,
+    unreported_xids: Vec<u32>,
 }
 
 impl ErrorHistory {
-    pub fn record(&mut self, errors: Errors, count: u64, now_ms: u64) {
-        if self.series.len() >= MAX_KINDS && !self.series.contains_key(&errors) {
+    pub fn record(&mut self, series: ErrorSeries, count: u64, now_ms: u64) {
+        self.unreported_xids.extend(series.xid());
+        if self.tallies.len() >= MAX_SERIES && !self.tallies.contains_key(&series) {
             return;
         }
-        let series = self.series.entry(errors).or_default();
-        match series
-            .buckets
-            .back_mut()
-            .filter(|(start_ms, _)| now_ms - *start_ms < BUCKET_MS)
-        {
-            Some((_, sum)) => *sum = sum.saturating_add(count),
-            None => series.buckets.push_back((now_ms, count)),
-        }
-        // PCIe replays are routine, and get no event.
-        if !matches!(errors.0, ErrorKind::Xid | ErrorKind::PcieReplay) {
-            series.unreported = series.unreported.saturating_add(count);
+        let tally = self.tallies.entry(series).or_default();
+        tally.add(count, now_ms);
+        if series.summary_kind().is_some() {
+            tally.unreported = tally.unreported.saturating_add(count);
         }
     }
 
-    pub fn record_xid(&mut self, code: u32, now_ms: u64) {
-        self.record((ErrorKind::Xid, Some(code)), 1, now_ms);
-        self.xids.push(code);
-    }
-
+    /// The value for `Device.recent_errors`.
     pub fn recent(&mut self, now_ms: u64) -> Vec<RecentError> {
-        self.series.retain(|_, series| {
-            series
+        self.tallies.retain(|_, tally| {
+            tally
                 .buckets
-                .retain(|(start_ms, _)| now_ms - start_ms < WINDOW_MS);
-            !series.buckets.is_empty()
+                .retain(|bucket| now_ms - bucket.start_ms < WINDOW_MS);
+            !tally.buckets.is_empty()
         });
-        let entry = |(&(kind, number), series): (&Errors, &Series)| RecentError {
-            kind: kind.into(),
-            count: series
-                .buckets
-                .iter()
-                .fold(0, |sum, (_, count)| count.saturating_add(sum)),
-            link: number.filter(|_| kind != ErrorKind::Xid),
-            xid: number.filter(|_| kind == ErrorKind::Xid),
-        };
-        self.series.iter().map(entry).collect()
+        let mut recent = Vec::new();
+        for (series, tally) in &mut self.tallies {
+            let count = if series.is_routine() {
+                tally.damped_count(now_ms)
+            } else {
+                tally.count()
+            };
+            recent.push(RecentError {
+                kind: series.kind().into(),
+                count,
+                link: series.link(),
+                xid: series.xid(),
+            });
+        }
+        recent
     }
 
     pub fn has_events(&self, now_ms: u64) -> bool {
-        self.series.values().any(|series| series.is_due(now_ms))
+        self.tallies
+            .values()
+            .any(|tally| tally.has_event_due(now_ms))
     }
 
-    /// Events that do not name their GPU yet.
+    /// The events that are due. They do not name their GPU yet.
     pub fn take_events(&mut self, now_ms: u64) -> Vec<Event> {
-        let mut events: Vec<Event> = self.xids.drain(..).map(xid_event).collect();
-        for (&(errors, link), series) in self
-            .series
-            .iter_mut()
-            .filter(|(_, series)| series.is_due(now_ms))
-        {
-            let count = std::mem::take(&mut series.unreported);
-            series.reported_ms = Some(now_ms);
-            let (kind, what) = match (errors, link) {
-                (_, Some(link)) => (
-                    EventKind::LinkErrors,
-                    word(errors).replace("link-", &format!("link {link} ")),
-                ),
-                (ErrorKind::GpuUnavailable, _) => {
-                    (EventKind::GpuUnavailable, "GPU unavailable".into())
-                }
-                (ErrorKind::EccCorrected, _) => (EventKind::EccCorrected, "corrected ECC".into()),
-                _ => (EventKind::EccUncorrected, "uncorrected ECC".into()),
-            };
-            events.push(Event {
-                kind: kind.into(),
-                link,
-                count: Some(count),
-                message: format!("{what} errors +{count}"),
-                ..Event::default()
-            });
+        let mut events: Vec<Event> = self.unreported_xids.drain(..).map(xid_event).collect();
+        for (series, tally) in &mut self.tallies {
+            if let Some(kind) = series.summary_kind()
+                && tally.has_event_due(now_ms)
+            {
+                let count = std::mem::take(&mut tally.unreported);
+                tally.reported_ms = Some(now_ms);
+                events.push(Event {
+                    kind: kind.into(),
+                    link: series.link(),
+                    count: Some(count),
+                    message: format!("{} errors +{count}", series.name()),
+                    ..Event::default()
+                });
+            }
         }
         events
     }
@@ -141,7 +240,7 @@ fn xid_event(code: u32) -> Event {
 mod tests {
     use super::*;
 
-    const REPLAYS: Errors = (ErrorKind::LinkReplay, Some(7));
+    const REPLAYS: ErrorSeries = ErrorSeries::LinkReplay { link: 7 };
 
     #[test]
     fn a_storm_gives_few_events_that_count_every_error_once() {
@@ -157,19 +256,31 @@ mod tests {
     }
 
     #[test]
+    fn a_trickle_seldom_changes_the_node_and_a_burst_does_at_once() {
+        let mut history = ErrorHistory::default();
+        let mut shown = Vec::new();
+        for now_ms in (0..40_000).step_by(1000) {
+            history.record(REPLAYS, 1, now_ms);
+            shown.push(history.recent(now_ms)[0].count);
+        }
+        shown.dedup();
+        assert_eq!(shown, [1, 2, 4, 8, 16, 26, 36]);
+        history.record(REPLAYS, 100, 40_000);
+        assert_eq!(history.recent(40_000)[0].count, 140);
+    }
+
+    #[test]
     fn errors_clear_after_five_minutes() {
         let mut history = ErrorHistory::default();
-        history.record_xid(79, 0);
+        history.record(ErrorSeries::Xid { code: 79 }, 1, 0);
         history.record(REPLAYS, 5, 60_000);
         assert_eq!(history.recent(299_000).len(), 2);
-        assert_eq!(
-            history.recent(301_000),
-            [RecentError {
-                kind: REPLAYS.0.into(),
-                count: 5,
-                link: Some(7),
-                xid: None
-            }]
-        );
+        let replays = RecentError {
+            kind: ErrorKind::LinkReplay.into(),
+            count: 5,
+            link: Some(7),
+            xid: None,
+        };
+        assert_eq!(history.recent(301_000), [replays]);
     }
 }

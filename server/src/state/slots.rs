@@ -1,251 +1,254 @@
 //! The node's GPU slots, in PCI order. A slot once seen is never forgotten, so indexes stay put.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use gputopo_proto::v1::{Aspect, Device, DeviceStatus, DeviceTelemetry, ErrorKind, Event, Vendor};
+use gputopo_proto::v1::{Aspect, Device, DeviceStatus, DeviceTelemetry, Event, Vendor};
 use gputopo_shared::MAX_GPUS_PER_NODE;
-use gputopo_shared::ids::pci_address::PciAddress;
+use gputopo_shared::topology::events::about_gpu;
+use gputopo_shared::topology::status::describes_gpu;
 
-use super::slot::Slot;
+use super::errors::ErrorSeries;
+use super::slot::{Listing, Slot};
+use super::slot_key::SlotKey;
 use super::source::SourceRecord;
+use super::unaddressed::{self, FreeSlot};
 use crate::sources::SourceKind;
 use crate::sources::protocol::{FaultReport, Report};
 
-/// A PCI address and 0. A GPU with no known address takes that of the driver's GPU before it, and
-/// its own unit number plus one, because drivers count in PCI order.
-type Key = (Option<PciAddress>, u32);
+/// The graphics in an AMD CPU has a device id in this range, and no card has.
+const AMD_INTEGRATED_DEVICE_IDS: Range<u32> = 0x1000..0x2000;
 
-type Unit = (SourceKind, u32);
-
-/// The graphics in an AMD CPU drives a console, and counts only on a node with no other GPU. Those
-/// chips have device ids in this range, which no card has.
 fn is_integrated(gpu: &Device) -> bool {
-    gpu.vendor() == Vendor::Amd && (0x1000..0x2000).contains(&gpu.pci_device_id())
+    gpu.vendor() == Vendor::Amd && AMD_INTEGRATED_DEVICE_IDS.contains(&gpu.pci_device_id())
+}
+
+/// The units of one running collector, by number.
+#[derive(Default)]
+struct Units {
+    slots: BTreeMap<u32, SlotKey>,
+    /// Those that failed before they could give an address.
+    unaddressed_failures: BTreeMap<u32, Device>,
+}
+
+impl Units {
+    fn note(&mut self, unit: u32, device: &Device) {
+        self.unaddressed_failures.remove(&unit);
+        if let Some(key) = SlotKey::at(&device.pci_address) {
+            self.slots.insert(unit, key);
+        } else if device.status() == DeviceStatus::Ok {
+            self.slots.insert(unit, SlotKey::after(None, unit));
+        } else if !self.slots.contains_key(&unit) {
+            self.unaddressed_failures.insert(unit, device.clone());
+        }
+    }
+}
+
+/// A GPU of the last description.
+struct Served {
+    key: SlotKey,
+    /// Its telemetry without readings.
+    header: DeviceTelemetry,
 }
 
 #[derive(Default)]
 pub struct Slots {
-    slots: BTreeMap<Key, Slot>,
-    /// Where the running collectors' units sit.
-    units: BTreeMap<Unit, Key>,
-    /// Units that failed before they could give an address.
-    nameless: BTreeMap<Unit, Device>,
-    /// The last assembly's GPUs: their slot, and their telemetry without readings.
-    order: Vec<(Key, DeviceTelemetry)>,
+    slots: BTreeMap<SlotKey, Slot>,
+    units: BTreeMap<SourceKind, Units>,
+    /// By index.
+    served: Vec<Served>,
 }
 
 impl Slots {
     pub fn forget_units(&mut self, kind: SourceKind) {
-        self.units.retain(|unit, _| unit.0 != kind);
-        self.nameless.retain(|unit, _| unit.0 != kind);
+        self.units.insert(kind, Units::default());
     }
 
     pub fn set_bus(&mut self, on_bus: Vec<Device>) {
-        self.slots
-            .values_mut()
-            .for_each(|slot| slot.set_on_bus(None));
+        self.slots.values_mut().for_each(Slot::leave_bus);
         for gpu in on_bus {
-            self.slots
-                .entry((gpu.pci_address.parse().ok(), 0))
-                .or_default()
-                .set_on_bus(Some(gpu));
+            if let Some(key) = SlotKey::at(&gpu.pci_address) {
+                self.slots.entry(key).or_default().see_on_bus(gpu);
+            }
         }
     }
 
-    /// True when the GPU's description changed.
+    /// True when the GPU's description changed, or there are events.
     pub fn absorb(&mut self, kind: SourceKind, report: Report, now_ms: u64) -> bool {
-        let unit = (kind, report.unit);
+        let units = self.units.entry(kind).or_default();
         if let Some(device) = &report.device {
-            self.nameless.remove(&unit);
-            let by_address = device
-                .pci_address
-                .parse()
-                .ok()
-                .map(|address| (Some(address), 0));
-            let by_unit = (device.status() == DeviceStatus::Ok).then_some((None, report.unit + 1));
-            if let Some(key) = by_address.or(by_unit) {
-                self.units.insert(unit, key);
-            } else if !self.units.contains_key(&unit) {
-                self.nameless.insert(unit, device.clone());
-            }
+            units.note(report.unit, device);
         }
-        match self.units.get(&unit) {
+        match units.slots.get(&report.unit) {
             Some(key) => self.slots.entry(*key).or_default().absorb(report, now_ms),
             None => report.device.is_some(),
         }
     }
 
+    /// Any source may report a fault, whether or not it lists GPUs.
     pub fn record_fault(&mut self, fault: &FaultReport, now_ms: u64) {
-        let Some(slot) = self.slots.get_mut(&(fault.pci_address.parse().ok(), 0)) else {
-            return;
+        let series = match fault.xid {
+            Some(code) => ErrorSeries::Xid { code },
+            None => ErrorSeries::GpuUnavailable,
         };
-        match fault.xid {
-            Some(code) => slot.errors.record_xid(code, now_ms),
-            None => slot
-                .errors
-                .record((ErrorKind::GpuUnavailable, None), 1, now_ms),
+        if let Some(slot) = SlotKey::at(&fault.pci_address).and_then(|key| self.slots.get_mut(&key))
+        {
+            slot.errors().record(series, 1, now_ms);
         }
     }
 
     pub fn oldest_reading_ms(&self) -> Option<u64> {
-        let counts =
-            |gpu: &DeviceTelemetry| matches!(gpu.status(), DeviceStatus::Ok | DeviceStatus::Stale);
-        self.order
+        self.served
             .iter()
-            .filter(|(_, gpu)| counts(gpu))
-            .filter_map(|(key, _)| self.slots.get(key)?.answered_ms())
+            .filter(|gpu| describes_gpu(gpu.header.status()))
+            .filter_map(|gpu| self.slots.get(&gpu.key)?.answered_ms())
             .min()
     }
 
-    /// Gives each unit that has no address the free slot between its neighbours. Where there is no
-    /// such slot it becomes one, and where there are too many the slots explain themselves.
-    fn place_nameless(&self, kind: SourceKind, source: &SourceRecord) -> Vec<(Key, Device)> {
-        let Some(vendor) = kind.vendor_found() else {
-            return Vec::new();
+    /// The failures of a source's units that have no address, by the slot that each must be in.
+    fn place_unaddressed(
+        &self,
+        kind: SourceKind,
+        source: &SourceRecord,
+        now_ms: u64,
+    ) -> BTreeMap<SlotKey, Device> {
+        let (Some(vendor), Some(units)) = (kind.vendor_found(), self.units.get(&kind)) else {
+            return BTreeMap::new();
         };
-        let silent = Device {
-            vendor: vendor.into(),
-            status: DeviceStatus::Unreadable.into(),
-            problems: vec![source.explain(Aspect::Device)],
-            ..Device::default()
-        };
-        let failed = self
-            .nameless
-            .iter()
-            .filter(|(unit, _)| unit.0 == kind)
-            .map(|(unit, gpu)| (unit.1, gpu.clone()));
-        let nameless: BTreeMap<u32, Device> = source
-            .silent_units()
-            .into_iter()
-            .map(|unit| (unit, silent.clone()))
-            .chain(failed)
-            .collect();
-
-        let mut gaps = BTreeMap::<(Option<Key>, Option<Key>), Vec<(u32, Device)>>::new();
-        for (unit, gpu) in nameless {
-            let before = self
-                .units
-                .range((kind, 0)..(kind, unit))
-                .next_back()
-                .map(|(_, key)| *key);
-            let after = self
-                .units
-                .range((kind, unit)..=(kind, u32::MAX))
-                .next()
-                .map(|(_, key)| *key);
-            gaps.entry((before, after)).or_default().push((unit, gpu));
-        }
-        let mut placed = Vec::new();
-        for ((before, after), gpus) in gaps {
-            let in_gap = |key: &Key| {
-                before.is_none_or(|before| before < *key) && after.is_none_or(|after| *key < after)
-            };
-            let free = self.slots.iter().filter(|(key, slot)| {
-                in_gap(key)
-                    && slot.vendor() == vendor
-                    && !self.units.values().any(|taken| taken == *key)
+        let mut failures = units.unaddressed_failures.clone();
+        for unit in source.silent_units(now_ms) {
+            failures.entry(unit).or_insert_with(|| Device {
+                vendor: vendor.into(),
+                status: DeviceStatus::Unreadable.into(),
+                problems: vec![source.explain(Aspect::Device)],
+                ..Device::default()
             });
-            let (seen, unseen): (Vec<_>, Vec<_>) =
-                free.partition(|(_, slot)| slot.answered_ms().is_some());
-            let mut keys: Vec<Key> = seen.iter().map(|(key, _)| **key).collect();
-            if keys.len() < gpus.len() {
-                keys.extend(unseen.iter().map(|(key, _)| **key));
-                keys.sort_unstable();
-            }
-            if keys.len() <= gpus.len() {
-                let after_last = keys.last().or(before.as_ref()).and_then(|key| key.0);
-                let key = |position: usize, unit: u32| {
-                    keys.get(position)
-                        .copied()
-                        .unwrap_or((after_last, unit + 1))
-                };
-                placed.extend(
-                    gpus.into_iter()
-                        .enumerate()
-                        .map(|(position, (unit, gpu))| (key(position, unit), gpu)),
-                );
-            }
         }
-        placed
+        let free: Vec<FreeSlot> = self
+            .slots
+            .iter()
+            .filter(|(key, slot)| slot.vendor() == vendor && !is_listed(&self.units, **key))
+            .map(|(key, slot)| FreeSlot {
+                key: *key,
+                was_seen: slot.answered_ms().is_some(),
+            })
+            .collect();
+        unaddressed::place(failures, &units.slots, &free)
     }
 
-    /// The GPUs in index order, and their new events.
-    pub fn assemble(
+    /// The GPUs, with their indexes.
+    pub fn describe_all(
         &mut self,
         sources: &BTreeMap<SourceKind, SourceRecord>,
         now_ms: u64,
-    ) -> (Vec<Device>, Vec<Event>) {
-        let mut gpus: BTreeMap<Key, Device> = sources
-            .iter()
-            .flat_map(|(kind, source)| self.place_nameless(*kind, source))
-            .collect();
-        for (key, slot) in &mut self.slots {
-            let source = sources
-                .iter()
-                .find(|(kind, _)| kind.vendor_found() == Some(slot.vendor()))
-                .map(|(_, source)| source);
-            let is_listed = self.units.values().any(|taken| taken == key);
-            let nameless = gpus.remove(key);
-            gpus.insert(*key, slot.describe(source, is_listed, nameless, now_ms));
+    ) -> Vec<Device> {
+        let mut gpus = BTreeMap::new();
+        for (kind, source) in sources {
+            gpus.extend(self.place_unaddressed(*kind, source, now_ms));
         }
+        for (key, slot) in &mut self.slots {
+            let listing = match gpus.remove(key) {
+                Some(failure) => Listing::FailedUnit(failure.into()),
+                None if is_listed(&self.units, *key) => Listing::Listed,
+                None => Listing::Unlisted,
+            };
+            let source = finder_of(sources, slot.vendor());
+            gpus.insert(*key, slot.describe(source, listing, now_ms));
+        }
+        // The graphics in a CPU drives a console, and counts only on a node with no other GPU.
         if !gpus.values().all(is_integrated) {
             gpus.retain(|_, gpu| !is_integrated(gpu));
         }
-        let (keys, mut devices): (Vec<Key>, Vec<Device>) =
-            gpus.into_iter().take(MAX_GPUS_PER_NODE).unzip();
 
-        let mut events = Vec::new();
-        let count = devices.len();
+        self.served.clear();
+        let mut devices = Vec::new();
+        for ((key, mut gpu), index) in gpus.into_iter().take(MAX_GPUS_PER_NODE).zip(0..) {
+            gpu.index = index;
+            self.served.push(Served {
+                key,
+                header: telemetry_header(&gpu),
+            });
+            devices.push(gpu);
+        }
+        self.add_drivers_distances(&mut devices);
         devices
-            .iter_mut()
-            .for_each(|device| device.pcie_distances.resize(count, 0));
-        for (index, key) in keys.iter().enumerate() {
-            let Some(slot) = self.slots.get_mut(key) else {
+    }
+
+    fn add_drivers_distances(&self, devices: &mut [Device]) {
+        let count = devices.len();
+        for device in devices.iter_mut() {
+            device.pcie_distances.resize(count, 0);
+        }
+        for (own, served) in self.served.iter().enumerate() {
+            let Some(slot) = self.slots.get(&served.key) else {
                 continue;
             };
-            for peer in &slot.peer_distances {
-                if let Some(other) = devices.iter().position(|gpu| {
-                    !gpu.pci_address.is_empty() && gpu.pci_address == peer.pci_address
-                }) {
-                    devices[index].pcie_distances[other] = peer.class;
-                    devices[other].pcie_distances[index] = peer.class;
+            for peer in slot
+                .peer_distances
+                .iter()
+                .filter(|peer| !peer.pci_address.is_empty())
+            {
+                if let Some(other) = devices
+                    .iter()
+                    .position(|gpu| gpu.pci_address == peer.pci_address)
+                {
+                    devices[own].pcie_distances[other] = peer.class;
+                    devices[other].pcie_distances[own] = peer.class;
                 }
             }
-            let (uuid, pci_address) = (&devices[index].uuid, &devices[index].pci_address);
-            let named = |event| Event {
-                index: index as u32,
-                uuid: uuid.clone(),
-                pci_address: pci_address.clone(),
-                ..event
-            };
-            events.extend(slot.errors.take_events(now_ms).into_iter().map(named));
         }
-        let header = |(device, index): (&Device, u32)| DeviceTelemetry {
-            index,
-            uuid: device.uuid.clone(),
-            status: device.status,
-            problems: device
-                .problems
-                .iter()
-                .filter(|problem| matches!(problem.aspect(), Aspect::Device | Aspect::Telemetry))
-                .cloned()
-                .collect(),
-            ..DeviceTelemetry::default()
-        };
-        self.order = keys
-            .into_iter()
-            .zip(devices.iter().zip(0..).map(header))
-            .collect();
-        (devices, events)
+    }
+
+    /// The events of errors. `devices` is what [`Self::describe_all`] has just given.
+    pub fn take_events(&mut self, devices: &[Device], now_ms: u64) -> Vec<Event> {
+        let mut events = Vec::new();
+        for (served, gpu) in self.served.iter().zip(devices) {
+            if let Some(slot) = self.slots.get_mut(&served.key) {
+                let unnamed = slot.errors().take_events(now_ms);
+                events.extend(unnamed.into_iter().map(|event| about_gpu(gpu, event)));
+            }
+        }
+        events
     }
 
     pub fn telemetry(&self, now_ms: u64) -> Vec<DeviceTelemetry> {
-        let with_readings = |(key, header): &(Key, DeviceTelemetry)| {
-            self.slots
+        let mut all = Vec::new();
+        for Served { key, header } in &self.served {
+            let readings = self
+                .slots
                 .get(key)
-                .and_then(|slot| slot.telemetry(header, now_ms))
-                .unwrap_or_else(|| header.clone())
-        };
-        self.order.iter().map(with_readings).collect()
+                .and_then(|slot| slot.telemetry(header, now_ms));
+            all.push(readings.unwrap_or_else(|| header.clone()));
+        }
+        all
+    }
+}
+
+fn is_listed(units: &BTreeMap<SourceKind, Units>, key: SlotKey) -> bool {
+    let mut taken = units.values().flat_map(|units| units.slots.values());
+    taken.any(|taken| *taken == key)
+}
+
+fn finder_of(
+    sources: &BTreeMap<SourceKind, SourceRecord>,
+    vendor: Vendor,
+) -> Option<&SourceRecord> {
+    let kind = sources
+        .keys()
+        .find(|kind| kind.vendor_found() == Some(vendor))?;
+    sources.get(kind)
+}
+
+fn telemetry_header(gpu: &Device) -> DeviceTelemetry {
+    let problems = gpu
+        .problems
+        .iter()
+        .filter(|problem| matches!(problem.aspect(), Aspect::Device | Aspect::Telemetry));
+    DeviceTelemetry {
+        index: gpu.index,
+        uuid: gpu.uuid.clone(),
+        status: gpu.status,
+        problems: problems.cloned().collect(),
+        ..DeviceTelemetry::default()
     }
 }

@@ -2,7 +2,7 @@
 
 use gputopo_proto::v1::{Aspect, Cause, Device, Problem, Source, SourceState};
 
-use super::STALE_AFTER_MS;
+use crate::collector::STALE_AFTER_MS;
 use crate::sources::notes::problem;
 use crate::sources::protocol::{Addition, OpenedReport, Report};
 use crate::sources::{Role, SourceKind};
@@ -10,6 +10,7 @@ use crate::sources::{Role, SourceKind};
 /// A unit this far behind does not hold a sample up.
 const LAGGING_AFTER_MS: u64 = 900;
 
+/// A unit's last answer.
 #[derive(Clone, Copy)]
 struct Answer {
     poll_at_ms: u64,
@@ -21,16 +22,16 @@ pub struct SourceRecord {
     /// `None` while nothing has needed the source.
     state: Option<SourceState>,
     detail: String,
+    /// What to blame when the source has nothing current on a GPU.
     cause: Cause,
     is_running: bool,
     opened_ms: u64,
     /// For each unit of the latest collector.
     answers: Vec<Option<Answer>>,
-    had_listed_its_gpus: bool,
+    /// True once every unit of some collector has answered.
+    was_ever_complete: bool,
     withheld_addresses: Vec<String>,
     additions: Vec<Addition>,
-    /// The time of the assembly under way.
-    pub now_ms: u64,
 }
 
 impl SourceRecord {
@@ -43,70 +44,70 @@ impl SourceRecord {
             is_running: false,
             opened_ms: 0,
             answers: Vec::new(),
-            had_listed_its_gpus: false,
+            was_ever_complete: false,
             withheld_addresses: Vec::new(),
             additions: Vec::new(),
-            now_ms: 0,
         }
     }
 
     fn set_state(&mut self, state: SourceState, cause: Cause, detail: String) {
-        if (Some(state), &detail) != (self.state, &self.detail) && state != SourceState::Starting {
-            let name = self.kind.spec().name;
+        let name = self.kind.spec().name;
+        if self.state != Some(state) || self.detail != detail {
             match state {
+                SourceState::Starting => {}
                 SourceState::Failed => tracing::warn!("{name}: {detail}"),
                 _ => tracing::info!("{name}: {detail}"),
             }
         }
-        (self.state, self.cause, self.detail) = (Some(state), cause, detail);
+        self.state = Some(state);
+        self.cause = cause;
+        self.detail = detail;
     }
 
-    pub fn set_wanted(&mut self, wanted: bool, released: bool) {
-        if wanted && matches!(self.state, None | Some(SourceState::Released)) {
+    /// Notes that its collector has an order to run.
+    pub fn wanted(&mut self) {
+        if matches!(self.state, None | Some(SourceState::Released)) {
             self.set_state(
                 SourceState::Starting,
                 Cause::Timeout,
                 "it has not answered yet".into(),
             );
-        } else if released && !wanted && !self.is_running {
-            self.ended(None, true);
         }
     }
 
     pub fn opened(&mut self, opened: OpenedReport, now_ms: u64) {
         self.set_state(SourceState::Active, Cause::Timeout, opened.detail);
-        (self.is_running, self.opened_ms) = (true, now_ms);
+        self.is_running = true;
+        self.opened_ms = now_ms;
         self.answers = vec![None; opened.units as usize];
         self.withheld_addresses = opened.withheld_addresses;
     }
 
-    /// Whether a GPU that the source does not list is one that it may not open.
-    pub fn withholds(&self, gpu: &Device) -> bool {
-        self.withheld_addresses.contains(&gpu.pci_address)
+    /// Notes that its collector has ended by plan.
+    pub fn ended(&mut self) {
+        self.is_running = false;
     }
 
-    pub fn ended(&mut self, problem: Option<Problem>, released: bool) {
-        self.is_running = false;
-        if let Some(problem) = problem {
-            let is_absent = matches!(problem.cause(), Cause::NotFound | Cause::NotSupported);
-            let state = if is_absent {
-                SourceState::Absent
-            } else {
-                SourceState::Failed
-            };
-            self.set_state(state, problem.cause(), problem.detail);
-        } else if released
-            && matches!(
-                self.state,
-                Some(SourceState::Active | SourceState::Starting | SourceState::Failed)
-            )
-            && !self.kind.is_one_shot()
-        {
-            self.set_state(
-                SourceState::Released,
-                Cause::NoPermission,
-                "released by SIGUSR1; SIGUSR2 takes the GPUs back".into(),
-            );
+    /// Notes that its collector has ended, or has not opened, for this reason.
+    pub fn failed(&mut self, problem: Problem) {
+        self.ended();
+        let state = match problem.cause() {
+            Cause::NotFound | Cause::NotSupported => SourceState::Absent,
+            _ => SourceState::Failed,
+        };
+        self.set_state(state, problem.cause(), problem.detail);
+    }
+
+    /// Notes that it has no collector, because an operator wants the GPUs left alone.
+    pub fn released(&mut self) {
+        self.ended();
+        let was_in_use = matches!(
+            self.state,
+            Some(SourceState::Active | SourceState::Starting | SourceState::Failed)
+        );
+        if was_in_use && !self.kind.is_one_shot() {
+            let detail = "released by SIGUSR1; SIGUSR2 takes the GPUs back";
+            self.set_state(SourceState::Released, Cause::NoPermission, detail.into());
         }
     }
 
@@ -116,46 +117,45 @@ impl SourceRecord {
             poll_at_ms: report.poll_at_ms,
             at_ms: now_ms,
         };
-        let previous = self
-            .answers
-            .get_mut(report.unit as usize)
-            .and_then(|last| last.replace(answer));
-        let changed = !report.additions.is_empty()
-            || previous.is_none_or(|previous| now_ms - previous.at_ms > STALE_AFTER_MS);
+        let unit = self.answers.get_mut(report.unit as usize);
+        let previous = unit.and_then(|last| last.replace(answer));
+        let was_silent = previous.is_none_or(|previous| now_ms - previous.at_ms > STALE_AFTER_MS);
+        let has_additions = !report.additions.is_empty();
         for addition in report.additions.drain(..) {
-            self.additions.retain(|old| {
-                old.pci_address != addition.pci_address
-                    || (old.pci_address.is_empty() && old.uuid != addition.uuid)
-            });
+            self.additions
+                .retain(|old| !are_about_one_slot(old, &addition));
             self.additions.push(addition);
         }
-        self.had_listed_its_gpus |= self.all_have_answered();
-        changed
+        self.was_ever_complete |= self.all_have_answered();
+        was_silent || has_additions
     }
 
     fn all_have_answered(&self) -> bool {
         self.answers.iter().all(Option::is_some)
     }
 
-    fn is_overdue(&self, answer: &Option<Answer>) -> bool {
-        self.now_ms
-            .saturating_sub(answer.map_or(self.opened_ms, |answer| answer.at_ms))
-            > STALE_AFTER_MS
+    fn is_overdue(&self, answer: Option<Answer>, now_ms: u64) -> bool {
+        let last_sign_ms = answer.map_or(self.opened_ms, |answer| answer.at_ms);
+        now_ms.saturating_sub(last_sign_ms) > STALE_AFTER_MS
     }
 
-    /// Whether the node is stale for want of this source.
-    pub fn is_missed(&self) -> bool {
-        let is_out =
-            |source: Source| !matches!(source.state(), SourceState::Active | SourceState::Absent);
-        self.kind.spec().is_essential && self.describe().is_some_and(is_out)
+    fn has_overdue_unit(&self, now_ms: u64) -> bool {
+        self.answers
+            .iter()
+            .any(|answer| self.is_overdue(*answer, now_ms))
     }
 
-    pub fn is_active(&self) -> bool {
-        self.state == Some(SourceState::Active)
+    pub fn is_running(&self) -> bool {
+        self.is_running
     }
 
     pub fn is_released(&self) -> bool {
         self.state == Some(SourceState::Released)
+    }
+
+    /// Whether a GPU that the source does not list is one that it may not open.
+    pub fn withholds(&self, gpu: &Device) -> bool {
+        self.withheld_addresses.contains(&gpu.pci_address)
     }
 
     /// Whether the running collector has named all its GPUs, so that any other is gone.
@@ -164,65 +164,78 @@ impl SourceRecord {
     }
 
     /// Whether the sources that depend on this one may start. They do not wait for a GPU that hangs.
-    pub fn has_listed_its_gpus(&self) -> bool {
-        self.had_listed_its_gpus || !self.silent_units().is_empty()
+    pub fn has_listed_its_gpus(&self, now_ms: u64) -> bool {
+        self.was_ever_complete || !self.silent_units(now_ms).is_empty()
     }
 
     /// The units that have not answered once since their collector opened a while ago.
-    pub fn silent_units(&self) -> Vec<u32> {
-        let silent =
-            |(answer, _): &(&Option<Answer>, u32)| answer.is_none() && self.is_overdue(answer);
-        self.answers
-            .iter()
-            .zip(0..)
-            .filter(silent)
-            .map(|(_, unit)| unit)
-            .collect()
+    pub fn silent_units(&self, now_ms: u64) -> Vec<u32> {
+        let mut silent = Vec::new();
+        for (answer, unit) in self.answers.iter().zip(0..) {
+            if answer.is_none() && self.is_overdue(None, now_ms) {
+                silent.push(unit);
+            }
+        }
+        silent
     }
 
     pub fn has_settled(&self) -> bool {
         self.state != Some(SourceState::Starting) && (!self.is_running || self.all_have_answered())
     }
 
+    /// Whether a sample has nothing more to wait for from this source.
     pub fn has_answered(&self, poll_at_ms: u64, now_ms: u64) -> bool {
-        let is_done = |answer: &Answer| {
+        if self.kind.vendor_found().is_none() || !self.is_running {
+            return true;
+        }
+        self.answers.iter().flatten().all(|answer| {
             answer.poll_at_ms >= poll_at_ms || now_ms - answer.at_ms > LAGGING_AFTER_MS
-        };
-        self.kind.vendor_found().is_none()
-            || !self.is_running
-            || self.answers.iter().flatten().all(is_done)
+        })
     }
 
-    pub fn describe(&self) -> Option<Source> {
-        // A silent GPU is marked on the GPU. Other sources have no such place.
-        let is_silent = self.is_running
-            && self.kind.vendor_found().is_none()
-            && self.answers.iter().any(|answer| self.is_overdue(answer));
-        let (state, detail) = match self.state? {
-            _ if is_silent => (SourceState::Failed, "it has stopped answering"),
-            SourceState::Active
-                if self.is_running
-                    && !self.had_listed_its_gpus
-                    && !self.all_have_answered()
-                    && self.silent_units().is_empty() =>
-            {
-                (SourceState::Starting, self.detail.as_str())
-            }
-            state => (state, self.detail.as_str()),
+    /// A silent GPU is marked on the GPU. The units of other sources have no such place.
+    fn has_fallen_silent(&self, now_ms: u64) -> bool {
+        self.is_running && self.kind.vendor_found().is_none() && self.has_overdue_unit(now_ms)
+    }
+
+    fn served_state(&self, now_ms: u64) -> Option<SourceState> {
+        let is_still_listing =
+            self.is_running && !self.all_have_answered() && !self.has_listed_its_gpus(now_ms);
+        Some(match self.state? {
+            _ if self.has_fallen_silent(now_ms) => SourceState::Failed,
+            SourceState::Active if is_still_listing => SourceState::Starting,
+            state => state,
+        })
+    }
+
+    /// Whether the node is stale for want of this source.
+    pub fn is_missed(&self, now_ms: u64) -> bool {
+        let state = self.served_state(now_ms);
+        let is_out = !matches!(
+            state,
+            None | Some(SourceState::Active | SourceState::Absent)
+        );
+        is_out && self.kind.spec().is_essential
+    }
+
+    pub fn describe(&self, now_ms: u64) -> Option<Source> {
+        let detail = if self.has_fallen_silent(now_ms) {
+            "it has stopped answering"
+        } else {
+            &self.detail
         };
         Some(Source {
             name: self.kind.spec().name.into(),
-            state: state.into(),
+            state: self.served_state(now_ms)?.into(),
             detail: detail.into(),
         })
     }
 
     /// Why the source has nothing current on a GPU.
     pub fn explain(&self, aspect: Aspect) -> Problem {
-        let detail = if self.is_active() || self.state.is_none() {
-            "no answer"
-        } else {
-            &self.detail
+        let detail = match self.state {
+            None | Some(SourceState::Active) => "no answer",
+            Some(_) => &self.detail,
         };
         problem(
             aspect,
@@ -231,38 +244,50 @@ impl SourceRecord {
         )
     }
 
-    pub fn addition_for(&self, gpu: &Device) -> Option<&Addition> {
-        // Old counters must not pass for current ones. A one-shot's answer does not age.
-        let is_current = self.kind.is_one_shot()
-            || (self.is_running && !self.answers.iter().any(|answer| self.is_overdue(answer)));
-        self.additions
+    pub fn addition_for(&self, gpu: &Device, now_ms: u64) -> Option<&Addition> {
+        let addition = self
+            .additions
             .iter()
-            .find(|addition| is_current && addition.is_about(gpu))
+            .find(|addition| addition.is_about(gpu))?;
+        // Old counters must not pass for current ones. A one-shot's answer does not age.
+        let is_current =
+            self.kind.is_one_shot() || (self.is_running && !self.has_overdue_unit(now_ms));
+        is_current.then_some(addition)
     }
 
     /// Adds this source's part to a GPU, or the reason why it is missing.
-    pub fn add_to(&self, gpu: &mut Device) {
-        let Role::AddsToGpus {
+    pub fn add_to(&self, gpu: &mut Device, now_ms: u64) {
+        if let Role::AddsToGpus {
             aspect, applies_to, ..
         } = self.kind.spec().role
-        else {
-            return;
-        };
-        if !applies_to(gpu) {
-            return;
-        }
-        let Some(addition) = self.addition_for(gpu) else {
-            return gpu.problems.push(self.explain(aspect));
-        };
-        gpu.problems.extend(addition.problems.iter().cloned());
-        gpu.cuda = gpu.cuda.take().or(addition.cuda.clone());
-        gpu.gpc = gpu.gpc.take().or(addition.gpc.clone());
-        if let Some(pod) = gpu
-            .fabric
-            .as_mut()
-            .and_then(|fabric| fabric.ualink.as_mut())
+            && applies_to(gpu)
         {
-            pod.version = addition.fabric_version;
+            match self.addition_for(gpu, now_ms) {
+                Some(addition) => apply(addition, gpu),
+                None => gpu.problems.push(self.explain(aspect)),
+            }
         }
+    }
+}
+
+/// GPUs whose addresses are hidden are told apart by UUID.
+fn are_about_one_slot(old: &Addition, new: &Addition) -> bool {
+    old.pci_address == new.pci_address && (!old.pci_address.is_empty() || old.uuid == new.uuid)
+}
+
+fn apply(addition: &Addition, gpu: &mut Device) {
+    gpu.problems.extend(addition.problems.iter().cloned());
+    if gpu.cuda.is_none() {
+        gpu.cuda.clone_from(&addition.cuda);
+    }
+    if gpu.gpc.is_none() {
+        gpu.gpc.clone_from(&addition.gpc);
+    }
+    if let Some(pod) = gpu
+        .fabric
+        .as_mut()
+        .and_then(|fabric| fabric.ualink.as_mut())
+    {
+        pod.version = addition.fabric_version;
     }
 }

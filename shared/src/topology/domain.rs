@@ -1,20 +1,29 @@
 //! Which GPUs share a fabric across nodes.
 
+use std::fmt;
+
 use gputopo_proto::v1::{AcceleratorState, Device, Fabric, HealthSummary, RegistrationState};
 
-/// The value for `Fabric.domain_id`: empty unless the fabric is up and its ids are real. Backends
-/// have already turned sentinel ids into absence.
+use crate::text::word;
+
+/// The value for `Fabric.domain_id`: empty unless the fabric is up and its ids are real. Sources
+/// have already turned the drivers' placeholder ids into absence.
 pub fn domain_id(fabric: &Fabric) -> String {
-    let ids = match (&fabric.nvlink, &fabric.ualink) {
-        _ if !is_up(fabric) => None,
-        (Some(nvlink), _) => nvlink
-            .clique_id
-            .map(|clique| (&nvlink.cluster_uuid, clique)),
-        (_, Some(ualink)) => ualink.vpod_id.map(|vpod| (&ualink.ppod_id, vpod)),
-        _ => None,
-    };
-    ids.filter(|(cluster, _)| !cluster.is_empty())
-        .map_or_else(String::new, |(cluster, part)| format!("{cluster}.{part}"))
+    if !is_up(fabric) {
+        return String::new();
+    }
+    match (&fabric.nvlink, &fabric.ualink) {
+        (Some(nvlink), _) => joined_id(&nvlink.cluster_uuid, nvlink.clique_id),
+        (None, Some(ualink)) => joined_id(&ualink.ppod_id, ualink.vpod_id),
+        (None, None) => String::new(),
+    }
+}
+
+fn joined_id(rack: &str, part: Option<u32>) -> String {
+    match part {
+        Some(part) if !rack.is_empty() => format!("{rack}.{part}"),
+        _ => String::new(),
+    }
 }
 
 /// Whether the GPU has joined its fabric. It may be unhealthy all the same.
@@ -47,16 +56,38 @@ pub fn is_down(fabric: &Fabric) -> bool {
     !is_up(fabric) && !is_at_rest
 }
 
+/// The id of the domain that a GPU shares with other nodes' GPUs, if it is in one.
 pub fn domain_of(device: &Device) -> Option<&str> {
-    device
-        .fabric
-        .as_ref()
-        .map(|fabric| fabric.domain_id.as_str())
-        .filter(|id| !id.is_empty())
+    let id = &device.fabric.as_ref()?.domain_id;
+    (!id.is_empty()).then_some(id)
 }
 
-/// What the driver holds against a GPU's fabric, and whether each makes it unfit for jobs.
-pub fn health_faults(fabric: &Fabric) -> Vec<(bool, String)> {
+/// Something that NVIDIA's driver holds against a GPU's fabric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FabricFault<'a> {
+    pub text: &'a str,
+    /// Whether the driver calls a GPU with this fault unhealthy, where it gives a summary.
+    pub is_fatal: bool,
+}
+
+impl<'a> FabricFault<'a> {
+    fn fatal(text: &'a str) -> Self {
+        Self {
+            text,
+            is_fatal: true,
+        }
+    }
+
+    fn minor(text: &'a str) -> Self {
+        Self {
+            text,
+            is_fatal: false,
+        }
+    }
+}
+
+/// The fatal faults come first.
+pub fn health_faults(fabric: &Fabric) -> Vec<FabricFault<'_>> {
     let Some(health) = fabric
         .nvlink
         .as_ref()
@@ -64,54 +95,73 @@ pub fn health_faults(fabric: &Fabric) -> Vec<(bool, String)> {
     else {
         return Vec::new();
     };
-    let misconfigured = !matches!(health.misconfiguration.as_str(), "" | "none");
-    let is_limited =
-        health.summary() == HealthSummary::LimitedCapacity || health.capacity_limited();
-    // What is fatal here is what the driver calls unhealthy, where it gives a summary.
-    let faults = [
-        (
-            health.summary() == HealthSummary::Unhealthy,
-            true,
-            "unhealthy",
-        ),
-        (health.route_unhealthy(), true, "a route is broken"),
-        (misconfigured, true, health.misconfiguration.as_str()),
-        (
-            health.access_timeout_recovery(),
-            true,
-            "recovering from an access timeout",
-        ),
-        (
-            health.partition_assigned == Some(false),
-            true,
-            "in no partition",
-        ),
-        (is_limited, false, "limited capacity"),
-        (
-            health.manager_connected == Some(false),
-            false,
-            "the fabric manager is disconnected",
-        ),
-        (health.bandwidth_degraded(), false, "bandwidth degraded"),
-        (health.route_recovery(), false, "routes in recovery"),
-    ];
+    let mut faults = Vec::new();
+    if health.summary() == HealthSummary::Unhealthy {
+        faults.push(FabricFault::fatal("unhealthy"));
+    }
+    if health.route_unhealthy() {
+        faults.push(FabricFault::fatal("a route is broken"));
+    }
+    if !matches!(health.misconfiguration.as_str(), "" | "none") {
+        faults.push(FabricFault::fatal(&health.misconfiguration));
+    }
+    if health.access_timeout_recovery() {
+        faults.push(FabricFault::fatal("recovering from an access timeout"));
+    }
+    if health.partition_assigned == Some(false) {
+        faults.push(FabricFault::fatal("in no partition"));
+    }
+    if health.summary() == HealthSummary::LimitedCapacity || health.capacity_limited() {
+        faults.push(FabricFault::minor("limited capacity"));
+    }
+    if health.manager_connected == Some(false) {
+        faults.push(FabricFault::minor("the fabric manager is disconnected"));
+    }
+    if health.bandwidth_degraded() {
+        faults.push(FabricFault::minor("bandwidth degraded"));
+    }
+    if health.route_recovery() {
+        faults.push(FabricFault::minor("routes in recovery"));
+    }
     faults
-        .into_iter()
-        .filter(|fault| fault.0)
-        .map(|(_, is_fatal, text)| (is_fatal, text.into()))
-        .collect()
 }
 
-/// The fabric's state in a few words.
-pub fn state_text(fabric: &Fabric) -> String {
-    use crate::text::word;
-    match (&fabric.nvlink, &fabric.ualink) {
-        (Some(nvlink), _) => match nvlink.status_code {
-            Some(code @ 1..) => format!("failed (status {code})"),
-            _ => word(nvlink.state()),
-        },
-        (_, Some(ualink)) => word(ualink.state()),
-        _ => "unknown".into(),
+/// How far a GPU has come in joining its fabric, for either vendor. It prints in a few words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FabricState {
+    Unknown,
+    Registration(RegistrationState),
+    RegistrationFailed { status_code: u32 },
+    Pod(AcceleratorState),
+}
+
+impl FabricState {
+    pub fn of(fabric: &Fabric) -> Self {
+        match (&fabric.nvlink, &fabric.ualink) {
+            (Some(nvlink), _) if nvlink.status_code() != 0 => Self::RegistrationFailed {
+                status_code: nvlink.status_code(),
+            },
+            (Some(nvlink), _) if nvlink.state() != RegistrationState::Unspecified => {
+                Self::Registration(nvlink.state())
+            }
+            (None, Some(pod)) if pod.state() != AcceleratorState::Unspecified => {
+                Self::Pod(pod.state())
+            }
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl fmt::Display for FabricState {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Unknown => out.write_str("unknown"),
+            Self::Registration(state) => out.write_str(&word(*state)),
+            Self::RegistrationFailed { status_code } => {
+                write!(out, "failed (status {status_code})")
+            }
+            Self::Pod(state) => out.write_str(&word(*state)),
+        }
     }
 }
 
@@ -124,11 +174,10 @@ mod tests {
     #[test]
     fn nvidia_needs_success_and_a_cluster_uuid() {
         let id = |state: RegistrationState, status_code, cluster_uuid: &str| {
-            let (state, cluster_uuid) = (state.into(), cluster_uuid.into());
             let nvlink = NvlinkFabric {
-                state,
+                state: state.into(),
                 status_code,
-                cluster_uuid,
+                cluster_uuid: cluster_uuid.into(),
                 clique_id: Some(7),
                 health: None,
             };

@@ -4,8 +4,8 @@
 //! leads to.
 
 use gputopo_proto::v1::{
-    Aspect, Cause, Device, DeviceStatus, FarEnd, GpuPair, Link, LinkKind, LinkState, NvlinkVersion,
-    PathClass, Problem,
+    Aspect, Cause, Device, FarEnd, GpuPair, Link, LinkKind, LinkState, NvlinkVersion, PathClass,
+    Problem,
 };
 
 use crate::topology::domain::domain_of;
@@ -202,11 +202,7 @@ pub fn links_are_known(device: &Device) -> bool {
         .iter()
         .all(|link| link.state() == LinkState::Unspecified);
     let unread = none_read && (!device.links.is_empty() || device.problems.iter().any(failed));
-    !unread
-        && !matches!(
-            device.status(),
-            DeviceStatus::Lost | DeviceStatus::Unreadable
-        )
+    !unread && super::status::is_described(device)
 }
 
 /// The index of the node's GPU that a link leads to.
@@ -236,7 +232,7 @@ pub fn pair_label(pair: &GpuPair) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use gputopo_proto::v1::Fabric;
+    use gputopo_proto::v1::{DeviceStatus, Fabric};
 
     use super::*;
 

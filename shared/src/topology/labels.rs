@@ -1,100 +1,118 @@
-//! The Kubernetes labels that describe a node. The agent and `topoctl export` write the same ones.
+//! The Kubernetes labels that describe a node's hardware.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gputopo_proto::v1::{Device, DeviceStatus, Node, PathClass};
+use gputopo_proto::v1::{Device, GpuPair, Node, PathClass, Vendor};
 
+use super::domain::domain_of;
+use super::graph::LinkGraph;
+use super::status::is_described;
 use crate::text::word;
-use crate::topology::domain::domain_of;
-use crate::topology::graph::LinkGraph;
+
+/// Values by key.
+pub type Labels = BTreeMap<&'static str, String>;
 
 pub const PRESENT: &str = "gputopo.io/present";
 /// Nodes with the same value reach each other over NVLink or UALink.
 pub const FABRIC_DOMAIN: &str = "gputopo.io/fabric-domain";
+const COUNT: &str = "gputopo.io/count";
+const VENDOR: &str = "gputopo.io/vendor";
+const MODEL: &str = "gputopo.io/model";
+const MEMORY_MIB: &str = "gputopo.io/memory-mib";
+const INTERCONNECT: &str = "gputopo.io/interconnect";
 
 const MAX_VALUE_BYTES: usize = 63;
+const BYTES_PER_MIB: u64 = 1 << 20;
 
 /// `text` as a label value or object name. When it has to be cut, a hash keeps it distinct.
 pub fn label_value(text: &str) -> String {
-    let allowed = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
-    let mut value = text.replace(|character| !allowed(character), "-");
+    let mut value = text.replace(|character| !is_allowed(character), "-");
     if value.len() > MAX_VALUE_BYTES {
-        // FNV-1a, whose result no release of ours or of Rust's will change.
-        let hash = text.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-        });
-        value = format!("{}-{hash:016x}", &value[..MAX_VALUE_BYTES - 17]);
+        let suffix = format!("-{:016x}", stable_hash(text));
+        value.truncate(MAX_VALUE_BYTES - suffix.len());
+        value += &suffix;
     }
     value.trim_matches(['.', '_', '-']).into()
 }
 
-/// The one value that all have, if there is one.
-fn common<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
-    let mut distinct: BTreeSet<T> = values.collect();
-    distinct.pop_first().filter(|_| distinct.is_empty())
+fn is_allowed(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "._-".contains(character)
 }
 
-/// The fabric domain of a whole node: the one that all its answering GPUs are in.
+/// This is FNV-1a, whose result no release of ours or of Rust's will change.
+fn stable_hash(text: &str) -> u64 {
+    const OFFSET_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
+    const PRIME: u64 = 0x0100_0000_01b3;
+    text.bytes().fold(OFFSET_BASIS, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(PRIME)
+    })
+}
+
+/// The fact that all described GPUs have, if they all have the same.
+fn common<'a, T: PartialEq>(node: &'a Node, fact: fn(&'a Device) -> Option<T>) -> Option<T> {
+    let mut facts = node
+        .devices
+        .iter()
+        .filter(|gpu| is_described(gpu))
+        .map(fact);
+    let first = facts.next()?;
+    if facts.all(|other| other == first) {
+        first
+    } else {
+        None
+    }
+}
+
+/// The fabric domain of a whole node: the one that all its described GPUs are in.
 pub fn node_domain(node: &Node) -> Option<&str> {
-    common(
-        node.devices
-            .iter()
-            .filter(|gpu| gpu.status() != DeviceStatus::Lost)
-            .map(domain_of),
-    )?
+    common(node, domain_of)
+}
+
+fn interconnect_of(pair: GpuPair) -> Option<&'static str> {
+    match pair.path_class() {
+        PathClass::Unspecified => None,
+        PathClass::Nvlink if pair.switched => Some("nvswitch"),
+        PathClass::Nvlink => Some("nvlink"),
+        PathClass::Xgmi => Some("xgmi"),
+        PathClass::Ualink => Some("ualink"),
+        _ => Some("pcie"),
+    }
+}
+
+fn interconnects(node: &Node) -> String {
+    let graph = LinkGraph::new(&node.devices);
+    let kinds: BTreeSet<&str> = graph.pairs().filter_map(interconnect_of).collect();
+    Vec::from_iter(kinds).join("-")
 }
 
 /// A fact that the node's GPUs do not share, or that is unknown, gets no label.
-pub fn node_labels(name: &str, node: &Node) -> BTreeMap<&'static str, String> {
-    let gpus: Vec<&Device> = node
-        .devices
-        .iter()
-        .filter(|gpu| !matches!(gpu.status(), DeviceStatus::Lost | DeviceStatus::Unreadable))
-        .collect();
-    if gpus.is_empty() {
-        return BTreeMap::new();
+pub fn hardware_labels(name: &str, node: &Node) -> Labels {
+    let count = node.devices.iter().filter(|gpu| is_described(gpu)).count();
+    if count == 0 {
+        return Labels::new();
     }
-    let shared =
-        |fact: fn(&Device) -> Option<String>| common(gpus.iter().map(|gpu| fact(gpu))).flatten();
-    let graph = LinkGraph::new(&node.devices);
-    let kinds = graph.pairs().filter_map(|pair| match pair.path_class() {
-        PathClass::Unspecified => None,
-        PathClass::Nvlink if pair.switched => Some("nvswitch".into()),
-        class @ (PathClass::Nvlink | PathClass::Xgmi | PathClass::Ualink) => Some(word(class)),
-        _ => Some("pcie".into()),
-    });
-    let interconnect = Some(
-        kinds
-            .collect::<BTreeSet<String>>()
-            .into_iter()
-            .collect::<Vec<_>>()
-            .join("-"),
-    );
     // A node outside any fabric is a domain of its own, or Kueue would leave it out.
     let domain = node_domain(node).map_or_else(|| format!("node-{name}"), String::from);
-    let labels = [
+    let vendor =
+        common(node, |gpu| Some(gpu.vendor())).filter(|vendor| *vendor != Vendor::Unspecified);
+    let memory_mib = common(node, |gpu| Some(gpu.memory_total_bytes? / BYTES_PER_MIB));
+    let facts = [
         (PRESENT, Some("true".into())),
         (FABRIC_DOMAIN, Some(domain)),
-        ("gputopo.io/count", Some(gpus.len().to_string())),
-        (
-            "gputopo.io/vendor",
-            shared(|gpu| (gpu.vendor != 0).then(|| word(gpu.vendor()))),
-        ),
-        ("gputopo.io/model", shared(|gpu| Some(gpu.model.clone()))),
-        (
-            "gputopo.io/memory-mib",
-            shared(|gpu| {
-                gpu.memory_total_bytes
-                    .map(|bytes| (bytes >> 20).to_string())
-            }),
-        ),
-        ("gputopo.io/interconnect", interconnect),
+        (COUNT, Some(count.to_string())),
+        (VENDOR, vendor.map(word)),
+        (MODEL, common(node, |gpu| Some(&gpu.model)).cloned()),
+        (MEMORY_MIB, memory_mib.map(|size| size.to_string())),
+        (INTERCONNECT, Some(interconnects(node))),
     ];
+    let mut labels = Labels::new();
+    for (key, fact) in facts {
+        let value = label_value(&fact.unwrap_or_default());
+        if !value.is_empty() {
+            labels.insert(key, value);
+        }
+    }
     labels
-        .into_iter()
-        .filter_map(|(key, value)| Some((key, label_value(&value?))))
-        .filter(|(_, value)| !value.is_empty())
-        .collect()
 }
 
 #[cfg(test)]
@@ -107,13 +125,14 @@ mod tests {
             label_value("NVIDIA H100 80GB (HBM3)\nx=y "),
             "NVIDIA-H100-80GB--HBM3--x-y"
         );
-        let (a, b) = (
-            label_value(&format!("{}a", "é".repeat(70))),
-            label_value(&format!("{}b", "é".repeat(70))),
-        );
-        assert!(
-            a != b && a.len() <= MAX_VALUE_BYTES && a.starts_with(char::is_alphanumeric),
-            "{a} {b}"
-        );
+    }
+
+    #[test]
+    fn long_texts_stay_distinct() {
+        let start = "é".repeat(70);
+        let first = label_value(&format!("{start}a"));
+        assert_ne!(first, label_value(&format!("{start}b")));
+        assert!(first.len() <= MAX_VALUE_BYTES, "{first}");
+        assert!(first.starts_with(char::is_alphanumeric), "{first}");
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gputopo_proto::v1::{Device, Nic, NicPort, Node, PathClass, PortState};
 
+use crate::ids::gpu_set::GpuSet;
 use crate::ids::pci_address::PciAddress;
 use crate::topology::pcie::{distance_at, home_numa_node};
 
@@ -203,6 +204,19 @@ impl<'a> Network<'a> {
             .filter(|port| ids.contains(&port.id))
             .copied()
             .collect()
+    }
+
+    /// The GPUs to which a port is nearest, or for which it is best.
+    pub fn gpus_served_by(&self, wanted: &NicPort) -> GpuSet {
+        let mut served = GpuSet::NONE;
+        for gpu in self.gpus {
+            let ports = [self.nearest_to(gpu), self.best_for(gpu)].concat();
+            let mut ports = ports.iter().filter_map(|port| port.port);
+            if ports.any(|port| std::ptr::eq(port, wanted)) {
+                served.insert(gpu.index);
+            }
+        }
+        served
     }
 
     /// All ports that tie for nearest, and then for fastest. A storage NIC on a GPU's own switch

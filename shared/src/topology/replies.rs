@@ -1,136 +1,107 @@
-//! Each unary RPC's part of a node. `selected` holds GPU indexes as bits.
+//! Each unary RPC's part of a node.
 
-use gputopo_proto::v1::*;
+use gputopo_proto::v1::{
+    Aspect, Device, DeviceFabric, DeviceGpcs, DeviceLinks, FabricCounterSet, GetFabricResponse,
+    GetGpcMasksResponse, GetNvlinksResponse, ListDevicesResponse, Node,
+};
 
-use crate::topology::graph::LinkGraph;
-
-fn is_selected(selected: u64, index: u32) -> bool {
-    selected >> index & 1 == 1
-}
+use super::graph::LinkGraph;
+use crate::ids::gpu_set::GpuSet;
 
 /// The GPUs selected, each with only the problems that concern `aspects` or the whole device.
-fn pick(devices: Vec<Device>, selected: u64, aspects: &[Aspect]) -> impl Iterator<Item = Device> {
-    devices
-        .into_iter()
-        .filter(move |gpu| is_selected(selected, gpu.index))
-        .map(|mut gpu| {
-            gpu.problems.retain(|problem| {
-                problem.aspect() == Aspect::Device || aspects.contains(&problem.aspect())
-            });
-            gpu
-        })
+fn pick(
+    mut devices: Vec<Device>,
+    selected: GpuSet,
+    aspects: &[Aspect],
+) -> impl Iterator<Item = Device> {
+    devices.retain(|gpu| selected.contains(gpu.index));
+    for gpu in &mut devices {
+        gpu.problems.retain(|problem| {
+            problem.aspect() == Aspect::Device || aspects.contains(&problem.aspect())
+        });
+    }
+    devices.into_iter()
 }
 
-pub fn devices(node: Node, selected: u64) -> ListDevicesResponse {
-    let inventory = |gpu| Device {
+pub fn devices(node: Node, selected: GpuSet) -> ListDevicesResponse {
+    let picked = pick(node.devices, selected, &[Aspect::Inventory, Aspect::Cuda]);
+    let devices = picked.map(|gpu| Device {
         links: Vec::new(),
         gpc: None,
         fabric: None,
         rack_position: None,
         ..gpu
-    };
+    });
     ListDevicesResponse {
         freshness: None,
         agent: node.agent,
-        devices: pick(node.devices, selected, &[Aspect::Inventory, Aspect::Cuda])
-            .map(inventory)
-            .collect(),
+        devices: devices.collect(),
         nics: node.nics,
         host: node.host,
         sources: node.sources,
     }
 }
 
-pub fn links(node: Node, selected: u64) -> GetNvlinksResponse {
-    let links = |Device {
-                     index,
-                     uuid,
-                     pci_address,
-                     status,
-                     links,
-                     c2c,
-                     problems,
-                     ..
-                 }| {
-        DeviceLinks {
-            index,
-            uuid,
-            pci_address,
-            status,
-            links,
-            c2c,
-            problems,
-        }
-    };
-    let is_wanted =
-        |pair: &GpuPair| is_selected(selected, pair.first) || is_selected(selected, pair.second);
+pub fn links(node: Node, selected: GpuSet) -> GetNvlinksResponse {
     let pairs = LinkGraph::new(&node.devices)
         .pairs()
-        .filter(is_wanted)
+        .filter(|pair| selected.contains(pair.first) || selected.contains(pair.second))
         .collect();
+    let devices = pick(node.devices, selected, &[Aspect::Links]).map(|gpu| DeviceLinks {
+        index: gpu.index,
+        uuid: gpu.uuid,
+        pci_address: gpu.pci_address,
+        status: gpu.status,
+        links: gpu.links,
+        c2c: gpu.c2c,
+        problems: gpu.problems,
+    });
     GetNvlinksResponse {
         freshness: None,
         agent: node.agent,
-        devices: pick(node.devices, selected, &[Aspect::Links])
-            .map(links)
-            .collect(),
+        devices: devices.collect(),
         switch_pci_addresses: node.switch_pci_addresses,
         pairs,
     }
 }
 
-pub fn gpcs(node: Node, selected: u64) -> GetGpcMasksResponse {
-    let layout = |Device {
-                      index,
-                      uuid,
-                      status,
-                      gpc,
-                      problems,
-                      ..
-                  }| DeviceGpcs {
-        index,
-        uuid,
-        status,
-        layout: gpc,
-        problems,
-    };
+pub fn gpcs(node: Node, selected: GpuSet) -> GetGpcMasksResponse {
+    let devices = pick(node.devices, selected, &[Aspect::Gpc]).map(|gpu| DeviceGpcs {
+        index: gpu.index,
+        uuid: gpu.uuid,
+        status: gpu.status,
+        layout: gpu.gpc,
+        problems: gpu.problems,
+    });
     GetGpcMasksResponse {
         freshness: None,
         agent: node.agent,
-        devices: pick(node.devices, selected, &[Aspect::Gpc])
-            .map(layout)
-            .collect(),
+        devices: devices.collect(),
     }
 }
 
-pub fn fabric(node: Node, selected: u64, counters: &[Vec<FabricCounterSet>]) -> GetFabricResponse {
-    let fabric = |Device {
-                      index,
-                      uuid,
-                      pci_address,
-                      status,
-                      fabric,
-                      rack_position,
-                      problems,
-                      ..
-                  }| {
-        let counter_sets = counters.get(index as usize).cloned().unwrap_or_default();
-        DeviceFabric {
-            index,
-            uuid,
-            pci_address,
-            status,
-            fabric,
-            rack_position,
-            counter_sets,
-            problems,
-        }
-    };
+/// `counters` are by GPU index.
+pub fn fabric(
+    node: Node,
+    selected: GpuSet,
+    counters: &[Vec<FabricCounterSet>],
+) -> GetFabricResponse {
+    let devices = pick(node.devices, selected, &[Aspect::Fabric]).map(|gpu| DeviceFabric {
+        index: gpu.index,
+        uuid: gpu.uuid,
+        pci_address: gpu.pci_address,
+        status: gpu.status,
+        fabric: gpu.fabric,
+        rack_position: gpu.rack_position,
+        counter_sets: counters
+            .get(gpu.index as usize)
+            .cloned()
+            .unwrap_or_default(),
+        problems: gpu.problems,
+    });
     GetFabricResponse {
         freshness: None,
         agent: node.agent,
-        devices: pick(node.devices, selected, &[Aspect::Fabric])
-            .map(fabric)
-            .collect(),
+        devices: devices.collect(),
     }
 }

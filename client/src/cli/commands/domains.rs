@@ -9,7 +9,7 @@ use crate::discovery::hosts::compress;
 pub async fn run(context: &mut Context) -> Result<u8> {
     let cluster = context.load().await?;
     let report = check::run(&cluster, &check::Options::default());
-    let mut domains = domains::list_with(&cluster, &report);
+    let mut domains = domains::list(&cluster);
     if !context.selectors.is_empty() {
         let of_node = |selected: Selected| {
             selected

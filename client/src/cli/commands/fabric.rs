@@ -88,7 +88,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         freshness: entry.freshness(),
         ..replies::fabric(
             node,
-            bits,
+            gputopo_shared::ids::gpu_set::GpuSet::from_bits(bits),
             counters.get(entry.name()).map_or(&[], Vec::as_slice),
         )
     };
@@ -141,11 +141,11 @@ fn add_standing(table: &mut Table, name: &str, gpu: &DeviceFabric) {
         let kind = (gpu.status() == DeviceStatus::Ok && gpu.problems.is_empty()).then_some("none");
         return table.add(cells![name, gpu.index, &gpu.uuid, kind, "", "", "", ""]);
     };
-    let state = Cell::from(domain::state_text(fabric))
+    let state = Cell::from(domain::FabricState::of(fabric).to_string())
         .graded(domain::is_down(fabric).then_some(Severity::Warn));
     let faults: Vec<String> = domain::health_faults(fabric)
         .into_iter()
-        .map(|(_, fault)| fault)
+        .map(|fault| fault.text.to_owned())
         .collect();
     let summary = fabric
         .nvlink

@@ -9,7 +9,7 @@ pub async fn run(context: &mut Context) -> Result<u8> {
     if context.format == Format::Json {
         let body = |Selected { entry, node, bits }: Selected| GetGpcMasksResponse {
             freshness: entry.freshness(),
-            ..replies::gpcs(node, bits)
+            ..replies::gpcs(node, gputopo_shared::ids::gpu_set::GpuSet::from_bits(bits))
         };
         return json::print_nodes(context, &cluster, body);
     }

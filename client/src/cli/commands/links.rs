@@ -32,7 +32,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     if context.format == Format::Json {
         let body = |Selected { entry, node, bits }: Selected| GetNvlinksResponse {
             freshness: entry.freshness(),
-            ..replies::links(node, bits)
+            ..replies::links(node, gputopo_shared::ids::gpu_set::GpuSet::from_bits(bits))
         };
         return json::print_nodes(context, &cluster, body);
     }

@@ -13,7 +13,7 @@ const MAX_LIST_CHARACTERS: usize = 40;
 pub async fn run(context: &mut Context) -> Result<u8> {
     let cluster = context.load().await?;
     let mut report = check::run(&cluster, &check::Options::default());
-    let domains = domains::list_with(&cluster, &report);
+    let domains = domains::list(&cluster);
     super::check::keep_selected(context, &cluster, &mut report);
     let findings = report.by_position(&cluster);
     let worst = |position: usize| {
@@ -22,7 +22,7 @@ pub async fn run(context: &mut Context) -> Result<u8> {
             .map(|finding| finding.severity())
             .max()
     };
-    let gpus = |position| cluster.counted_gpus(position).count_ones();
+    let gpus = |position| cluster.counted_gpus(position).len();
     let model = |entry: &crate::view::entry::Entry| entry.model().map(String::from);
     let total = Tally::of(cluster.distinct().map(|(position, _)| worst(position)));
     let total_gpus: u32 = cluster.distinct().map(|(position, _)| gpus(position)).sum();

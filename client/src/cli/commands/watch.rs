@@ -130,7 +130,8 @@ fn describe(
     gap: Option<Duration>,
 ) -> (Entry, Vec<Line>) {
     let batch = message.events.take().unwrap_or_default();
-    let (entry, changed) = live::apply(target, before.clone(), message);
+    let entry = live::apply(target, before.clone(), message);
+    let changed = !entry.is_same_as(&before);
     let mut lines = Vec::new();
     if let Some(gap) = gap {
         let length =

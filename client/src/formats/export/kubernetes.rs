@@ -1,9 +1,10 @@
 //! Node labels, and the Kueue objects that read them.
 
-use gputopo_proto::v1::Node;
-use gputopo_shared::topology::labels::{FABRIC_DOMAIN, PRESENT, label_value, node_labels};
+use gputopo_shared::health::labels::node_labels;
+use gputopo_shared::topology::labels::{FABRIC_DOMAIN, PRESENT, label_value};
 
 use super::{ExportError, plain_name};
+use crate::analysis::assessment::AssessedNode;
 use crate::discovery::groups::Groups;
 
 /// The levels of the site's groups, from the leaves up. Kueue takes 16 levels, and two are ours.
@@ -18,12 +19,11 @@ fn group_labels(groups: &Groups) -> impl DoubleEndedIterator<Item = (usize, Stri
 }
 
 /// Values are quoted, and hold nothing that YAML would need escaped.
-pub(super) fn labels(
-    nodes: &mut dyn Iterator<Item = (&str, Node)>,
-    groups: &Groups,
-) -> Result<String, ExportError> {
+pub(super) fn labels(nodes: &[AssessedNode], groups: &Groups) -> Result<String, ExportError> {
     let mut items = String::new();
-    for (name, node) in nodes {
+    for assessed in nodes {
+        let name = assessed.name();
+        let node = assessed.entry().node().unwrap_or_default();
         if name.contains(|character: char| character == '_' || character.is_ascii_uppercase()) {
             return Err(ExportError::Impossible(format!(
                 "`{name}` is no Kubernetes node name: those have no capitals or underscores"
@@ -45,7 +45,7 @@ pub(super) fn labels(
                 label_value(&group.map_or(format!("node-{name}"), |group| group.name.clone())),
             )
         };
-        let own = node_labels(name, &node)
+        let own = node_labels(name, &node, assessed.fitness())
             .into_iter()
             .map(|(key, value)| (key.to_owned(), value));
         items.extend(

@@ -4,19 +4,23 @@
 use std::sync::Arc;
 
 use futures_util::{Stream, stream};
-use gputopo_proto::{Encoded, v1::*};
+use gputopo_proto::Encoded;
+use gputopo_proto::v1::{StreamTelemetryRequest, StreamTelemetryResponse};
+use gputopo_shared::ids::gpu_set::GpuSet;
 use tokio::sync::watch;
 
 use crate::hub::{EventReader, Hub, Sample, Selection};
 
 const SECOND_MS: u64 = 1000;
+const SHORTEST_INTERVAL_MS: u64 = 100;
+const LONGEST_INTERVAL_MS: u64 = 3600 * SECOND_MS;
 const GRANULARITY_MS: u64 = 50;
 
 fn interval_used_ms(asked_ms: u32) -> u64 {
     let asked_ms = if asked_ms == 0 {
         SECOND_MS
     } else {
-        u64::from(asked_ms).clamp(100, 3600 * SECOND_MS)
+        u64::from(asked_ms).clamp(SHORTEST_INTERVAL_MS, LONGEST_INTERVAL_MS)
     };
     nearest_multiple(asked_ms, GRANULARITY_MS)
 }
@@ -40,15 +44,13 @@ struct Subscriber {
 
 pub fn subscribe(
     hub: Arc<Hub>,
-    gpus: u64,
+    gpus: GpuSet,
     request: &StreamTelemetryRequest,
 ) -> impl Stream<Item = Encoded<StreamTelemetryResponse>> + use<> {
-    let groups = if request.groups.is_empty() {
-        u64::MAX
+    let selection = if request.groups.is_empty() {
+        Selection::of_all_groups(gpus)
     } else {
-        request
-            .groups()
-            .fold(0, |bits, group| bits | 1 << group as u32)
+        Selection::of_groups(gpus, request.groups())
     };
     let interval_ms = interval_used_ms(request.interval_ms);
     let period_ms = if interval_ms.is_multiple_of(SECOND_MS) {
@@ -57,15 +59,13 @@ pub fn subscribe(
         interval_ms
     };
     hub.pace.join(period_ms);
-    let (samples, events) = (
-        hub.sample.subscribe(),
-        hub.events.borrow().reader(request.resume),
-    );
+    let samples = hub.sample.subscribe();
+    let events = hub.events.borrow().reader(request.resume);
     let subscriber = Subscriber {
         hub,
         samples,
         events,
-        selection: Selection { gpus, groups },
+        selection,
         interval_ms,
         period_ms,
         due_ms: None,
@@ -96,14 +96,14 @@ impl Subscriber {
                 self.period_ms,
             ),
         });
-        let events = self.events.read(&self.hub.events.borrow(), |event| {
-            self.selection.has_gpu(event.index)
-        });
+        let events = self
+            .events
+            .read(&self.hub.events.borrow(), self.selection.gpus);
         Some(
             sample
                 .encode(self.selection, &self.hub.agent)
                 .with(&StreamTelemetryResponse {
-                    freshness: self.hub.freshness(),
+                    freshness: Some(self.hub.freshness()),
                     sequence: self.sequence,
                     interval_ms: self.interval_ms as u32,
                     missed_samples,

@@ -4,10 +4,16 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{Stream, stream};
-use gputopo_proto::{Encoded, v1::*};
+use gputopo_proto::Encoded;
+use gputopo_proto::v1::{WatchTopologyRequest, WatchTopologyResponse, watch_topology_response};
+use gputopo_shared::ids::gpu_set::GpuSet;
 use tokio::sync::watch;
 
 use crate::hub::{EventLog, EventReader, Hub, Topology};
+
+const DEFAULT_HEARTBEAT_MS: u32 = 5000;
+const SHORTEST_HEARTBEAT_MS: u32 = 100;
+const LONGEST_HEARTBEAT_MS: u32 = 3_600_000;
 
 struct Watcher {
     hub: Arc<Hub>,
@@ -22,12 +28,12 @@ pub fn subscribe(
     hub: Arc<Hub>,
     request: &WatchTopologyRequest,
 ) -> impl Stream<Item = Encoded<WatchTopologyResponse>> + use<> {
-    let heartbeat_ms = if request.heartbeat_ms == 0 {
-        5000
-    } else {
-        request.heartbeat_ms.clamp(100, 3_600_000)
+    let heartbeat_ms = match request.heartbeat_ms {
+        0 => DEFAULT_HEARTBEAT_MS,
+        asked_ms => asked_ms.clamp(SHORTEST_HEARTBEAT_MS, LONGEST_HEARTBEAT_MS),
     };
-    let (revisions, log) = (hub.topology.subscribe(), hub.events.subscribe());
+    let revisions = hub.topology.subscribe();
+    let log = hub.events.subscribe();
     let events = log.borrow().reader(request.resume);
     let watcher = Watcher {
         hub,
@@ -64,9 +70,9 @@ impl Watcher {
                 ..Default::default()
             }),
         };
-        let events = Some(self.events.read(&self.log.borrow_and_update(), |_| true));
+        let events = Some(self.events.read(&self.log.borrow_and_update(), GpuSet::ALL));
         update.with(&WatchTopologyResponse {
-            freshness: self.hub.freshness(),
+            freshness: Some(self.hub.freshness()),
             revision: topology.revision,
             events,
             update: None,

@@ -12,6 +12,7 @@ mod links;
 mod nics;
 mod pcie;
 mod readings;
+mod verdict;
 
 use super::metric::Catalogue;
 use super::point::Label;
@@ -36,6 +37,12 @@ pub const DCGM: Catalogue = Catalogue {
     subjects: &[dcgm::METRICS],
 };
 
+/// The verdict, which is served beside either set of names, so that the alerts work with both.
+pub const VERDICT: Catalogue = Catalogue {
+    gpu_labels: GPUTOPO.gpu_labels,
+    subjects: &[verdict::METRICS],
+};
+
 /// The agent's metrics about itself, which are served beside either set of names.
 pub const AGENT: Catalogue = Catalogue {
     gpu_labels: |_, _| Vec::new(),
@@ -51,7 +58,7 @@ mod tests {
     #[test]
     fn no_two_rows_share_a_name() {
         let mut names = HashSet::new();
-        for catalogue in [GPUTOPO, DCGM, AGENT] {
+        for catalogue in [GPUTOPO, DCGM, VERDICT, AGENT] {
             for metric in catalogue.metrics() {
                 assert!(names.insert(metric.name), "{} has two rows", metric.name);
             }

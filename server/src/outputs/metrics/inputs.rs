@@ -55,7 +55,7 @@ impl Inputs {
             event_totals: event_totals(&hub.events.borrow(), &node),
             agent: AgentFigures {
                 identity: hub.agent.clone(),
-                freshness: hub.freshness().unwrap_or_default(),
+                freshness: hub.freshness(),
                 open_streams: streams.open(),
                 cpu_seconds: cpu_seconds(),
                 resident_bytes: resident_bytes(),

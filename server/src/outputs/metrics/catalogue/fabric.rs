@@ -38,5 +38,5 @@ fn is_healthy(gpu: &Device) -> Option<bool> {
     let health = fabric.nvlink.as_ref()?.health.as_ref()?;
     let is_reported = *health != FabricHealth::default();
     let faults = domain::health_faults(fabric);
-    is_reported.then(|| !faults.iter().any(|(is_fatal, _)| *is_fatal))
+    is_reported.then(|| !faults.iter().any(|fault| fault.is_fatal))
 }

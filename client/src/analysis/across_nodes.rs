@@ -1,0 +1,33 @@
+//! The rules that compare nodes: with others of their model, with their fabric, or with a baseline.
+//! A module that the table does not list is dead code, and does not compile.
+#![deny(dead_code)]
+
+mod baseline;
+mod comparison;
+mod duplicates;
+mod fabrics;
+mod sisters;
+
+use super::report::Options;
+use crate::view::cluster::Cluster;
+use comparison::Comparison;
+pub(super) use comparison::Located;
+
+const RULES: &[fn(&mut Comparison)] = &[
+    duplicates::inspect,
+    sisters::inspect,
+    fabrics::inspect,
+    baseline::inspect,
+];
+
+pub(super) fn inspect(cluster: &Cluster, options: &Options) -> Vec<Located> {
+    let mut comparison = Comparison {
+        cluster,
+        options,
+        findings: Vec::new(),
+    };
+    for rule in RULES {
+        rule(&mut comparison);
+    }
+    comparison.findings
+}
