@@ -1,9 +1,15 @@
-//! Fields of C structs held as bytes. A field past the end is absent.
+//! Reads the fields of C structs that are held as bytes. A field past the end is absent.
+
+pub mod units;
 
 use std::ffi::CStr;
 
-fn field<const SIZE: usize>(bytes: &[u8], offset: usize) -> Option<[u8; SIZE]> {
+pub fn field<const SIZE: usize>(bytes: &[u8], offset: usize) -> Option<[u8; SIZE]> {
     bytes.get(offset..)?.first_chunk().copied()
+}
+
+pub fn u8_at(bytes: &[u8], offset: usize) -> Option<u8> {
+    bytes.get(offset).copied()
 }
 
 pub fn u16_at(bytes: &[u8], offset: usize) -> Option<u16> {
@@ -18,7 +24,12 @@ pub fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
     field(bytes, offset).map(u64::from_ne_bytes)
 }
 
-/// A `char` array, which need not end in NUL.
+/// The positions of the bits that are set, lowest first.
+pub fn set_bits(mask: u64) -> impl Iterator<Item = u32> {
+    (0..u64::BITS).filter(move |position| mask >> position & 1 == 1)
+}
+
+/// The text in a `char` array, which need not end in NUL.
 pub fn c_text(bytes: &[u8]) -> String {
     let text = CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes);
     String::from_utf8_lossy(text).trim().to_owned()

@@ -1,5 +1,8 @@
 //! The reasons why readings are missing.
 
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
 use gputopo_proto::v1::{Aspect, Cause, Problem};
 
 pub fn problem(aspect: Aspect, cause: Cause, detail: impl Into<String>) -> Problem {
@@ -10,6 +13,13 @@ pub fn problem(aspect: Aspect, cause: Cause, detail: impl Into<String>) -> Probl
     }
 }
 
+/// The problem of a file that could not be opened or read.
+pub fn file_problem(aspect: Aspect, path: &Path, error: &io::Error) -> Problem {
+    let detail = format!("{}: {error}", path.display());
+    problem(aspect, io_cause(error), detail)
+}
+
+/// Whether the call that had this problem might work at another try.
 pub fn is_worth_retrying(problem: &Problem) -> bool {
     matches!(problem.cause(), Cause::Failed | Cause::Timeout)
 }
@@ -28,6 +38,7 @@ impl Notes {
         }
     }
 
+    /// Files the notes that follow under another aspect.
     pub fn about(&mut self, aspect: Aspect) -> &mut Self {
         self.aspect = aspect;
         self
@@ -38,19 +49,39 @@ impl Notes {
         self.problems.iter().any(is_worth_retrying)
     }
 
+    /// Notes a reason, unless it has been noted already.
     pub fn note(&mut self, cause: Cause, detail: impl Into<String>) {
-        let problem = problem(self.aspect, cause, detail);
+        self.add(problem(self.aspect, cause, detail));
+    }
+
+    /// Notes why a file could not be read.
+    pub fn note_file(&mut self, path: &Path, error: &io::Error) {
+        self.add(file_problem(self.aspect, path, error));
+    }
+
+    /// The value of a reading that succeeded. For one that failed, the problem is noted.
+    pub fn ok<T>(&mut self, reading: Result<T, Problem>) -> Option<T> {
+        match reading {
+            Ok(value) => Some(value),
+            Err(problem) => {
+                self.add(problem);
+                None
+            }
+        }
+    }
+
+    fn add(&mut self, problem: Problem) {
         if !self.problems.contains(&problem) {
             self.problems.push(problem);
         }
     }
 }
 
-pub fn io_cause(error: &std::io::Error) -> Cause {
+pub fn io_cause(error: &io::Error) -> Cause {
     match error.kind() {
-        std::io::ErrorKind::NotFound => Cause::NotFound,
-        std::io::ErrorKind::PermissionDenied => Cause::NoPermission,
-        std::io::ErrorKind::Unsupported => Cause::NotSupported,
+        ErrorKind::NotFound => Cause::NotFound,
+        ErrorKind::PermissionDenied => Cause::NoPermission,
+        ErrorKind::Unsupported => Cause::NotSupported,
         _ => Cause::Failed,
     }
 }

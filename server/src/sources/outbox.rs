@@ -9,7 +9,7 @@ use rustix::process::{Signal, getpid, kill_process};
 
 use super::protocol::{Envelope, Update};
 
-/// The way to the agent.
+/// The socket to the agent, which all of a collector's threads share.
 #[derive(Clone)]
 pub struct Outbox(Arc<Mutex<UnixStream>>);
 
@@ -18,19 +18,17 @@ impl Outbox {
         Self(Arc::new(Mutex::new(agent)))
     }
 
+    /// Sends one message behind its length. If the agent has gone, this ends the collector.
     pub fn send(&self, update: Update) {
-        let body = Envelope {
+        let envelope = Envelope {
             update: Some(update),
-        }
-        .encode_to_vec();
-        let frame = [&(body.len() as u32).to_be_bytes()[..], &body].concat();
-        if self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .write_all(&frame)
-            .is_err()
-        {
+        };
+        let body = envelope.encode_to_vec();
+        let length = (body.len() as u32).to_be_bytes();
+        let frame = [length.as_slice(), &body].concat();
+
+        let mut agent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if agent.write_all(&frame).is_err() {
             vanish();
         }
     }

@@ -9,27 +9,26 @@ use crate::sources::notes::problem;
 use crate::sources::protocol::{Poll, Report};
 use crate::sources::sysfs;
 
-/// Drivers suspend a GPU after five idle seconds.
+/// How long an idle GPU is left unread. Drivers suspend a GPU after five idle seconds.
 const REST: Duration = Duration::from_secs(12);
-/// Something else may be keeping a GPU awake, and a rest then only hides its faults.
-const PAUSE_AFTER_VAIN_REST: Duration = Duration::from_secs(300);
+/// A GPU that stayed awake through a rest gets no other for this long. Something else may be
+/// keeping it awake, and a rest then only hides its faults.
+const PAUSE_AFTER_FAILED_REST: Duration = Duration::from_secs(300);
 
-fn power_file(directory: &Path, name: &str) -> String {
+fn read_power_file(directory: &Path, name: &str) -> String {
     sysfs::read_text(&directory.join("power").join(name)).unwrap_or_default()
 }
 
-/// `directory` is a PCI device's.
+/// Whether the PCI device that has this directory is suspended, or about to be.
 pub fn is_suspended(directory: &Path) -> bool {
-    matches!(
-        power_file(directory, "runtime_status").as_str(),
-        "suspended" | "suspending"
-    )
+    let status = read_power_file(directory, "runtime_status");
+    matches!(status.as_str(), "suspended" | "suspending")
 }
 
 /// Many GPUs are allowed to suspend and never do, so only one that has done so counts.
 fn is_known_to_suspend(directory: &Path) -> bool {
-    let suspended_ms = power_file(directory, "runtime_suspended_time").parse::<u64>();
-    suspended_ms.is_ok_and(|ms| ms > 0) && power_file(directory, "control") == "auto"
+    let suspended_ms = read_power_file(directory, "runtime_suspended_time").parse::<u64>();
+    suspended_ms.is_ok_and(|ms| ms > 0) && read_power_file(directory, "control") == "auto"
 }
 
 /// Says when one GPU is to be left alone.
@@ -40,45 +39,52 @@ pub struct Sleep {
 }
 
 impl Sleep {
-    pub fn of(directory: PathBuf) -> Self {
+    pub fn of(pci_directory: PathBuf) -> Self {
         Self {
-            directory,
+            directory: pci_directory,
             resting_since: None,
         }
     }
 
     /// The answer to a poll that must not reach the GPU. `None` when the GPU may be read.
     pub fn answer_in_its_place(&mut self, poll: &Poll) -> Option<Report> {
-        let mut report = Report::default();
-        if !is_suspended(&self.directory) {
-            return self
-                .resting_since
-                .filter(|since| since.elapsed() < REST)
-                .map(|_| report);
+        if is_suspended(&self.directory) {
+            // Whatever wakes the GPU will make it busy, so it is to be read again at once.
+            self.resting_since = None;
+            Some(report_of_suspended_gpu(poll))
+        } else if self.began_rest_within(REST) {
+            Some(Report::default())
+        } else {
+            None
         }
-        // Whatever wakes it will make it busy.
-        self.resting_since = None;
-        if poll.telemetry {
-            let detail = "the GPU is suspended, and a reading would wake it";
-            report.set_telemetry(DeviceTelemetry {
-                problems: vec![problem(Aspect::Telemetry, Cause::NotSupported, detail)],
-                ..DeviceTelemetry::default()
-            });
-        }
-        Some(report)
     }
 
-    /// An idle GPU that can suspend gets the quiet that it needs to do so.
+    /// Begins a rest if the readings show an idle GPU that might suspend when left alone.
     pub fn note_readings(&mut self, readings: &DeviceTelemetry, poll: &Poll) {
         let is_idle = readings.utilization.and_then(|busy| busy.gpu_percent) == Some(0);
-        let has_rested_in_vain = self
-            .resting_since
-            .is_some_and(|since| since.elapsed() < PAUSE_AFTER_VAIN_REST);
-        // Its links and health are read once more before each rest.
-        if poll.topology && is_idle && !has_rested_in_vain && is_known_to_suspend(&self.directory) {
+        let may_rest = is_idle && !self.began_rest_within(PAUSE_AFTER_FAILED_REST);
+        // A rest begins only at a poll of the topology, so that links and health are read first.
+        if poll.topology && may_rest && is_known_to_suspend(&self.directory) {
             self.resting_since = Some(Instant::now());
         }
     }
+
+    fn began_rest_within(&self, period: Duration) -> bool {
+        self.resting_since
+            .is_some_and(|since| since.elapsed() < period)
+    }
+}
+
+fn report_of_suspended_gpu(poll: &Poll) -> Report {
+    let mut report = Report::default();
+    if poll.telemetry {
+        let detail = "the GPU is suspended, and a reading would wake it";
+        report.set_telemetry(DeviceTelemetry {
+            problems: vec![problem(Aspect::Telemetry, Cause::NotSupported, detail)],
+            ..DeviceTelemetry::default()
+        });
+    }
+    report
 }
 
 #[cfg(test)]

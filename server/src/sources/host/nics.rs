@@ -6,41 +6,39 @@ use gputopo_proto::v1::{Aspect, Nic, NicPort, PortState};
 use gputopo_shared::ids::pci_address::PciAddress;
 use gputopo_shared::topology::{interconnect, network};
 
-use super::pci;
+use super::{pci, pcie};
+use crate::sources::bytes::units::MEGABIT;
 use crate::sources::notes::Notes;
 use crate::sources::sysfs;
 
+/// Reads the ports of the NIC that has this directory.
+type ReadPorts = fn(&Path, &mut Notes) -> Vec<NicPort>;
+
 pub fn read_all(sysfs_root: &Path) -> Vec<Nic> {
     let mut nics = read_class(&sysfs_root.join("class/infiniband"), read_verbs_ports);
-    nics.extend(read_class(
-        &sysfs_root.join("class/cxi"),
-        read_slingshot_port,
-    ));
+    let slingshot = read_class(&sysfs_root.join("class/cxi"), read_slingshot_port);
+    nics.extend(slingshot);
     nics
 }
-
-type ReadPorts = fn(&Path, &mut Notes) -> Vec<NicPort>;
 
 fn read_class(class: &Path, read_ports: ReadPorts) -> Vec<Nic> {
     let mut names = sysfs::names(class);
     // A host's virtual functions belong to its pods and guests, and come and go with them. Inside a
-    // guest they have no such link, and stay.
+    // guest they have no `physfn` link, so they are kept.
     names.retain(|name| !class.join(name).join("device/physfn").is_symlink());
-    // So that mlx5_10 follows mlx5_9.
-    names.sort_by_key(|name| {
-        (
-            name.trim_end_matches(|last: char| last.is_ascii_digit())
-                .to_owned(),
-            name.len(),
-        )
-    });
+    // The names are in alphabetical order already. Sorting by length puts mlx5_10 after mlx5_9.
+    names.sort_by_key(|name| (without_number(name).to_owned(), name.len()));
     names
         .into_iter()
-        .map(|name| read(&class.join(&name), name, read_ports))
+        .map(|name| read_nic(&class.join(&name), name, read_ports))
         .collect()
 }
 
-fn read(directory: &Path, name: String, read_ports: ReadPorts) -> Nic {
+fn without_number(name: &str) -> &str {
+    name.trim_end_matches(|last: char| last.is_ascii_digit())
+}
+
+fn read_nic(directory: &Path, name: String, read_ports: ReadPorts) -> Nic {
     let mut notes = Notes::new(Aspect::Inventory);
     let function = directory.join("device");
     let address = sysfs::link_name(&function).and_then(|name| name.parse::<PciAddress>().ok());
@@ -50,7 +48,7 @@ fn read(directory: &Path, name: String, read_ports: ReadPorts) -> Nic {
             .map(|address| address.to_string())
             .unwrap_or_default(),
         numa_node: pci::numa_node(&function, &mut notes),
-        pcie: pci::path(&function, &mut notes),
+        pcie: pcie::read_path(&function, &mut notes),
         ports: read_ports(directory, &mut notes),
         gpu_distances: Vec::new(),
         problems: notes.problems,
@@ -59,61 +57,73 @@ fn read(directory: &Path, name: String, read_ports: ReadPorts) -> Nic {
 
 /// A Slingshot NIC shows its one port through its network interface, which a container may not see.
 fn read_slingshot_port(directory: &Path, notes: &mut Notes) -> Vec<NicPort> {
-    let interfaces = directory.join("device/net");
-    let interface = interfaces.join(sysfs::names(&interfaces).first().map_or("", String::as_str));
-    let state = match notes.text(interface.join("operstate")).as_deref() {
-        Some("up") => PortState::Active,
-        Some("down" | "lowerlayerdown") => PortState::Down,
-        _ => PortState::Unspecified,
-    };
-    let is_active = state == PortState::Active;
-    let megabits = is_active
-        .then(|| notes.value::<i32>(interface.join("speed")))
-        .flatten();
-    let megabits = megabits
-        .and_then(|megabits| u64::try_from(megabits).ok())
-        .filter(|megabits| *megabits > 0);
-    vec![NicPort {
+    let mut port = NicPort {
         number: 1,
-        state: state.into(),
         link_layer: network::SLINGSHOT.into(),
-        bytes_per_second: megabits.map(|megabits| megabits * 1_000_000 / 8),
-        was_active: is_active,
-        last_bytes_per_second: None,
-    }]
+        ..NicPort::default()
+    };
+    let interfaces = directory.join("device/net");
+    let Some(name) = sysfs::names(&interfaces).into_iter().next() else {
+        return vec![port];
+    };
+    let interface = interfaces.join(name);
+    match notes.text(interface.join("operstate")).as_deref() {
+        Some("up") => {
+            port.set_state(PortState::Active);
+            port.was_active = true;
+            port.bytes_per_second = read_interface_rate(&interface, notes);
+        }
+        Some("down" | "lowerlayerdown") => port.set_state(PortState::Down),
+        _ => {}
+    }
+    vec![port]
+}
+
+/// `None` where the kernel knows no rate, which it shows as 0 or -1.
+fn read_interface_rate(interface: &Path, notes: &mut Notes) -> Option<u64> {
+    let megabits: i32 = notes.value(interface.join("speed"))?;
+    (megabits > 0).then(|| megabits as u64 * MEGABIT)
 }
 
 fn read_verbs_ports(directory: &Path, notes: &mut Notes) -> Vec<NicPort> {
-    let ports = sysfs::numbered(&directory.join("ports"), "");
-    ports
+    sysfs::numbered(&directory.join("ports"), "")
         .iter()
-        .map(|(number, port)| read_port(*number, port, notes))
+        .map(|port| read_verbs_port(port.number, &port.path, notes))
         .collect()
 }
 
-fn read_port(number: u32, directory: &Path, notes: &mut Notes) -> NicPort {
-    let state = notes.parsed(directory.join("state"), |text| {
-        match text.split(':').next()? {
-            "1" => Some(PortState::Down),
-            "2" | "3" => Some(PortState::Initializing),
-            "4" | "5" => Some(PortState::Active),
-            _ => None,
-        }
-    });
+fn read_verbs_port(number: u32, directory: &Path, notes: &mut Notes) -> NicPort {
+    let state = notes
+        .parsed(directory.join("state"), parse_port_state)
+        .unwrap_or_default();
     let link_layer = notes.text(directory.join("link_layer")).unwrap_or_default();
-    // A port that is down goes on showing a default rate.
-    let rate = if state == Some(PortState::Down) {
-        None
-    } else {
-        notes.text(directory.join("rate"))
+    let rate = match state {
+        // A port that is down goes on showing a default rate.
+        PortState::Down => None,
+        _ => notes.text(directory.join("rate")),
     };
     NicPort {
         number,
-        state: state.unwrap_or_default().into(),
+        state: state.into(),
         bytes_per_second: rate
             .and_then(|rate| interconnect::nic_bytes_per_second(&rate, &link_layer)),
         link_layer,
-        was_active: state == Some(PortState::Active),
+        was_active: state == PortState::Active,
         last_bytes_per_second: None,
+    }
+}
+
+/// Parses text such as `4: ACTIVE`, whose number is the kernel's `ib_port_state`.
+fn parse_port_state(text: &str) -> Option<PortState> {
+    const DOWN: &str = "1";
+    const INIT: &str = "2";
+    const ARMED: &str = "3";
+    const ACTIVE: &str = "4";
+    const ACTIVE_DEFER: &str = "5";
+    match text.split(':').next()? {
+        DOWN => Some(PortState::Down),
+        INIT | ARMED => Some(PortState::Initializing),
+        ACTIVE | ACTIVE_DEFER => Some(PortState::Active),
+        _ => None,
     }
 }

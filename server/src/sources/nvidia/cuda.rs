@@ -1,155 +1,117 @@
 //! CUDA's device properties, through the driver API. No context is created.
-#![allow(unsafe_code)]
+
+mod raw;
 
 use std::ffi::c_int;
 
 use gputopo_proto::v1::{Aspect, Cause, CudaProperties, Device, Problem};
 use gputopo_shared::text::counted;
-use libloading::Library;
 
-use crate::sources::bytes;
 use crate::sources::notes::{Notes, problem};
-use crate::sources::opened::Opened;
+use crate::sources::opened::{Opened, Reader};
 use crate::sources::protocol::{Addition, Report};
+use raw::{Attribute, Cuda, CudaDevice, LIBRARY};
 
-const LIBRARY: &str = "libcuda.so.1";
+/// No more devices than this are read, whatever count the library gives.
+const MAX_DEVICES: c_int = 1024;
 
-struct Cuda(Library);
-
-/// Calls a function of the driver API, whose parameter types are given beside the arguments.
-macro_rules! call {
-    ($cuda:expr, $name:literal($($argument:expr => $type:ty),*)) => {{
-        // SAFETY: the types are those in cuda.h.
-        let function = unsafe { $cuda.0.get::<unsafe extern "C" fn($($type),*) -> c_int>($name.as_bytes()) };
-        // SAFETY: each pointer leads to a local of the size that the function writes.
-        match function.map(|function| unsafe { function($($argument),*) }) {
-            Ok(0) => Ok(()),
-            Ok(code) => Err(failure($name, code)),
-            Err(error) => Err(problem(Aspect::Cuda, Cause::NotSupported, error.to_string())),
-        }
-    }};
-}
-
-fn failure(function: &str, code: c_int) -> Problem {
-    let (cause, meaning) = match code {
-        1 => (Cause::NotSupported, " (not known to this driver)"),
-        34 => (Cause::NotFound, " (the library is a stub)"),
-        100 => (Cause::NotFound, " (no device)"),
-        802 => (
-            Cause::Failed,
-            " (system not ready: is the fabric manager running?)",
-        ),
-        803 => (Cause::Failed, " (the library does not match the driver)"),
-        _ => (Cause::Failed, ""),
-    };
-    problem(
-        Aspect::Cuda,
-        cause,
-        format!("{function} gave error {code}{meaning}"),
-    )
+/// What CUDA says of one of its devices.
+struct Description {
+    uuid: String,
+    properties: CudaProperties,
+    problems: Vec<Problem>,
 }
 
 pub fn open(gpus: Vec<Device>) -> Result<Opened, Problem> {
-    // SAFETY: we trust the vendor's initialisers, in a process that does nothing else.
-    let library = unsafe { Library::new(LIBRARY) };
-    let cuda =
-        Cuda(library.map_err(|error| problem(Aspect::Cuda, Cause::NotFound, error.to_string()))?);
-    call!(cuda, "cuInit"(0 => u32))?;
-    let mut count = 0;
-    call!(cuda, "cuDeviceGetCount"(&mut count => *mut c_int))?;
-    let reader = move |_: &_| {
-        let found: Vec<Addition> = (0..count.min(1024))
-            .filter_map(|ordinal| cuda.read(ordinal))
-            .collect();
-        Report {
-            additions: gpus.iter().map(|gpu| addition_for(gpu, &found)).collect(),
-            ..Report::default()
-        }
-    };
-    Ok(Opened::new(
-        format!("{LIBRARY} lists {}", counted(count, "device")),
-        vec![Box::new(reader)],
-    ))
+    let cuda = Cuda::init()?;
+    let count = cuda.device_count()?;
+    let detail = format!("{LIBRARY} lists {}", counted(count, "device"));
+    let reader: Reader = Box::new(move |_| read(&cuda, count, &gpus));
+    Ok(Opened::new(detail, vec![reader]))
 }
 
-/// Joined by UUID: CUDA orders devices in its own way, and under MIG lists slices in their place.
-fn addition_for(gpu: &Device, found: &[Addition]) -> Addition {
-    let missing = |cause, detail: &str| Addition {
-        problems: vec![problem(Aspect::Cuda, cause, detail)],
-        ..Addition::about(gpu)
-    };
-    match found.iter().find(|addition| addition.uuid == gpu.uuid) {
-        _ if !gpu.partition_mode.is_empty() => missing(
-            Cause::NotSupported,
-            "under MIG, CUDA describes slices and not the GPU",
-        ),
-        Some(addition) => Addition {
-            pci_address: gpu.pci_address.clone(),
-            ..addition.clone()
-        },
-        None => missing(Cause::NotFound, "CUDA lists no device with this UUID"),
+fn read(cuda: &Cuda, device_count: c_int, gpus: &[Device]) -> Report {
+    let found: Vec<Description> = (0..device_count.min(MAX_DEVICES))
+        .filter_map(|ordinal| describe(cuda, ordinal))
+        .collect();
+    Report {
+        additions: gpus.iter().map(|gpu| addition_for(gpu, &found)).collect(),
+        ..Report::default()
     }
 }
 
-impl Cuda {
-    fn read(&self, ordinal: c_int) -> Option<Addition> {
-        let (mut device, mut uuid) = (0, [0u8; 16]);
-        call!(self, "cuDeviceGet"(&mut device => *mut c_int, ordinal => c_int)).ok()?;
-        call!(self, "cuDeviceGetUuid_v2"(&mut uuid => *mut [u8; 16], device => c_int)).ok()?;
+/// A GPU is matched by its UUID, because CUDA orders devices in its own way.
+fn addition_for(gpu: &Device, found: &[Description]) -> Addition {
+    let mut addition = Addition::about(gpu);
+    if !gpu.partition_mode.is_empty() {
+        let detail = "under MIG, CUDA describes slices and not the GPU";
+        addition.problems = vec![problem(Aspect::Cuda, Cause::NotSupported, detail)];
+    } else if let Some(description) = found.iter().find(|found| found.uuid == gpu.uuid) {
+        addition.cuda = Some(description.properties.clone());
+        addition.problems.clone_from(&description.problems);
+    } else {
+        let detail = "CUDA lists no device with this UUID";
+        addition.problems = vec![problem(Aspect::Cuda, Cause::NotFound, detail)];
+    }
+    addition
+}
 
-        let mut notes = Notes::new(Aspect::Cuda);
-        let mut succeeded = |outcome: Result<(), Problem>| {
-            outcome
-                .map_err(|problem| notes.note(problem.cause(), problem.detail))
-                .is_ok()
-        };
-        let (mut name, mut memory_bytes) = ([0u8; 256], 0usize);
-        let has_name = succeeded(
-            call!(self, "cuDeviceGetName"(name.as_mut_ptr() => *mut u8, 256 => c_int, device => c_int)),
-        );
-        let has_memory = succeeded(
-            call!(self, "cuDeviceTotalMem_v2"(&mut memory_bytes => *mut usize, device => c_int)),
-        );
-        // The numbers are `CUdevice_attribute` values.
-        let mut attribute = |id: c_int| {
-            let mut value = 0;
-            let outcome = call!(self, "cuDeviceGetAttribute"(&mut value => *mut c_int, id => c_int, device => c_int));
-            succeeded(outcome)
-                .then(|| u32::try_from(value).ok())
-                .flatten()
-        };
-        let flag = |value: u32| value != 0;
-        let cuda = CudaProperties {
+/// `None` for a device that gives no UUID, and so cannot be matched to a GPU.
+fn describe(cuda: &Cuda, ordinal: c_int) -> Option<Description> {
+    let device = cuda.device(ordinal).ok()?;
+    let uuid = device.uuid().ok()?;
+    let mut reader = PropertyReader {
+        device,
+        notes: Notes::new(Aspect::Cuda),
+    };
+    Some(Description {
+        uuid,
+        properties: reader.read_all(ordinal),
+        problems: reader.notes.problems,
+    })
+}
+
+/// Reads a device's properties one by one, and notes why any is missing.
+struct PropertyReader<'cuda> {
+    device: CudaDevice<'cuda>,
+    notes: Notes,
+}
+
+impl PropertyReader<'_> {
+    fn read_all(&mut self, ordinal: c_int) -> CudaProperties {
+        CudaProperties {
             ordinal: ordinal as u32,
-            name: if has_name {
-                bytes::c_text(&name)
-            } else {
-                String::new()
-            },
-            compute_capability: attribute(75)
-                .zip(attribute(76))
-                .map(|(major, minor)| format!("{major}.{minor}"))
-                .unwrap_or_default(),
-            total_memory_bytes: has_memory.then_some(memory_bytes as u64),
-            multiprocessor_count: attribute(16),
-            max_threads_per_block: attribute(1),
-            warp_size: attribute(10),
-            memory_clock_khz: attribute(36),
-            memory_bus_width_bits: attribute(37),
-            l2_cache_bytes: attribute(38),
-            ecc_enabled: attribute(32).map(flag),
-            unified_addressing: attribute(41).map(flag),
-            managed_memory: attribute(83).map(flag),
-            cooperative_launch: attribute(95).map(flag),
-            gpu_direct_rdma: attribute(116).map(flag),
-            memory_pools: attribute(115).map(flag),
-            cluster_launch: attribute(120).map(flag),
-        };
-        Some(Addition {
-            uuid: bytes::gpu_uuid(uuid),
-            cuda: Some(cuda),
-            problems: notes.problems,
-            ..Addition::default()
-        })
+            name: self.notes.ok(self.device.name()).unwrap_or_default(),
+            total_memory_bytes: self.notes.ok(self.device.total_memory_bytes()),
+            compute_capability: self.compute_capability().unwrap_or_default(),
+            multiprocessor_count: self.number(Attribute::MultiprocessorCount),
+            max_threads_per_block: self.number(Attribute::MaxThreadsPerBlock),
+            warp_size: self.number(Attribute::WarpSize),
+            memory_clock_khz: self.number(Attribute::MemoryClockKhz),
+            memory_bus_width_bits: self.number(Attribute::MemoryBusWidthBits),
+            l2_cache_bytes: self.number(Attribute::L2CacheBytes),
+            ecc_enabled: self.flag(Attribute::EccEnabled),
+            unified_addressing: self.flag(Attribute::UnifiedAddressing),
+            managed_memory: self.flag(Attribute::ManagedMemory),
+            cooperative_launch: self.flag(Attribute::CooperativeLaunch),
+            gpu_direct_rdma: self.flag(Attribute::GpuDirectRdma),
+            memory_pools: self.flag(Attribute::MemoryPools),
+            cluster_launch: self.flag(Attribute::ClusterLaunch),
+        }
+    }
+
+    fn compute_capability(&mut self) -> Option<String> {
+        let major = self.number(Attribute::ComputeCapabilityMajor);
+        let minor = self.number(Attribute::ComputeCapabilityMinor);
+        Some(format!("{}.{}", major?, minor?))
+    }
+
+    fn number(&mut self, attribute: Attribute) -> Option<u32> {
+        let value = self.notes.ok(self.device.attribute(attribute))?;
+        value.try_into().ok()
+    }
+
+    fn flag(&mut self, attribute: Attribute) -> Option<bool> {
+        Some(self.number(attribute)? != 0)
     }
 }

@@ -2,57 +2,62 @@
 
 pub mod mask;
 mod nvdebug;
+mod refusal;
 mod resource_manager;
 mod sm_table;
+mod subdevice;
 
-use gputopo_proto::v1::{Aspect, Cause, Device, DeviceStatus, Problem};
+use gputopo_proto::v1::{Aspect, Cause, Device, DeviceStatus, GpcLayout, Problem};
 
-use crate::sources::notes::problem;
+use crate::sources::notes::Notes;
 use crate::sources::opened::{Opened, Reader, Roots};
 use crate::sources::protocol::{Addition, Report};
+use nvdebug::Rank;
+use subdevice::Subdevice;
 
-fn gpc_problem(cause: Cause, detail: impl Into<String>) -> Problem {
-    problem(Aspect::Gpc, cause, detail)
-}
-
-/// `gpus` are all NVIDIA GPUs in PCI order, because nvdebug knows a GPU only by its rank.
+/// `gpus` must be all the NVIDIA GPUs in PCI order, because nvdebug knows a GPU only by its rank.
 pub fn open(roots: &Roots, gpus: Vec<Device>) -> Opened {
     let gpu_count = gpus.len();
-    let reader = |(rank, gpu): (usize, Device)| {
-        let roots = roots.clone();
-        Box::new(move |_: &_| Report {
-            additions: vec![read(&roots, &gpu, rank, gpu_count)],
-            ..Report::default()
-        }) as Reader
-    };
-    let readable = gpus
-        .into_iter()
-        .enumerate()
-        .filter(|(_, gpu)| gpu.status() == DeviceStatus::Ok);
-    let detail = format!(
-        "asks {}, then nvdebug",
-        roots.dev_root.join("nvidiactl").display()
-    );
-    Opened::new(detail, readable.map(reader).collect())
+    let mut readers = Vec::new();
+    for (position, gpu) in gpus.into_iter().enumerate() {
+        if gpu.status() == DeviceStatus::Ok {
+            let rank = Rank {
+                position,
+                gpu_count,
+            };
+            readers.push(reader_of(roots.clone(), gpu, rank));
+        }
+    }
+    let control_file = roots.dev_root.join("nvidiactl");
+    let detail = format!("asks {}, then nvdebug", control_file.display());
+    Opened::new(detail, readers)
 }
 
-fn read(roots: &Roots, gpu: &Device, rank: usize, gpu_count: usize) -> Addition {
-    let mut addition = Addition::about(gpu);
+fn reader_of(roots: Roots, gpu: Device, rank: Rank) -> Reader {
+    Box::new(move |_| {
+        let mut notes = Notes::new(Aspect::Gpc);
+        let addition = Addition {
+            gpc: read_layout(&roots, &gpu, rank, &mut notes),
+            problems: notes.problems,
+            ..Addition::about(&gpu)
+        };
+        Report {
+            additions: vec![addition],
+            ..Report::default()
+        }
+    })
+}
+
+fn read_layout(roots: &Roots, gpu: &Device, rank: Rank, notes: &mut Notes) -> Option<GpcLayout> {
     if !gpu.partition_mode.is_empty() {
-        addition.problems.push(gpc_problem(
-            Cause::NotSupported,
-            "the driver gives no GPC map under MIG",
-        ));
-        return addition;
+        notes.note(Cause::NotSupported, "the driver gives no GPC map under MIG");
+        return None;
     }
-    let mut keep = |outcome: Result<_, Problem>| {
-        outcome
-            .map_err(|problem| addition.problems.push(problem))
-            .ok()
-    };
-    let from_driver = resource_manager::Subdevice::open(&roots.dev_root, gpu)
-        .and_then(|subdevice| sm_table::read(&subdevice));
-    addition.gpc =
-        keep(from_driver).or_else(|| keep(nvdebug::read(&roots.proc_root, rank, gpu_count)));
-    addition
+    notes
+        .ok(ask_driver(roots, gpu))
+        .or_else(|| notes.ok(nvdebug::read(&roots.proc_root, rank)))
+}
+
+fn ask_driver(roots: &Roots, gpu: &Device) -> Result<GpcLayout, Problem> {
+    sm_table::read(&Subdevice::open(&roots.dev_root, gpu)?)
 }

@@ -5,12 +5,16 @@
 
 mod access;
 mod c2c;
+mod errors;
 mod events;
 mod fabric;
 mod health;
 mod inventory;
 mod link_counters;
+mod link_details;
+mod link_states;
 mod links;
+mod mig;
 mod pcie_traffic;
 mod peers;
 mod raw;
@@ -21,95 +25,59 @@ mod telemetry;
 use std::sync::Arc;
 
 use gputopo_proto::v1::{Aspect, Cause, Problem};
+use gputopo_shared::MAX_GPUS_PER_NODE;
 use gputopo_shared::text::counted;
-use nvml_wrapper::{Nvml, error::NvmlError};
+use nvml_wrapper::Nvml;
+use nvml_wrapper::error::NvmlError;
 
-use crate::sources::notes::{Notes, problem};
+use crate::sources::host::pci;
+use crate::sources::notes::problem;
 use crate::sources::opened::{Opened, Reader, Roots};
 use crate::sources::outbox::Outbox;
-use crate::sources::protocol::Poll;
 use reader::{Driver, GpuReader};
 
+const LIBRARY: &str = "libnvidia-ml.so.1";
+
 pub fn open(roots: &Roots, outbox: &Outbox) -> Result<Opened, Problem> {
-    // Never shut down: the collector's exit lets go of the GPUs, and cannot hang.
+    // NVML is never shut down. The collector's exit lets go of the GPUs too, and cannot hang.
     let nvml: &'static Nvml = Box::leak(Box::new(Nvml::init().map_err(failure_to_open)?));
     let count = nvml.device_count().map_err(failure_to_open)?;
-    if count as usize > gputopo_shared::MAX_GPUS_PER_NODE {
-        return Err(problem(
-            Aspect::Device,
-            Cause::Malformed,
-            format!("NVML counts {count} GPUs"),
-        ));
+    if count as usize > MAX_GPUS_PER_NODE {
+        let detail = format!("NVML counts {count} GPUs");
+        return Err(problem(Aspect::Device, Cause::Malformed, detail));
     }
-    let version = nvml.sys_driver_version().unwrap_or_default();
     let driver = Arc::new(Driver {
         nvml,
-        version: version.clone(),
-        pci_devices: roots.sysfs_root.join("bus/pci/devices"),
+        version: read_driver_version(nvml),
+        pci_devices: pci::devices_directory(&roots.sysfs_root),
         outbox: outbox.clone(),
         registry: peers::Registry::default(),
     });
+    let gpus = counted(count, "GPU");
     Ok(Opened {
-        detail: format!(
-            "libnvidia-ml.so.1 lists {} on driver {version}",
-            counted(count, "GPU")
-        ),
-        readers: (0..count)
-            .map(|index| reader_of(driver.clone(), index))
-            .collect(),
+        detail: format!("{LIBRARY} lists {gpus} on driver {}", driver.version),
+        readers: (0..count).map(|index| reader_of(&driver, index)).collect(),
         withheld_addresses: access::withheld_addresses(&roots.dev_root, &driver.pci_devices, count),
         is_outdated: Box::new(move || {
-            nvml.device_count().ok() != Some(count)
-                || nvml.sys_driver_version().unwrap_or_default() != version
+            nvml.device_count().ok() != Some(count) || read_driver_version(nvml) != driver.version
         }),
     })
 }
 
-fn reader_of(driver: Arc<Driver>, index: u32) -> Reader {
-    let mut reader = GpuReader::new(driver, index);
-    Box::new(move |poll: &Poll| reader.read(poll))
+fn read_driver_version(nvml: &Nvml) -> String {
+    nvml.sys_driver_version().unwrap_or_default()
+}
+
+fn reader_of(driver: &Arc<Driver>, index: u32) -> Reader {
+    let mut reader = GpuReader::new(driver.clone(), index);
+    Box::new(move |poll| reader.read(poll))
 }
 
 fn failure_to_open(error: NvmlError) -> Problem {
-    match error {
-        NvmlError::LibloadingError(error) => {
-            problem(Aspect::Device, Cause::NotFound, error.to_string())
-        }
-        error => problem(
-            Aspect::Device,
-            cause(&error),
-            format!("libnvidia-ml.so.1: {error}"),
-        ),
-    }
-}
-
-fn cause(error: &NvmlError) -> Cause {
-    use NvmlError::*;
-    const DEPRECATED: u32 = 26;
-    const GPU_NOT_FOUND: u32 = 28;
-    match error {
-        NotSupported
-        | FunctionNotFound
-        | FailedToLoadSymbol(_)
-        | UnexpectedVariant(raw::VERSION_MISMATCH | DEPRECATED) => Cause::NotSupported,
-        NoPermission | OperatingSystem => Cause::NoPermission,
-        LibloadingError(_) | LibraryNotFound | DriverNotLoaded => Cause::NotFound,
-        GpuLost | UnexpectedVariant(GPU_NOT_FOUND) => Cause::GpuLost,
-        Timeout => Cause::Timeout,
-        _ => Cause::Failed,
-    }
-}
-
-impl Notes {
-    /// A call's result. A feature that the GPU lacks is simply absent.
-    fn call<T>(&mut self, what: &str, result: Result<T, NvmlError>) -> Option<T> {
-        if let Some(error) = result
-            .as_ref()
-            .err()
-            .filter(|error| cause(error) != Cause::NotSupported)
-        {
-            self.note(cause(error), format!("NVML, {what}: {error}"));
-        }
-        result.ok()
-    }
+    let detail = match &error {
+        // The loader's message names the library already.
+        NvmlError::LibloadingError(loading) => loading.to_string(),
+        _ => format!("{LIBRARY}: {error}"),
+    };
+    problem(Aspect::Device, errors::cause(&error), detail)
 }

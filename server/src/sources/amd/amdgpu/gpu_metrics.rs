@@ -1,11 +1,14 @@
 //! The binary `gpu_metrics` table, versions 1.3 to 1.9. Formats 2 and 3 belong to APUs.
+//!
+//! Up to version 1.8 the table is a C struct. From 1.9 on it is a list of tagged attributes.
 
 use std::collections::HashMap;
 use std::path::Path;
 
 use gputopo_proto::v1::Cause;
 
-use crate::sources::bytes::{u16_at, u32_at, u64_at};
+use crate::sources::bytes::units::GIGABIT;
+use crate::sources::bytes::{u8_at, u16_at, u32_at, u64_at};
 use crate::sources::notes::Notes;
 use crate::sources::sysfs;
 
@@ -17,9 +20,9 @@ pub enum Metric {
     Watts = 3,
     GpuPercent = 4,
     MemoryPercent = 5,
-    /// In units of 2^-16 J.
+    /// It counts in units of 2^-16 J.
     Energy = 7,
-    /// The firmware's cycles in all, then those spent throttled for each reason.
+    /// This counts all the firmware's cycles. The next five count those throttled for one reason.
     Cycles = 9,
     ProchotCycles = 10,
     PowerLimitCycles = 11,
@@ -33,7 +36,7 @@ pub enum Metric {
     XgmiReadKilobytes = 29,
     XgmiWrittenKilobytes = 30,
     XgmiStatus = 31,
-    /// These two are only in version 1.3, and past any 10-bit id.
+    /// These two are only in version 1.3, so they have numbers that no 10-bit id can have.
     ThrottleBits = 1024,
     EdgeCelsius = 1025,
 }
@@ -42,148 +45,249 @@ pub const XGMI_PORTS: usize = 8;
 /// Tables before 1.8 list the ports in the chip's own order. This is each one's number outside.
 const EXTERNAL_PORTS: [usize; XGMI_PORTS] = [0, 3, 1, 2, 7, 6, 4, 5];
 
-/// Metric, bytes in a value, values, and offset in versions 1.3 to 1.8, where 0 means absent.
-const FIXED_LAYOUTS: [(Metric, usize, usize, [usize; 6]); 21] = {
-    use Metric::*;
-    [
-        (EdgeCelsius, 2, 1, [4, 0, 0, 0, 0, 0]),
-        (HotspotCelsius, 2, 1, [6, 4, 4, 4, 4, 4]),
-        (MemoryCelsius, 2, 1, [8, 6, 6, 6, 6, 6]),
-        (Watts, 2, 1, [22, 10, 10, 10, 10, 10]),
-        (GpuPercent, 2, 1, [16, 12, 12, 12, 12, 12]),
-        (MemoryPercent, 2, 1, [18, 14, 14, 14, 14, 14]),
-        (Energy, 8, 1, [24, 24, 88, 16, 24, 24]),
-        (ThrottleBits, 8, 1, [112, 0, 0, 0, 0, 0]),
-        (Cycles, 4, 1, [0, 0, 0, 32, 40, 40]),
-        (ProchotCycles, 4, 1, [0, 0, 0, 36, 44, 44]),
-        (PowerLimitCycles, 4, 1, [0, 0, 0, 40, 48, 48]),
-        (SocketHotCycles, 4, 1, [0, 0, 0, 44, 52, 52]),
-        (RegulatorHotCycles, 4, 1, [0, 0, 0, 48, 56, 56]),
-        (MemoryHotCycles, 4, 1, [0, 0, 0, 52, 60, 60]),
-        (XgmiLanes, 2, 1, [0, 52, 116, 64, 72, 72]),
-        (XgmiGigabitsPerLane, 2, 1, [0, 54, 118, 66, 74, 74]),
-        (PcieMegabitsPerSecond, 8, 1, [0, 72, 136, 88, 96, 96]),
-        (PcieReplays, 8, 1, [0, 88, 152, 104, 112, 112]),
-        (
-            XgmiReadKilobytes,
-            8,
-            XGMI_PORTS,
-            [0, 104, 176, 128, 136, 136],
-        ),
-        (
-            XgmiWrittenKilobytes,
-            8,
-            XGMI_PORTS,
-            [0, 168, 240, 192, 200, 200],
-        ),
-        (XgmiStatus, 2, XGMI_PORTS, [0, 0, 0, 0, 264, 264]),
-    ]
-};
+/// The version of a table is its format and its revision, which are one byte each.
+const FORMAT_OFFSET: usize = 2;
+const REVISION_OFFSET: usize = 3;
+const DISCRETE_GPU_FORMAT: u8 = 1;
+const FIRST_STRUCT_REVISION: u8 = 3;
+const FIRST_REVISION_WITH_EXTERNAL_PORTS: u8 = 8;
+const LAST_STRUCT_REVISION: u8 = 8;
+const TAGGED_REVISION: u8 = 9;
 
-/// Values by attribute id. One that the table marks as unavailable is `None`.
+/// The size of one value, in bytes.
+#[derive(Clone, Copy)]
+enum Width {
+    U8 = 1,
+    U16 = 2,
+    U32 = 4,
+    U64 = 8,
+}
+
+/// Where a metric is in the struct.
+struct Field {
+    metric: Metric,
+    width: Width,
+    value_count: usize,
+    /// Its offset in each of the versions 1.3 to 1.8.
+    offsets: [usize; 6],
+}
+
+/// The offset of a field in a version that lacks it.
+const ABSENT: usize = 0;
+
+#[rustfmt::skip]
+const FIELDS: [Field; 21] = [
+    //                                                        1.3  1.4  1.5  1.6  1.7  1.8
+    Field::single(Metric::EdgeCelsius,           Width::U16, [  4,   0,   0,   0,   0,   0]),
+    Field::single(Metric::HotspotCelsius,        Width::U16, [  6,   4,   4,   4,   4,   4]),
+    Field::single(Metric::MemoryCelsius,         Width::U16, [  8,   6,   6,   6,   6,   6]),
+    Field::single(Metric::Watts,                 Width::U16, [ 22,  10,  10,  10,  10,  10]),
+    Field::single(Metric::GpuPercent,            Width::U16, [ 16,  12,  12,  12,  12,  12]),
+    Field::single(Metric::MemoryPercent,         Width::U16, [ 18,  14,  14,  14,  14,  14]),
+    Field::single(Metric::Energy,                Width::U64, [ 24,  24,  88,  16,  24,  24]),
+    Field::single(Metric::ThrottleBits,          Width::U64, [112,   0,   0,   0,   0,   0]),
+    Field::single(Metric::Cycles,                Width::U32, [  0,   0,   0,  32,  40,  40]),
+    Field::single(Metric::ProchotCycles,         Width::U32, [  0,   0,   0,  36,  44,  44]),
+    Field::single(Metric::PowerLimitCycles,      Width::U32, [  0,   0,   0,  40,  48,  48]),
+    Field::single(Metric::SocketHotCycles,       Width::U32, [  0,   0,   0,  44,  52,  52]),
+    Field::single(Metric::RegulatorHotCycles,    Width::U32, [  0,   0,   0,  48,  56,  56]),
+    Field::single(Metric::MemoryHotCycles,       Width::U32, [  0,   0,   0,  52,  60,  60]),
+    Field::single(Metric::XgmiLanes,             Width::U16, [  0,  52, 116,  64,  72,  72]),
+    Field::single(Metric::XgmiGigabitsPerLane,   Width::U16, [  0,  54, 118,  66,  74,  74]),
+    Field::single(Metric::PcieMegabitsPerSecond, Width::U64, [  0,  72, 136,  88,  96,  96]),
+    Field::single(Metric::PcieReplays,           Width::U64, [  0,  88, 152, 104, 112, 112]),
+    Field::by_port(Metric::XgmiReadKilobytes,    Width::U64, [  0, 104, 176, 128, 136, 136]),
+    Field::by_port(Metric::XgmiWrittenKilobytes, Width::U64, [  0, 168, 240, 192, 200, 200]),
+    Field::by_port(Metric::XgmiStatus,           Width::U16, [  0,   0,   0,   0, 264, 264]),
+];
+
+impl Field {
+    const fn single(metric: Metric, width: Width, offsets: [usize; 6]) -> Self {
+        Self {
+            metric,
+            width,
+            value_count: 1,
+            offsets,
+        }
+    }
+
+    const fn by_port(metric: Metric, width: Width, offsets: [usize; 6]) -> Self {
+        Self {
+            value_count: XGMI_PORTS,
+            ..Self::single(metric, width, offsets)
+        }
+    }
+}
+
+/// The eight bytes that come before an attribute's values in a tagged table.
+struct Tag {
+    id: u64,
+    width: Width,
+    value_count: usize,
+}
+
+impl Tag {
+    const BYTES: usize = 8;
+
+    /// From its lowest bit up, a tag has the count, the id, and the type of the values.
+    fn parse(bits: u64) -> Option<Self> {
+        const TEN_BITS: u64 = 0x3ff;
+        const FOUR_BITS: u64 = 0xf;
+        const ID_SHIFT: u32 = 10;
+        const TYPE_SHIFT: u32 = 20;
+        // The types come in pairs of one width, unsigned and signed.
+        let width = match bits >> TYPE_SHIFT & FOUR_BITS {
+            0 | 1 => Width::U8,
+            2 | 3 => Width::U16,
+            4 | 5 => Width::U32,
+            6 | 7 => Width::U64,
+            _ => return None,
+        };
+        Some(Self {
+            id: bits >> ID_SHIFT & TEN_BITS,
+            width,
+            value_count: (bits & TEN_BITS) as usize,
+        })
+    }
+}
+
+/// The values of one metric. One that the table marks as unavailable is `None`.
+type Values = Vec<Option<u64>>;
+
+/// A table's values, by attribute id.
 #[derive(Clone, Default)]
-pub struct Metrics(HashMap<u64, Vec<Option<u64>>>);
+pub struct Metrics(HashMap<u64, Values>);
 
 /// `None` when the file is absent, refuses to be read or is damaged.
 pub fn read(path: &Path, notes: &mut Notes) -> Option<Metrics> {
-    let metrics = parse(&notes.file(path, sysfs::read_bytes)?);
+    let table = notes.file(path, sysfs::read_bytes)?;
+    let metrics = parse(&table);
     if metrics.is_none() {
-        notes.note(
-            Cause::Malformed,
-            format!("{}: the table is cut short or damaged", path.display()),
-        );
+        let detail = format!("{}: the table is cut short or damaged", path.display());
+        notes.note(Cause::Malformed, detail);
     }
     metrics
 }
 
-/// A version that we do not know gives no values: the same readings come from hwmon.
 fn parse(table: &[u8]) -> Option<Metrics> {
-    let mut metrics = Metrics::default();
-    match (*table.get(2)?, *table.get(3)?) {
-        (1, revision @ 3..=8) => {
-            for (metric, width, count, offsets) in FIXED_LAYOUTS {
-                if let offset @ 1.. = offsets[usize::from(revision) - 3] {
-                    let mut values = values(table, offset, width, count)?;
-                    if count == XGMI_PORTS && revision < 8 {
-                        for (port, value) in EXTERNAL_PORTS.into_iter().zip(values.clone()) {
-                            values[port] = value;
-                        }
-                    }
-                    metrics.0.insert(metric as u64, values);
-                }
-            }
+    let is_known_format = u8_at(table, FORMAT_OFFSET)? == DISCRETE_GPU_FORMAT;
+    let revision = u8_at(table, REVISION_OFFSET)?;
+    match revision {
+        FIRST_STRUCT_REVISION..=LAST_STRUCT_REVISION if is_known_format => {
+            parse_struct(table, revision)
         }
-        (1, 9) => {
-            let mut offset = 8;
-            for _ in 0..u32_at(table, 4)? {
-                let tag = u64_at(table, offset)?;
-                let (count, id, value_type) =
-                    (tag as usize & 0x3ff, tag >> 10 & 0x3ff, tag >> 20 & 0xf);
-                let width = *[1, 2, 4, 8].get(value_type as usize / 2)?;
-                metrics
-                    .0
-                    .insert(id, values(table, offset + 8, width, count)?);
-                offset += 8 + width * count;
-            }
-        }
-        _ => {}
+        TAGGED_REVISION if is_known_format => parse_tagged(table),
+        // A version that we do not know is no failure, because the same readings come from hwmon.
+        _ => Some(Metrics::default()),
     }
-    Some(metrics)
 }
 
-fn values(table: &[u8], offset: usize, width: usize, count: usize) -> Option<Vec<Option<u64>>> {
-    let all_ones = u64::MAX >> (64 - 8 * width);
-    let value = |position: usize| {
-        let offset = offset + position * width;
-        let value = match width {
-            1 => u64::from(*table.get(offset)?),
-            2 => u16_at(table, offset)?.into(),
-            4 => u32_at(table, offset)?.into(),
-            _ => u64_at(table, offset)?,
-        };
-        Some((value != all_ones).then_some(value))
-    };
-    (0..count).map(value).collect()
+fn parse_struct(table: &[u8], revision: u8) -> Option<Metrics> {
+    let mut by_id = HashMap::new();
+    for field in &FIELDS {
+        let offset = field.offsets[usize::from(revision - FIRST_STRUCT_REVISION)];
+        if offset == ABSENT {
+            continue;
+        }
+        let mut values = values_at(table, offset, field.width, field.value_count)?;
+        if field.value_count == XGMI_PORTS && revision < FIRST_REVISION_WITH_EXTERNAL_PORTS {
+            values = by_external_port(values);
+        }
+        by_id.insert(field.metric as u64, values);
+    }
+    Some(Metrics(by_id))
+}
+
+fn by_external_port(in_chip_order: Values) -> Values {
+    let mut values = vec![None; XGMI_PORTS];
+    for (port, value) in EXTERNAL_PORTS.into_iter().zip(in_chip_order) {
+        values[port] = value;
+    }
+    values
+}
+
+fn parse_tagged(table: &[u8]) -> Option<Metrics> {
+    const ATTRIBUTE_COUNT_OFFSET: usize = 4;
+    const FIRST_TAG_OFFSET: usize = 8;
+    let mut by_id = HashMap::new();
+    let mut offset = FIRST_TAG_OFFSET;
+    for _ in 0..u32_at(table, ATTRIBUTE_COUNT_OFFSET)? {
+        let tag = Tag::parse(u64_at(table, offset)?)?;
+        offset += Tag::BYTES;
+        let values = values_at(table, offset, tag.width, tag.value_count)?;
+        offset += tag.width as usize * tag.value_count;
+        by_id.insert(tag.id, values);
+    }
+    Some(Metrics(by_id))
+}
+
+/// `None` if the table ends too soon.
+fn values_at(table: &[u8], start: usize, width: Width, count: usize) -> Option<Values> {
+    let mut values = Vec::with_capacity(count);
+    for position in 0..count {
+        let value = width.value_at(table, start + position * width as usize)?;
+        let is_available = value != width.all_ones();
+        values.push(is_available.then_some(value));
+    }
+    Some(values)
+}
+
+impl Width {
+    fn value_at(self, table: &[u8], offset: usize) -> Option<u64> {
+        match self {
+            Self::U8 => u8_at(table, offset).map(u64::from),
+            Self::U16 => u16_at(table, offset).map(u64::from),
+            Self::U32 => u32_at(table, offset).map(u64::from),
+            Self::U64 => u64_at(table, offset),
+        }
+    }
+
+    fn all_ones(self) -> u64 {
+        u64::MAX >> (u64::BITS - u8::BITS * self as u32)
+    }
 }
 
 impl Metrics {
+    /// The first value of a metric, which for most is the only one.
     pub fn get(&self, metric: Metric) -> Option<u64> {
         *self.values(metric).first()?
     }
 
-    fn values(&self, metric: Metric) -> &[Option<u64>] {
-        self.0.get(&(metric as u64)).map_or(&[], Vec::as_slice)
-    }
-
-    /// For a reading that the newest chips give for each of their dies.
+    /// The total of a reading that the newest chips give for each of their dies.
     pub fn sum(&self, metric: Metric) -> Option<u64> {
-        self.values(metric)
-            .iter()
-            .flatten()
-            .copied()
-            .reduce(u64::saturating_add)
+        let available = self.values(metric).iter().flatten();
+        available.copied().reduce(u64::saturating_add)
     }
 
     /// `None` also where the table has one total for all ports, as on the newest chips.
     pub fn of_port(&self, metric: Metric, port: u32) -> Option<u64> {
-        let values = self.values(metric);
-        *values.get(port as usize).filter(|_| values.len() > 1)?
+        match self.values(metric) {
+            [_total] => None,
+            by_port => *by_port.get(port as usize)?,
+        }
     }
 
+    /// The signalling rate of one link.
     pub fn xgmi_bytes_per_second(&self) -> Option<u64> {
-        let gigabits = self
-            .get(Metric::XgmiLanes)?
-            .checked_mul(self.get(Metric::XgmiGigabitsPerLane)?)?;
-        gigabits
-            .checked_mul(1_000_000_000 / 8)
-            .filter(|rate| *rate > 0)
+        let lanes = self.get(Metric::XgmiLanes)?;
+        let gigabits_per_lane = self.get(Metric::XgmiGigabitsPerLane)?;
+        let rate = lanes.checked_mul(gigabits_per_lane)?.checked_mul(GIGABIT)?;
+        (rate > 0).then_some(rate)
     }
 
     /// `None` for a disabled port, and in a virtual function.
     pub fn xgmi_port_is_up(&self, port: u32) -> Option<bool> {
-        self.of_port(Metric::XgmiStatus, port)
-            .filter(|status| *status <= 1)
-            .map(|status| status == 1)
+        const DOWN: u64 = 0;
+        const UP: u64 = 1;
+        match self.of_port(Metric::XgmiStatus, port)? {
+            DOWN => Some(false),
+            UP => Some(true),
+            _ => None,
+        }
+    }
+
+    fn values(&self, metric: Metric) -> &[Option<u64>] {
+        self.0.get(&(metric as u64)).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -191,23 +295,35 @@ impl Metrics {
 mod tests {
     use super::*;
 
+    /// A tag and its values.
+    fn attribute(id: u64, value_type: u64, width: Width, values: &[u64]) -> Vec<u8> {
+        let tag = 7 << 24 | value_type << 20 | id << 10 | values.len() as u64;
+        let mut bytes = tag.to_ne_bytes().to_vec();
+        for value in values {
+            bytes.extend(&value.to_le_bytes()[..width as usize]);
+        }
+        bytes
+    }
+
     fn self_describing_table() -> Vec<u8> {
-        let mut table = vec![0, 0, 1, 9, 4, 0, 0, 0];
-        let mut record = |id: u64, value_type: u64, width: usize, values: &[u64]| {
-            table.extend(
-                (7 << 24 | value_type << 20 | id << 10 | values.len() as u64).to_ne_bytes(),
-            );
-            table.extend(
-                values
-                    .iter()
-                    .flat_map(|value| value.to_le_bytes()[..width].to_vec()),
-            );
-        };
-        record(500, 0, 1, &[1, 2, 3]);
-        record(18, 2, 2, &[16]);
-        record(19, 2, 2, &[32]);
-        record(31, 2, 2, &[0xffff, 1, 0, 2]);
-        table
+        let header = vec![0, 0, 1, 9, 4, 0, 0, 0];
+        [
+            header,
+            attribute(500, 0, Width::U8, &[1, 2, 3]),
+            attribute(18, 2, Width::U16, &[16]),
+            attribute(19, 2, Width::U16, &[32]),
+            attribute(31, 2, Width::U16, &[0xffff, 1, 0, 2]),
+        ]
+        .concat()
+    }
+
+    /// The port that is down, in a table whose second status says so.
+    fn port_down(revision: u8) -> Option<u32> {
+        let mut table = vec![0xff; 3872];
+        table[2..4].copy_from_slice(&[1, revision]);
+        table[266..268].fill(0);
+        let metrics = parse(&table).unwrap();
+        (0..8).find(|port| metrics.xgmi_port_is_up(*port) == Some(false))
     }
 
     #[test]
@@ -222,18 +338,11 @@ mod tests {
 
     #[test]
     fn older_tables_list_ports_in_the_chips_order() {
-        let port_down = |revision| {
-            let mut table = vec![0xff; 3872];
-            table[2..4].copy_from_slice(&[1, revision]);
-            table[266..268].fill(0);
-            let metrics = parse(&table).unwrap();
-            (0..8).find(|port| metrics.xgmi_port_is_up(*port) == Some(false))
-        };
         assert_eq!([7, 8].map(port_down), [Some(3), Some(1)]);
     }
 
     #[test]
-    fn a_total_is_no_ports_and_dies_add_up() {
+    fn a_total_belongs_to_no_port_and_dies_add_up() {
         let metrics = Metrics(HashMap::from([
             (Metric::XgmiReadKilobytes as u64, vec![Some(7)]),
             (Metric::PcieMegabitsPerSecond as u64, vec![Some(2), Some(3)]),

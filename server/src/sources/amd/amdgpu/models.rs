@@ -1,17 +1,19 @@
 //! What AMD's PCI device ids stand for.
 
-const INSTINCT_FUNCTIONS_FOR_GUESTS: [u32; 8] = [
+/// The ids that Instinct GPUs have inside a virtual machine.
+const VIRTUAL_FUNCTIONS: [u32; 8] = [
     0x7410, 0x74b5, 0x74b6, 0x74b9, 0x74bc, 0x74bd, 0x75b0, 0x75b3,
 ];
 
 pub fn is_virtual_function(device_id: u32) -> bool {
-    INSTINCT_FUNCTIONS_FOR_GUESTS.contains(&device_id)
+    VIRTUAL_FUNCTIONS.contains(&device_id)
 }
 
 pub fn is_instinct_on_bare_metal(device_id: u32) -> bool {
     instinct(device_id).is_some() && !is_virtual_function(device_id)
 }
 
+/// The name that an Instinct is sold under. Where two models share an id, a slash parts their names.
 fn instinct(device_id: u32) -> Option<&'static str> {
     Some(match device_id {
         0x738c => "MI100",
@@ -61,10 +63,10 @@ fn radeon(device_id: u32, revision: Option<u64>) -> Option<&'static str> {
 /// `MI355 OAM`. Radeons and virtual functions have no name of their own.
 pub fn name(device_id: u32, revision: Option<u64>, own_name: Option<String>) -> String {
     if let Some(sold_as) = instinct(device_id) {
-        let is_telling = |own: &String| sold_as.split('/').any(|name| own.contains(name));
-        return own_name
-            .filter(is_telling)
-            .unwrap_or_else(|| format!("AMD Instinct {sold_as}"));
+        return match own_name {
+            Some(own) if sold_as.split('/').any(|model| own.contains(model)) => own,
+            _ => format!("AMD Instinct {sold_as}"),
+        };
     }
     own_name.unwrap_or_else(|| match radeon(device_id, revision) {
         Some(name) => format!("AMD Radeon {name}"),
@@ -76,27 +78,18 @@ pub fn name(device_id: u32, revision: Option<u64>, own_name: Option<String>) -> 
 mod tests {
     use super::*;
 
+    fn name_of(device_id: u32, own_name: Option<&str>) -> String {
+        name(device_id, Some(0xc8), own_name.map(String::from))
+    }
+
     #[test]
     fn every_gpu_gets_a_name_that_finds_it() {
-        for (device_id, own_name, expected) in [
-            (
-                0x74a1,
-                Some("AMD Instinct MI300X OAM"),
-                "AMD Instinct MI300X OAM",
-            ),
-            (
-                0x75a3,
-                Some("AMD Instinct MI355 OAM"),
-                "AMD Instinct MI355X",
-            ),
-            (0x75b3, None, "AMD Instinct MI355X"),
-            (0x744c, None, "AMD Radeon RX 7900 XTX"),
-            (0x7777, None, "AMD GPU 7777"),
-        ] {
-            assert_eq!(
-                name(device_id, Some(0xc8), own_name.map(String::from)),
-                expected
-            );
-        }
+        let with_model = "AMD Instinct MI300X OAM";
+        let without_model = "AMD Instinct MI355 OAM";
+        assert_eq!(name_of(0x74a1, Some(with_model)), with_model);
+        assert_eq!(name_of(0x75a3, Some(without_model)), "AMD Instinct MI355X");
+        assert_eq!(name_of(0x75b3, None), "AMD Instinct MI355X");
+        assert_eq!(name_of(0x744c, None), "AMD Radeon RX 7900 XTX");
+        assert_eq!(name_of(0x7777, None), "AMD GPU 7777");
     }
 }

@@ -1,4 +1,4 @@
-//! TPC masks of any width.
+//! Builds the TPC masks of a chip, which may be of any width, and checks that they are plausible.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +11,26 @@ pub fn gpcs_from_tpc_owners(owners: impl IntoIterator<Item = u32>) -> Vec<Gpc> {
     for (gpc, tpc) in owners.into_iter().zip(0..) {
         masks.entry(gpc).or_default().set_bit(tpc, true);
     }
-    let gpc = |(id, mask): (u32, BigUint)| Gpc {
+    let gpcs = masks.into_iter().map(|(id, mask)| Gpc {
         id,
         tpc_mask: format!("{mask:#x}"),
         tpc_count: mask.count_ones() as u32,
-    };
-    masks.into_iter().map(gpc).collect()
+    });
+    gpcs.collect()
+}
+
+/// Whether the ids count up from zero without a gap, as they do on every chip.
+pub(super) fn has_dense_ids(gpcs: &[Gpc]) -> bool {
+    gpcs.iter().zip(0..).all(|(gpc, rank)| gpc.id == rank)
+}
+
+/// Whether the GPCs have these numbers of TPCs, in any order. The fuses number GPCs by their
+/// position on the die, so nothing more can be compared with them.
+pub(super) fn has_gpcs_of_sizes(gpcs: &[Gpc], mut sizes: Vec<u32>) -> bool {
+    let mut own_sizes: Vec<u32> = gpcs.iter().map(|gpc| gpc.tpc_count).collect();
+    own_sizes.sort_unstable();
+    sizes.sort_unstable();
+    own_sizes == sizes
 }
 
 #[cfg(test)]

@@ -1,72 +1,36 @@
 //! The files of the nvdebug kernel module. Each holds one register, in hexadecimal.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::sources::nvidia::gpc::mask::gpcs_from_tpc_owners;
-use gputopo_proto::v1::{Cause, GpcLayout, GpcSource, Problem};
+use gputopo_proto::v1::{Aspect, Cause, GpcLayout, GpcSource, Problem};
 
-use super::gpc_problem;
-use crate::sources::notes::io_cause;
+use super::mask::{gpcs_from_tpc_owners, has_dense_ids, has_gpcs_of_sizes};
+use crate::sources::bytes::set_bits;
+use crate::sources::notes::{file_problem, problem};
 use crate::sources::sysfs;
 
-/// The layout of the GPU with this rank in PCI order.
-pub fn read(proc_root: &Path, rank: usize, gpu_count: usize) -> Result<GpcLayout, Problem> {
-    let malformed = |detail: &str| gpc_problem(Cause::Malformed, format!("nvdebug: {detail}"));
-    let directory = match sysfs::numbered(proc_root, "gpu") {
-        all if all.is_empty() => {
-            return Err(gpc_problem(
-                Cause::NotFound,
-                format!("nvdebug: no {}", proc_root.join("gpu0").display()),
-            ));
-        }
-        // Its files give no address, so with another count we could describe the wrong GPU.
-        all if all.len() != gpu_count => {
-            return Err(malformed(&format!(
-                "it lists {} GPUs, not {gpu_count}",
-                all.len()
-            )));
-        }
-        mut all => all.swap_remove(rank).1,
-    };
-    let register = |name: &str| {
-        let path = directory.join(name);
-        let text = sysfs::read_text(&path).map_err(|error| {
-            gpc_problem(io_cause(&error), format!("{}: {error}", path.display()))
-        })?;
-        sysfs::parse_hex(&text)
-            .and_then(|value| u32::try_from(value).ok())
-            .ok_or_else(|| malformed(&format!("{name} is no register")))
-    };
-    // In these masks a set bit is a disabled unit.
-    let enabled = |disabled: u32, places: u32| {
-        (0..places.min(32)).filter(move |place| disabled >> place & 1 == 0)
-    };
-    let tpc_places = register("num_tpc_per_gpc")?;
-    let mut sizes = Vec::new();
-    for gpc in enabled(register("gpc_mask")?, register("num_gpcs")?) {
-        sizes.push(enabled(register(&format!("gpc{gpc}_tpc_mask"))?, tpc_places).count() as u32);
-    }
+/// The TPC map has a byte for each TPC, whose upper four bits are its GPC.
+const TPCS_PER_REGISTER: u32 = 4;
+const GPC_SHIFT: u32 = 4;
+/// The upper half of what a register reads as while its part of the chip is not running.
+const BAD_READ: u32 = 0xbadf;
 
-    let tpc_count: u32 = sizes.iter().sum();
-    let words = (0..tpc_count.div_ceil(4))
-        .map(|word| register(&format!("CWD_GPC_TPC_ID{word}")))
-        .collect::<Result<Vec<_>, _>>()?;
-    if words.iter().all(|word| *word == 0) || words.iter().any(|word| word >> 16 == 0xbadf) {
-        return Err(gpc_problem(
-            Cause::Failed,
-            "nvdebug: its TPC map reads only while a job runs on the GPU",
+/// A GPU's place among all NVIDIA GPUs in PCI order, which is all that nvdebug knows it by.
+#[derive(Clone, Copy)]
+pub struct Rank {
+    pub position: usize,
+    pub gpu_count: usize,
+}
+
+pub fn read(proc_root: &Path, rank: Rank) -> Result<GpcLayout, Problem> {
+    let registers = Registers::find(proc_root, rank)?;
+    let sizes = registers.gpc_sizes()?;
+    let gpcs = gpcs_from_tpc_owners(registers.tpc_owners(sizes.iter().sum())?);
+    if !has_dense_ids(&gpcs) || !has_gpcs_of_sizes(&gpcs, sizes) {
+        return Err(failure(
+            Cause::Malformed,
+            "its TPC map contradicts its masks",
         ));
-    }
-    let entries = words
-        .iter()
-        .flat_map(|word| word.to_le_bytes())
-        .take(tpc_count as usize);
-    let gpcs = gpcs_from_tpc_owners(entries.map(|entry| u32::from(entry >> 4)));
-    let mut mapped_sizes: Vec<u32> = gpcs.iter().map(|gpc| gpc.tpc_count).collect();
-    mapped_sizes.sort_unstable();
-    sizes.sort_unstable();
-    if mapped_sizes != sizes || gpcs.iter().any(|gpc| gpc.id as usize >= sizes.len()) {
-        return Err(malformed("its TPC map contradicts its masks"));
     }
     Ok(GpcLayout {
         source: GpcSource::Nvdebug.into(),
@@ -75,11 +39,79 @@ pub fn read(proc_root: &Path, rank: usize, gpu_count: usize) -> Result<GpcLayout
     })
 }
 
+fn failure(cause: Cause, detail: &str) -> Problem {
+    problem(Aspect::Gpc, cause, format!("nvdebug: {detail}"))
+}
+
+/// The directory of one GPU's registers.
+struct Registers(PathBuf);
+
+impl Registers {
+    fn find(proc_root: &Path, rank: Rank) -> Result<Self, Problem> {
+        let mut gpus = sysfs::numbered(proc_root, "gpu");
+        if gpus.is_empty() {
+            let detail = format!("no {}", proc_root.join("gpu0").display());
+            return Err(failure(Cause::NotFound, &detail));
+        }
+        // The files give no address, so with another count we could describe the wrong GPU.
+        if gpus.len() != rank.gpu_count {
+            let detail = format!("it lists {} GPUs, not {}", gpus.len(), rank.gpu_count);
+            return Err(failure(Cause::Malformed, &detail));
+        }
+        Ok(Self(gpus.swap_remove(rank.position).path))
+    }
+
+    fn read(&self, name: &str) -> Result<u32, Problem> {
+        let path = self.0.join(name);
+        let text =
+            sysfs::read_text(&path).map_err(|error| file_problem(Aspect::Gpc, &path, &error))?;
+        sysfs::parse_hex_u32(&text).ok_or_else(|| {
+            let detail = format!("{name} does not hold a 32-bit hexadecimal number");
+            failure(Cause::Malformed, &detail)
+        })
+    }
+
+    /// How many TPCs the fuses leave in each GPC.
+    fn gpc_sizes(&self) -> Result<Vec<u32>, Problem> {
+        let tpc_places = self.read("num_tpc_per_gpc")?;
+        let disabled_gpcs = self.read("gpc_mask")?;
+        let gpc_places = self.read("num_gpcs")?;
+        let mut sizes = Vec::new();
+        for gpc in enabled_units(disabled_gpcs, gpc_places) {
+            let disabled_tpcs = self.read(&format!("gpc{gpc}_tpc_mask"))?;
+            sizes.push(enabled_units(disabled_tpcs, tpc_places).count() as u32);
+        }
+        Ok(sizes)
+    }
+
+    /// The GPC of TPC 0, of TPC 1, and so on.
+    fn tpc_owners(&self, tpc_count: u32) -> Result<Vec<u32>, Problem> {
+        let mut words = Vec::new();
+        for number in 0..tpc_count.div_ceil(TPCS_PER_REGISTER) {
+            words.push(self.read(&format!("CWD_GPC_TPC_ID{number}"))?);
+        }
+        let is_blank = words.iter().all(|word| *word == 0);
+        let has_bad_read = words.iter().any(|word| word >> u16::BITS == BAD_READ);
+        if is_blank || has_bad_read {
+            let detail = "its TPC map can be read only while a job runs on the GPU";
+            return Err(failure(Cause::Failed, detail));
+        }
+        let entries = words.into_iter().flat_map(u32::to_le_bytes);
+        let owners = entries.map(|entry| u32::from(entry) >> GPC_SHIFT);
+        Ok(owners.take(tpc_count as usize).collect())
+    }
+}
+
+/// In nvdebug's masks a set bit is a disabled unit. Only the first `places` bits count.
+fn enabled_units(disabled: u32, places: u32) -> impl Iterator<Item = u32> {
+    set_bits((!disabled).into()).take_while(move |place| *place < places)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Ten TPCs in three of four GPCs.
+    /// Reads a chip that has ten TPCs in three of its four GPCs.
     fn read_map(words: [u32; 3], gpu_count: usize) -> Result<Vec<String>, Cause> {
         let root = tempfile::tempdir().unwrap();
         let gpu = root.path().join("gpu0");
@@ -98,7 +130,11 @@ mod tests {
         for (name, value) in masks.into_iter().chain(map) {
             std::fs::write(gpu.join(name), format!("{value:#x}\n")).unwrap();
         }
-        let layout = read(root.path(), 0, gpu_count).map_err(|problem| problem.cause())?;
+        let rank = Rank {
+            position: 0,
+            gpu_count,
+        };
+        let layout = read(root.path(), rank).map_err(|problem| problem.cause())?;
         Ok(layout.gpcs.into_iter().map(|gpc| gpc.tpc_mask).collect())
     }
 

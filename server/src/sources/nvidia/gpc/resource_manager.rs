@@ -1,240 +1,199 @@
-//! A client of the NVIDIA kernel driver's resource manager. It needs no privilege and no CUDA
-//! context. The layouts are those of open-gpu-kernel-modules 525 to 595.
+//! The ioctls of the NVIDIA kernel driver's resource manager. They need no privilege and no CUDA
+//! context.
+//!
+//! The interface is not stable. The layouts here were checked against open-gpu-kernel-modules 525
+//! to 595.
 
 use std::fs::File;
+use std::io;
 use std::os::fd::AsRawFd;
-use std::{io, path::Path};
 
-use gputopo_proto::v1::{Cause, Device, Problem};
 use gputopo_shared::ids::pci_address::PciAddress;
 
-use super::gpc_problem;
-use crate::sources::bytes::{gpu_uuid, u32_at};
-use crate::sources::notes::io_cause;
+use super::refusal::Refusal;
+use crate::sources::bytes::{u8_at, u32_at};
 
 const CARD_INFO: u32 = 200;
 const REGISTER_FD: u32 = 201;
 const RM_CONTROL: u32 = 0x2a;
 const RM_ALLOC: u32 = 0x2b;
 
-const CLIENT_CLASS: u32 = 0x41;
-const DEVICE_CLASS: u32 = 0x80;
-const SUBDEVICE_CLASS: u32 = 0x2080;
-
-const GPU_GET_ID_INFO_V2: u32 = 0x205;
-const GPU_GET_GID_INFO: u32 = 0x2080_014a;
-
 const CARD_ENTRY_BYTES: usize = 72;
 const MAX_CARDS: usize = 32;
 
-/// The status for a parameter block of another driver version's size.
-pub const WRONG_SIZE: u32 = 0x1f;
-/// The same, from the driver's second check of the size.
-pub const WRONG_STRUCT: u32 = 0x3a;
+/// The argument that RM_ALLOC and RM_CONTROL share. It begins with four words: the client, an
+/// object, and two that differ between them.
+mod request {
+    pub const BYTES: usize = 32;
+    /// An allocation answers with the new object's handle here.
+    pub const NEW_HANDLE: usize = 8;
+    pub const PARAMETERS_ADDRESS: usize = 16;
+    pub const PARAMETERS_SIZE: usize = 24;
+    pub const STATUS: usize = 28;
+}
 
-/// Until this release an allocation had no field for its parameters' size, and its status stood there.
+const STATUS_OK: u32 = 0;
+
+/// Up to this release an allocation had no field for its parameters' size, and its status stood
+/// in that place.
 const LAST_BRANCH_WITH_SHORT_ALLOCATION: u32 = 530;
 
-pub enum Refusal {
-    Status(u32),
-    System(io::Error),
-}
+/// The driver's name for an object that a client has allocated.
+pub type Handle = u32;
 
-impl Refusal {
-    pub fn into_problem(self, what: &str) -> Problem {
-        let (cause, answer) = match self {
-            Self::System(error) => (io_cause(&error), error.to_string()),
-            Self::Status(0x0f) => (Cause::GpuLost, "the GPU is lost".into()),
-            Self::Status(0x1b) => (Cause::NoPermission, "no permission".into()),
-            Self::Status(WRONG_SIZE | WRONG_STRUCT) => (
-                Cause::NotSupported,
-                "no known layout fits this driver".into(),
-            ),
-            Self::Status(0x56) => (Cause::NotSupported, "not supported".into()),
-            Self::Status(0x57) => (Cause::NotSupported, "unavailable under MIG".into()),
-            Self::Status(status) => (Cause::Failed, format!("status {status:#x}")),
-        };
-        gpc_problem(cause, format!("NVIDIA driver, {what}: {answer}"))
-    }
-}
+/// As a client or a parent, this means none. As a new object's handle, it lets the driver choose.
+pub const NO_HANDLE: Handle = 0;
 
-/// `size` bytes that begin with `words`.
+/// A block of parameters that has `size` bytes: first `words`, and then zeros.
 pub fn block(size: usize, words: &[u32]) -> Vec<u8> {
     let mut block: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
     block.resize(size, 0);
     block
 }
 
-/// Any address inside `argument` must lead to memory that the driver may write.
-#[allow(unsafe_code)]
-fn ioctl(file: &File, number: u32, argument: &mut [u8]) -> Result<(), Refusal> {
-    const READ_WRITE: u32 = 3 << 30;
-    let request = READ_WRITE | (argument.len() as u32) << 16 | u32::from(b'F') << 8 | number;
-    // SAFETY: the request carries the argument's size, and the driver writes no more. The only
-    // address inside comes from `call`, which holds that block mutably meanwhile.
-    let result = unsafe { libc::ioctl(file.as_raw_fd(), request as _, argument.as_mut_ptr()) };
-    if result < 0 {
-        Err(Refusal::System(io::Error::last_os_error()))
-    } else {
-        Ok(())
+/// An entry in the driver's list of GPUs.
+pub struct Card {
+    /// The driver does not fill in the function.
+    pub address: PciAddress,
+    pub gpu_id: u32,
+    /// The number in the name of its device file.
+    pub minor: u32,
+}
+
+impl Card {
+    /// Reads an `nv_ioctl_card_info_t`. `None` for one that is not in use.
+    fn parse(entry: &[u8]) -> Option<Self> {
+        const IS_VALID: usize = 0;
+        const DOMAIN: usize = 4;
+        const BUS: usize = 8;
+        const SLOT: usize = 9;
+        const GPU_ID: usize = 16;
+        const MINOR: usize = 56;
+        if u8_at(entry, IS_VALID)? == 0 {
+            return None;
+        }
+        Some(Self {
+            address: PciAddress::new(
+                u32_at(entry, DOMAIN)?,
+                u8_at(entry, BUS)?.into(),
+                u8_at(entry, SLOT)?.into(),
+            )?,
+            gpu_id: u32_at(entry, GPU_ID)?,
+            minor: u32_at(entry, MINOR)?,
+        })
     }
 }
 
-/// The driver's control file.
-struct Control {
+/// `/dev/nvidiactl`, opened. Closing it frees all that was allocated through it.
+pub struct ControlFile {
     file: File,
     allocation_status_offset: usize,
 }
 
-impl Control {
-    const STATUS_OFFSET: usize = 28;
-    const SIZE_OFFSET: usize = 24;
-
-    fn new(file: File, driver_version: &str) -> Self {
-        let branch = driver_version
-            .split('.')
-            .next()
-            .and_then(|branch| branch.parse::<u32>().ok());
-        let is_short = branch.is_some_and(|branch| branch <= LAST_BRANCH_WITH_SHORT_ALLOCATION);
+impl ControlFile {
+    pub fn new(file: File, driver_version: &str) -> Self {
+        let allocation_status_offset = match branch_of(driver_version) {
+            Some(..=LAST_BRANCH_WITH_SHORT_ALLOCATION) => request::PARAMETERS_SIZE,
+            _ => request::STATUS,
+        };
         Self {
             file,
-            allocation_status_offset: if is_short {
-                Self::SIZE_OFFSET
-            } else {
-                Self::STATUS_OFFSET
-            },
+            allocation_status_offset,
         }
     }
 
-    /// RM_ALLOC and RM_CONTROL share a shape: four words, then the parameters' address and size, then
-    /// a status. Gives the third word, which is the new handle after an allocation.
-    fn call(&self, number: u32, words: [u32; 4], parameters: &mut [u8]) -> Result<u32, Refusal> {
-        let mut argument = block(32, &words);
-        if !parameters.is_empty() {
-            let address = parameters.as_mut_ptr().expose_provenance() as u64;
-            argument[16..Self::SIZE_OFFSET].copy_from_slice(&address.to_ne_bytes());
-            argument[Self::SIZE_OFFSET..Self::STATUS_OFFSET]
-                .copy_from_slice(&(parameters.len() as u32).to_ne_bytes());
-        }
-        ioctl(&self.file, number, &mut argument)?;
-        let status_offset = if number == RM_ALLOC {
-            self.allocation_status_offset
-        } else {
-            Self::STATUS_OFFSET
-        };
-        match (u32_at(&argument, status_offset), u32_at(&argument, 8)) {
-            (Some(0), Some(handle)) => Ok(handle),
-            (status, _) => Err(Refusal::Status(status.unwrap_or(u32::MAX))),
-        }
-    }
-}
-
-/// One GPU, ready for controls. Closing the files frees all that was allocated.
-pub struct Subdevice {
-    control: Control,
-    /// The driver refuses a process that does not hold the GPU's own file open.
-    _gpu_file: File,
-    client: u32,
-    handle: u32,
-}
-
-impl Subdevice {
-    pub fn open(dev_root: &Path, gpu: &Device) -> Result<Self, Problem> {
-        let open = |name: &str| {
-            let path = dev_root.join(name);
-            let file = File::options().read(true).write(true).open(&path);
-            file.map_err(|error| {
-                gpc_problem(io_cause(&error), format!("{}: {error}", path.display()))
-            })
-        };
-        let during = |what: &'static str| move |refusal: Refusal| refusal.into_problem(what);
-        let control = Control::new(open("nvidiactl")?, &gpu.driver_version);
-        let client = control
-            .call(RM_ALLOC, [0, 0, 0, CLIENT_CLASS], &mut [])
-            .map_err(during("new client"))?;
-
-        let mut cards = vec![0; CARD_ENTRY_BYTES * MAX_CARDS];
-        ioctl(&control.file, CARD_INFO, &mut cards).map_err(during("card list"))?;
-        let (gpu_id, minor) = find_card(&cards, &gpu.pci_address).ok_or_else(|| {
-            gpc_problem(
-                Cause::NotFound,
-                "the NVIDIA driver lists no card at this address",
-            )
-        })?;
-        let gpu_file = open(&format!("nvidia{minor}"))?;
-        ioctl(
-            &gpu_file,
-            REGISTER_FD,
-            &mut control.file.as_raw_fd().to_ne_bytes(),
-        )
-        .map_err(during("registration"))?;
-
-        let mut ids = block(32, &[gpu_id]);
-        control
-            .call(
-                RM_CONTROL,
-                [client, client, GPU_GET_ID_INFO_V2, 0],
-                &mut ids,
-            )
-            .map_err(during("device number"))?;
-        let instance = |offset| u32_at(&ids, offset).unwrap_or(0);
-        let device = control
-            .call(
-                RM_ALLOC,
-                [client, client, 0, DEVICE_CLASS],
-                &mut block(56, &[instance(8), client]),
-            )
-            .map_err(during("new device"))?;
-        let handle = control
-            .call(
-                RM_ALLOC,
-                [client, device, 0, SUBDEVICE_CLASS],
-                &mut block(4, &[instance(12)]),
-            )
-            .map_err(during("new subdevice"))?;
-        let subdevice = Self {
-            control,
-            _gpu_file: gpu_file,
-            client,
-            handle,
-        };
-
-        const BINARY: u32 = 2;
-        let reply = subdevice
-            .control(GPU_GET_GID_INFO, block(268, &[0, BINARY]))
-            .map_err(during("UUID"))?;
-        if reply[12..]
-            .first_chunk()
-            .map(|uuid| gpu_uuid(*uuid))
-            .as_ref()
-            != Some(&gpu.uuid)
-        {
-            return Err(gpc_problem(
-                Cause::Malformed,
-                "the NVIDIA driver and NVML disagree on this GPU's UUID",
-            ));
-        }
-        Ok(subdevice)
+    pub fn cards(&self) -> Result<Vec<Card>, Refusal> {
+        let mut list = vec![0; CARD_ENTRY_BYTES * MAX_CARDS];
+        ioctl(&self.file, CARD_INFO, &mut list)?;
+        let entries = list.chunks_exact(CARD_ENTRY_BYTES);
+        Ok(entries.filter_map(Card::parse).collect())
     }
 
-    /// Sends a command, and gives its parameters back as the driver filled them.
-    pub fn control(&self, command: u32, mut parameters: Vec<u8>) -> Result<Vec<u8>, Refusal> {
-        self.control.call(
-            RM_CONTROL,
-            [self.client, self.handle, command, 0],
-            &mut parameters,
-        )?;
+    /// Ties a GPU's own device file to this one, which lets our clients use that GPU.
+    pub fn register(&self, gpu_file: &File) -> Result<(), Refusal> {
+        let mut descriptor = self.file.as_raw_fd().to_ne_bytes();
+        ioctl(gpu_file, REGISTER_FD, &mut descriptor)
+    }
+
+    /// Allocates an object of a class below `parent`.
+    pub fn allocate(
+        &self,
+        client: Handle,
+        parent: Handle,
+        class: u32,
+        mut parameters: Vec<u8>,
+    ) -> Result<Handle, Refusal> {
+        let words = [client, parent, NO_HANDLE, class];
+        let reply = self.send(RM_ALLOC, words, &mut parameters)?;
+        reply.check_status_at(self.allocation_status_offset)?;
+        Ok(reply.word_at(request::NEW_HANDLE))
+    }
+
+    /// Sends a command to an object, and gives its parameters back as the driver filled them.
+    pub fn control(
+        &self,
+        client: Handle,
+        object: Handle,
+        command: u32,
+        mut parameters: Vec<u8>,
+    ) -> Result<Vec<u8>, Refusal> {
+        const NO_FLAGS: u32 = 0;
+        let words = [client, object, command, NO_FLAGS];
+        let reply = self.send(RM_CONTROL, words, &mut parameters)?;
+        reply.check_status_at(request::STATUS)?;
         Ok(parameters)
     }
+
+    fn send(&self, number: u32, words: [u32; 4], parameters: &mut [u8]) -> Result<Reply, Refusal> {
+        let mut argument = block(request::BYTES, &words);
+        if !parameters.is_empty() {
+            let address = parameters.as_mut_ptr().expose_provenance() as u64;
+            let size = parameters.len() as u32;
+            argument[request::PARAMETERS_ADDRESS..request::PARAMETERS_SIZE]
+                .copy_from_slice(&address.to_ne_bytes());
+            argument[request::PARAMETERS_SIZE..request::STATUS]
+                .copy_from_slice(&size.to_ne_bytes());
+        }
+        ioctl(&self.file, number, &mut argument)?;
+        Ok(Reply(argument))
+    }
 }
 
-/// The driver's id and minor number for the card at an address.
-fn find_card(cards: &[u8], pci_address: &str) -> Option<(u32, u32)> {
-    let wanted: PciAddress = pci_address.parse().ok()?;
-    let address = |card: &[u8]| PciAddress::new(u32_at(card, 4)?, card[8].into(), card[9].into());
-    let is_wanted = |card: &&[u8]| {
-        card[0] != 0 && address(card).is_some_and(|address| address.same_device(wanted))
-    };
-    let card = cards.chunks_exact(CARD_ENTRY_BYTES).find(is_wanted)?;
-    u32_at(card, 16).zip(u32_at(card, 56))
+/// The argument of a request, as the driver left it.
+struct Reply(Vec<u8>);
+
+impl Reply {
+    fn word_at(&self, offset: usize) -> u32 {
+        u32_at(&self.0, offset).unwrap_or(u32::MAX)
+    }
+
+    fn check_status_at(&self, offset: usize) -> Result<(), Refusal> {
+        match self.word_at(offset) {
+            STATUS_OK => Ok(()),
+            status => Err(Refusal::of_status(status)),
+        }
+    }
+}
+
+/// The branch of version `580.95.05` is 580.
+fn branch_of(driver_version: &str) -> Option<u32> {
+    driver_version.split('.').next()?.parse().ok()
+}
+
+/// Any address inside `argument` must lead to memory that the driver may write.
+#[allow(unsafe_code)]
+fn ioctl(file: &File, number: u32, argument: &mut [u8]) -> Result<(), Refusal> {
+    // This is the kernel's `_IOWR('F', number, size)`, for a size that is known only at run time.
+    const READ_AND_WRITE: u32 = 3 << 30;
+    const NVIDIA_TYPE: u32 = (b'F' as u32) << 8;
+    const SIZE_SHIFT: u32 = 16;
+    let request = READ_AND_WRITE | (argument.len() as u32) << SIZE_SHIFT | NVIDIA_TYPE | number;
+
+    // SAFETY: the request carries the argument's size, and the driver writes no more. The only
+    // address inside comes from `send`, which holds that block mutably meanwhile.
+    let result = unsafe { libc::ioctl(file.as_raw_fd(), request as _, argument.as_mut_ptr()) };
+    if result < 0 {
+        return Err(Refusal::System(io::Error::last_os_error()));
+    }
+    Ok(())
 }

@@ -7,73 +7,77 @@ use std::time::Duration;
 
 use gputopo_proto::v1::{Aspect, Cause, Problem};
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper_sys::bindings as sys;
 
-use super::cause;
+use super::errors::cause;
 use super::raw::{Event, EventSet, Gpu};
-use crate::sources::notes::{Notes, problem};
+use crate::sources::notes::problem;
 use crate::sources::outbox::Outbox;
 use crate::sources::protocol::{FaultReport, Update};
 
-const XID: u64 = 0x8;
-/// From driver 570 on. It is the only event for Xid 119.
-const GPU_UNAVAILABLE: u64 = 0x4000;
-/// From driver 570 on. The kernel logs it as Xid 154.
-const RECOVERY_ACTION_CHANGED: u64 = 0x8000;
+const XID: u64 = sys::nvmlEventTypeXidCriticalError as u64;
+/// Drivers send this from 570 on. It is the only event for Xid 119.
+const GPU_UNAVAILABLE: u64 = sys::nvmlEventTypeGpuUnavailableError as u64;
+/// Drivers send this from 570 on. The kernel logs it as an Xid.
+const RECOVERY_ACTION_CHANGED: u64 = sys::nvmlEventTypeGpuRecoveryAction as u64;
 const RECOVERY_ACTION_XID: u32 = 154;
 
-const WAIT: Duration = Duration::from_secs(5);
-/// A wait that fails returns at once.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A wait that fails returns at once, so without a pause the thread would spin.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
 
-/// Holds why the GPU's reports do not reach us, while that is so.
+/// The thread that relays one GPU's error reports to the agent.
 #[derive(Clone, Default)]
-pub struct Listener(Arc<Mutex<Option<Problem>>>);
+pub struct Listener {
+    /// Why the reports do not reach us, while that is so.
+    problem: Arc<Mutex<Option<Problem>>>,
+}
 
 impl Listener {
-    pub fn start(gpu: Gpu, pci_address: String, outbox: Outbox, notes: &mut Notes) -> Option<Self> {
+    pub fn start(gpu: Gpu, pci_address: String, outbox: Outbox) -> Result<Self, Problem> {
         let supported = gpu.supported_event_types().unwrap_or(0);
-        let types = XID | supported & (GPU_UNAVAILABLE | RECOVERY_ACTION_CHANGED);
-        let set = EventSet::of(gpu, types)
-            .map_err(|error| notes.problems.push(unheard(&error)))
-            .ok()?;
+        let newer_types = supported & (GPU_UNAVAILABLE | RECOVERY_ACTION_CHANGED);
+        let set =
+            EventSet::of(gpu, XID | newer_types).map_err(|error| failure_to_listen(&error))?;
         let listener = Self::default();
-        let shared = listener.clone();
-        thread::spawn(move || shared.relay(&set, &pci_address, &outbox));
-        Some(listener)
+        let in_thread = listener.clone();
+        thread::spawn(move || in_thread.relay(&set, &pci_address, &outbox));
+        Ok(listener)
     }
 
     pub fn problem(&self) -> Option<Problem> {
-        self.lock().clone()
+        self.lock_problem().clone()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<Problem>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock_problem(&self) -> MutexGuard<'_, Option<Problem>> {
+        self.problem.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn relay(&self, set: &EventSet, pci_address: &str, outbox: &Outbox) {
         loop {
-            let outcome = set.wait(WAIT);
-            // The GPU's own reader reports its loss.
-            let failure = outcome
-                .as_ref()
-                .err()
-                .filter(|error| !matches!(cause(error), Cause::Timeout | Cause::GpuLost));
-            *self.lock() = failure.map(unheard);
-            match outcome.map(|event| fault_in(&event, pci_address)) {
-                Ok(Some(fault)) => outbox.send(Update::Fault(fault)),
-                Ok(None) => {}
-                Err(_) => thread::sleep(PAUSE_AFTER_ERROR),
+            match set.wait(WAIT_TIMEOUT) {
+                Ok(event) => {
+                    *self.lock_problem() = None;
+                    if let Some(fault) = fault_in(&event, pci_address) {
+                        outbox.send(Update::Fault(fault));
+                    }
+                }
+                Err(error) => {
+                    *self.lock_problem() = match cause(&error) {
+                        // A timeout is no failure, and the GPU's own reader reports its loss.
+                        Cause::Timeout | Cause::GpuLost => None,
+                        _ => Some(failure_to_listen(&error)),
+                    };
+                    thread::sleep(PAUSE_AFTER_ERROR);
+                }
             }
         }
     }
 }
 
-fn unheard(error: &NvmlError) -> Problem {
-    problem(
-        Aspect::Telemetry,
-        cause(error),
-        format!("NVML, Xid events: {error}"),
-    )
+fn failure_to_listen(error: &NvmlError) -> Problem {
+    let detail = format!("NVML, Xid events: {error}");
+    problem(Aspect::Telemetry, cause(error), detail)
 }
 
 fn fault_in(event: &Event, pci_address: &str) -> Option<FaultReport> {

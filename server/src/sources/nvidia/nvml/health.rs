@@ -2,31 +2,24 @@
 
 use gputopo_proto::v1::{Cause, Recovery};
 use nvml_wrapper::error::NvmlError;
-use nvml_wrapper_sys::bindings::field_id::*;
+use nvml_wrapper_sys::bindings::field_id::{
+    NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, NVML_FI_DEV_REMAPPED_FAILURE, NVML_FI_DEV_REMAPPED_PENDING,
+};
 
-use super::{cause, raw::Gpu};
+use super::errors::failed_with;
+use super::raw::Gpu;
 
-/// NVML keeps a GPU's handle and UUID itself, so only readings show that the GPU is there.
+/// Fails if the GPU is lost, or if three unrelated readings all fail. NVML keeps a GPU's handle and
+/// UUID itself, so only readings show that the GPU is there.
 pub fn ensure_answering(gpu: Gpu) -> Result<(), NvmlError> {
-    fn is_broken<T>(reading: &Result<T, NvmlError>) -> bool {
-        reading
-            .as_ref()
-            .is_err_and(|error| cause(error) == Cause::Failed)
-    }
     let memory = gpu.device().memory_info();
-    if memory
-        .as_ref()
-        .is_err_and(|error| cause(error) == Cause::GpuLost)
-    {
-        return memory.map(drop);
-    }
-    let all_are_broken = is_broken(&memory)
-        && is_broken(&gpu.device().power_usage())
-        && is_broken(&gpu.temperature_celsius());
-    if all_are_broken {
-        memory.map(drop)
-    } else {
-        Ok(())
+    let is_lost = failed_with(&memory, Cause::GpuLost);
+    let is_broken = failed_with(&memory, Cause::Failed)
+        && failed_with(&gpu.device().power_usage(), Cause::Failed)
+        && failed_with(&gpu.temperature_celsius(), Cause::Failed);
+    match memory {
+        Err(error) if is_lost || is_broken => Err(error),
+        _ => Ok(()),
     }
 }
 
@@ -39,38 +32,49 @@ pub struct RecoveryState {
 }
 
 impl RecoveryState {
-    /// The gravest need, if there is any.
-    pub fn update(&mut self, gpu: Gpu) -> Option<Recovery> {
-        let fields = [
+    pub fn update(&mut self, gpu: Gpu) {
+        let fields = gpu.fields([
             NVML_FI_DEV_REMAPPED_FAILURE,
             NVML_FI_DEV_GET_GPU_RECOVERY_ACTION,
             NVML_FI_DEV_REMAPPED_PENDING,
-        ];
-        match gpu.fields(fields.map(|field| (field, 0))).as_deref() {
-            Ok([failed, action, pending]) => {
-                self.remap_has_failed = failed
-                    .as_ref()
-                    .map_or(self.remap_has_failed, |count| *count > 0);
-                self.remap_is_pending = pending
-                    .as_ref()
-                    .map_or(self.remap_is_pending, |count| *count > 0);
-                match action {
-                    Ok(code) => self.action = decode_action(*code),
-                    Err(NvmlError::ResetRequired) => self.action = Some(Recovery::Reset),
-                    Err(_) => {}
+        ]);
+        match fields {
+            Ok([failed_remaps, action, pending_remaps]) => {
+                if let Ok(count) = failed_remaps {
+                    self.remap_has_failed = count > 0;
                 }
+                if let Ok(count) = pending_remaps {
+                    self.remap_is_pending = count > 0;
+                }
+                self.update_action(action);
             }
-            Err(NvmlError::ResetRequired) => self.action = Some(Recovery::Reset),
-            _ => {}
+            Err(error) => self.update_action(Err(error)),
         }
-        let replacement = self.remap_has_failed.then_some(Recovery::Replacement);
-        replacement
-            .or(self.action)
-            .or(self.remap_is_pending.then_some(Recovery::RowRemap))
+    }
+
+    fn update_action(&mut self, reading: Result<u64, NvmlError>) {
+        match reading {
+            Ok(code) => self.action = decode_action(code),
+            Err(NvmlError::ResetRequired) => self.action = Some(Recovery::Reset),
+            Err(_) => {}
+        }
+    }
+
+    /// `None` for a GPU that needs nothing.
+    pub fn gravest_need(&self) -> Option<Recovery> {
+        if self.remap_has_failed {
+            Some(Recovery::Replacement)
+        } else if self.action.is_some() {
+            self.action
+        } else if self.remap_is_pending {
+            Some(Recovery::RowRemap)
+        } else {
+            None
+        }
     }
 }
 
-/// From `nvmlDeviceGpuRecoveryAction_t`.
+/// The codes are those of `nvmlDeviceGpuRecoveryAction_t`.
 fn decode_action(code: u64) -> Option<Recovery> {
     const NONE: u64 = 0;
     const GPU_RESET: u64 = 1;

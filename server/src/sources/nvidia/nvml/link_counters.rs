@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use gputopo_proto::v1::{Aspect, ErrorCounters, LinkTelemetry, NvlinkVersion, TrafficCounters};
-use nvml_wrapper_sys::bindings::field_id::*;
+use nvml_wrapper_sys::bindings::field_id;
 
 use super::raw::Gpu;
+use crate::sources::bytes::units::KIBIBYTE;
 use crate::sources::notes::Notes;
 
 /// Errors are read about once a second, however fast traffic is.
@@ -19,47 +20,49 @@ const SAMPLE_LIFETIME: Duration = Duration::from_millis(150);
 
 /// Which fields hold the counters of an NVLink generation.
 struct Fields {
-    /// Sent and received.
-    traffic: [u32; 2],
+    sent: u32,
+    received: u32,
     traffic_unit_bytes: u64,
-    /// Replays, recoveries and corruptions.
-    errors: [u32; 3],
+    replays: u32,
+    recoveries: u32,
+    corruptions: u32,
 }
 
 const BEFORE_NVLINK_5: Fields = Fields {
-    traffic: [
-        NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
-        NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX,
-    ],
-    traffic_unit_bytes: 1024,
-    errors: [
-        NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
-        NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY,
-        NVML_FI_DEV_NVLINK_ERROR_DL_CRC,
-    ],
+    sent: field_id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
+    received: field_id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX,
+    traffic_unit_bytes: KIBIBYTE,
+    replays: field_id::NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
+    recoveries: field_id::NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY,
+    corruptions: field_id::NVML_FI_DEV_NVLINK_ERROR_DL_CRC,
 };
 
-/// NVLink 5 has no replay counter, so that field answers with nothing.
 const FROM_NVLINK_5: Fields = Fields {
-    traffic: [
-        NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES,
-        NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES,
-    ],
+    sent: field_id::NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES,
+    received: field_id::NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES,
     traffic_unit_bytes: 1,
-    errors: [
-        NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
-        NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS,
-        NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS,
-    ],
+    // NVLink 5 has no replay counter, so this field answers with nothing.
+    replays: field_id::NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY,
+    recoveries: field_id::NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS,
+    corruptions: field_id::NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS,
 };
 
-/// The counters of the links that had any, by link.
+/// One kind of counters, read for all links in one call.
 struct Batch<Counters> {
     read_at: Instant,
+    /// A link that gave no counters is left out.
     by_link: BTreeMap<u32, Counters>,
 }
 
 impl<Counters> Batch<Counters> {
+    fn is_newer_than(&self, age: Duration) -> bool {
+        self.read_at.elapsed() < age
+    }
+
+    fn is_empty(&self) -> bool {
+        self.by_link.is_empty()
+    }
+
     fn links(&self) -> BTreeSet<u32> {
         self.by_link.keys().copied().collect()
     }
@@ -89,21 +92,20 @@ impl LinkCounters {
         }
     }
 
-    /// The links that have any reading.
+    /// The readings of the links that have any.
     pub fn sample(&mut self, notes: &mut Notes) -> Vec<LinkTelemetry> {
-        let errors = self
-            .errors
-            .take()
-            .filter(|batch| batch.read_at.elapsed() < ERRORS_LIFETIME);
-        let errors = errors.unwrap_or_else(|| self.read_errors(notes));
+        let errors = match self.errors.take() {
+            Some(batch) if batch.is_newer_than(ERRORS_LIFETIME) => batch,
+            _ => self.read_errors(notes),
+        };
         let traffic = self.read_traffic(notes);
-        let readings = self.links.iter().map(|&index| LinkTelemetry {
-            index,
-            traffic: traffic.by_link.get(&index).copied(),
-            errors: errors.by_link.get(&index).copied(),
-            rates: None,
-        });
-        let readings = readings
+        let readings = (self.links.iter())
+            .map(|&index| LinkTelemetry {
+                index,
+                traffic: traffic.by_link.get(&index).copied(),
+                errors: errors.by_link.get(&index).copied(),
+                rates: None,
+            })
             .filter(|link| link.traffic.is_some() || link.errors.is_some())
             .collect();
         self.errors = Some(errors);
@@ -111,80 +113,71 @@ impl LinkCounters {
         readings
     }
 
-    /// The links that have counters now. A GPU may lack either kind altogether.
-    pub fn counting_links(&mut self) -> BTreeSet<u32> {
-        let sample = self
-            .traffic
-            .as_ref()
-            .filter(|batch| batch.read_at.elapsed() < SAMPLE_LIFETIME);
-        if let Some(links) = sample.map(Batch::links).filter(|links| !links.is_empty()) {
-            return links;
+    /// The links that have counters now. A GPU may lack either kind of counter altogether.
+    pub fn links_with_counters(&mut self) -> BTreeSet<u32> {
+        if let Some(traffic) = &self.traffic
+            && traffic.is_newer_than(SAMPLE_LIFETIME)
+            && !traffic.is_empty()
+        {
+            return traffic.links();
         }
-        // A failure shows in the next sample, and here only makes the links' states be read.
-        let notes = &mut Notes::new(Aspect::Telemetry);
-        let errors = self.read_errors(notes);
-        let links = errors.links();
-        self.errors = Some(errors);
-        // Where no link had traffic either, all are down, and the next sample is soon enough.
-        let had_traffic = self
-            .traffic
-            .as_ref()
-            .is_none_or(|batch| !batch.by_link.is_empty());
-        if links.is_empty() && had_traffic {
-            self.read_traffic(notes).links()
+        // These notes are dropped. A failure shows in the next sample, and here it only causes the
+        // links' states to be read.
+        let mut notes = Notes::new(Aspect::Telemetry);
+        let errors = self.read_errors(&mut notes);
+        let links = self.errors.insert(errors).links();
+        // If the last sample had no traffic counters either, all links are down, and it is soon
+        // enough to look for them again at the next sample.
+        let lacked_traffic = self.traffic.as_ref().is_some_and(Batch::is_empty);
+        if links.is_empty() && !lacked_traffic {
+            self.read_traffic(&mut notes).links()
         } else {
             links
         }
     }
 
     fn read_traffic(&self, notes: &mut Notes) -> Batch<TrafficCounters> {
-        let unit_bytes = self.fields.traffic_unit_bytes;
-        self.read(self.fields.traffic, notes, |[sent, received]| {
+        let fields = self.fields;
+        self.read([fields.sent, fields.received], notes, |[sent, received]| {
             Some(TrafficCounters {
-                tx_bytes: sent?.checked_mul(unit_bytes)?,
-                rx_bytes: received?.checked_mul(unit_bytes)?,
+                tx_bytes: sent?.checked_mul(fields.traffic_unit_bytes)?,
+                rx_bytes: received?.checked_mul(fields.traffic_unit_bytes)?,
             })
         })
     }
 
     fn read_errors(&self, notes: &mut Notes) -> Batch<ErrorCounters> {
-        self.read(
-            self.fields.errors,
-            notes,
-            |[replays, recoveries, corruptions]| {
-                Some(ErrorCounters {
-                    replays,
-                    recoveries,
-                    corruptions,
-                })
-                .filter(|errors| *errors != ErrorCounters::default())
-            },
-        )
+        let fields = self.fields;
+        let ids = [fields.replays, fields.recoveries, fields.corruptions];
+        self.read(ids, notes, |[replays, recoveries, corruptions]| {
+            let errors = ErrorCounters {
+                replays,
+                recoveries,
+                corruptions,
+            };
+            (errors != ErrorCounters::default()).then_some(errors)
+        })
     }
 
+    /// Reads these fields of every link. `combine` makes one link's counters from its values.
     fn read<const FIELDS: usize, Counters>(
         &self,
-        fields: [u32; FIELDS],
+        ids: [u32; FIELDS],
         notes: &mut Notes,
         combine: impl Fn([Option<u64>; FIELDS]) -> Option<Counters>,
     ) -> Batch<Counters> {
-        let requests = self
-            .links
-            .iter()
-            .flat_map(|link| fields.map(|field| (field, *link)));
-        let values = notes
-            .call("link counters", self.gpu.fields(requests))
-            .unwrap_or_default();
-        let values: Vec<Option<u64>> = values
-            .into_iter()
-            .map(|value| notes.call("link counters", value))
-            .collect();
-        let by_link = self.links.iter().zip(values.as_chunks::<FIELDS>().0);
+        let answer = self.gpu.fields_of_links(ids, &self.links);
+        let values_of_links = notes.call("link counters", answer).unwrap_or_default();
+        let mut by_link = BTreeMap::new();
+        for (link, values) in self.links.iter().zip(values_of_links) {
+            let values = values.map(|value| notes.call("link counters", value));
+            if let Some(counters) = combine(values) {
+                by_link.insert(*link, counters);
+            }
+        }
         Batch {
-            by_link: by_link
-                .filter_map(|(link, values)| Some((*link, combine(*values)?)))
-                .collect(),
             read_at: Instant::now(),
+            by_link,
         }
     }
 }

@@ -5,13 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gputopo_proto::v1::{Aspect, Cause, Device, DeviceStatus, Problem, Vendor};
-use nvml_wrapper::{Nvml, error::NvmlError};
+use nvml_wrapper::Nvml;
+use nvml_wrapper::error::NvmlError;
 
+use super::errors::cause;
+use super::events::Listener;
+use super::health::RecoveryState;
 use super::links::Links;
+use super::mig::Mig;
 use super::pcie_traffic::PcieTraffic;
 use super::raw::Gpu;
 use super::schedule::Schedule;
-use super::{c2c, cause, events, fabric, health, inventory, peers, telemetry};
+use super::{c2c, fabric, health, inventory, peers, telemetry};
 use crate::sources::notes::{Notes, is_worth_retrying, problem};
 use crate::sources::outbox::Outbox;
 use crate::sources::power::Sleep;
@@ -23,38 +28,35 @@ const INVENTORY_INTERVAL: Duration = Duration::from_secs(30);
 pub struct Driver {
     pub nvml: &'static Nvml,
     pub version: String,
-    /// The folder in sysfs.
+    /// The directory of PCI devices in sysfs.
     pub pci_devices: PathBuf,
     pub outbox: Outbox,
     pub registry: peers::Registry,
 }
 
+/// Reads one GPU. All but `contact` outlives a failure of the GPU.
 pub struct GpuReader {
     driver: Arc<Driver>,
     index: u32,
     /// `None` until the GPU answers, and again when it stops.
-    known: Option<Known>,
-    /// The rest outlives a failure.
+    contact: Option<Contact>,
     pci_address: String,
-    listener: Option<events::Listener>,
-    mig: inventory::Mig,
-    recovery: health::RecoveryState,
+    listener: Option<Listener>,
+    mig: Mig,
+    recovery: RecoveryState,
 }
 
-/// A GPU that answers.
-struct Known {
+/// What is kept for as long as a GPU answers.
+struct Contact {
     gpu: Gpu,
     inventory: Device,
     inventory_schedule: Schedule,
     sleep: Sleep,
     pcie_traffic: PcieTraffic,
-    /// These cost the driver much, and are `None` until a poll needs them.
+    /// The links cost the driver much to find, so they are `None` until a poll needs them.
     links: Option<Links>,
+    /// The same goes for the distances, which are `None` until the GPU is first described.
     peers: Option<Vec<PeerDistance>>,
-}
-
-fn device_failure(error: NvmlError) -> Problem {
-    problem(Aspect::Device, cause(&error), format!("NVML: {error}"))
 }
 
 impl GpuReader {
@@ -62,27 +64,42 @@ impl GpuReader {
         Self {
             driver,
             index,
-            known: None,
+            contact: None,
             pci_address: String::new(),
             listener: None,
-            mig: inventory::Mig::default(),
-            recovery: health::RecoveryState::default(),
+            mig: Mig::default(),
+            recovery: RecoveryState::default(),
         }
     }
 
     pub fn read(&mut self, poll: &Poll) -> Report {
-        match self.known.take() {
-            Some(known) => self.read_known(known, poll),
-            // Each try takes the lock of all GPUs, so a fast subscriber must not add more.
-            None if poll.telemetry && !poll.topology => {
-                return Report {
-                    wants_restart: true,
-                    ..Report::default()
-                };
-            }
-            None => self.meet().and_then(|known| self.read_known(known, poll)),
+        // Each try to make contact takes the lock of all GPUs, so a subscriber who asks for fast
+        // telemetry must not cause more of them.
+        if self.contact.is_none() && poll.telemetry && !poll.topology {
+            return Report {
+                wants_restart: true,
+                ..Report::default()
+            };
         }
-        .unwrap_or_else(|failure| self.report_failure(failure, poll))
+        self.try_read(poll)
+            .unwrap_or_else(|failure| self.report_failure(failure, poll))
+    }
+
+    /// The contact is kept for the next poll only if this one succeeds.
+    fn try_read(&mut self, poll: &Poll) -> Result<Report, Problem> {
+        let mut contact = match self.contact.take() {
+            Some(contact) => contact,
+            None => self.make_contact()?,
+        };
+        let is_described = contact.peers.is_some();
+        let report = match contact.sleep.answer_in_its_place(poll) {
+            // A GPU is left asleep only once it has been described.
+            Some(report) if is_described => report,
+            _ if poll.is_roll_call() => Report::default(),
+            _ => self.ask(&mut contact, poll)?,
+        };
+        self.contact = Some(contact);
+        Ok(report)
     }
 
     fn report_failure(&self, failure: Problem, poll: &Poll) -> Report {
@@ -90,36 +107,37 @@ impl GpuReader {
             Cause::GpuLost => DeviceStatus::Lost,
             _ => DeviceStatus::Unreadable,
         };
-        Report {
+        let mut report = Report {
             // A GPU that comes back may be visible only to a fresh NVML.
             wants_restart: failure.cause() != Cause::NoPermission,
-            device: (!poll.is_roll_call()).then(|| Device {
+            ..Report::default()
+        };
+        if !poll.is_roll_call() {
+            report.device = Some(Device {
                 vendor: Vendor::Nvidia.into(),
                 status: status.into(),
                 nvml_index: Some(self.index),
                 pci_address: self.pci_address.clone(),
                 problems: vec![failure],
                 ..Device::default()
-            }),
-            ..Report::default()
+            });
         }
+        report
     }
 
-    fn meet(&mut self) -> Result<Known, Problem> {
+    fn make_contact(&mut self) -> Result<Contact, Problem> {
         let gpu = Gpu::by_index(self.driver.nvml, self.index).map_err(device_failure)?;
         health::ensure_answering(gpu).map_err(device_failure)?;
         let mut inventory_schedule = Schedule::new(INVENTORY_INTERVAL, self.index);
         let inventory = self.take_inventory(gpu, &mut inventory_schedule)?;
-        // Without its address it would be counted beside its own slot.
-        let failure = inventory
-            .problems
-            .iter()
-            .find(|problem| is_worth_retrying(problem));
-        if let Some(failure) = failure.filter(|_| inventory.pci_address.is_empty()) {
+        // Without its address the GPU would be counted twice: as itself, and as its PCI slot.
+        if inventory.pci_address.is_empty()
+            && let Some(failure) = failures_of(&inventory).next()
+        {
             return Err(problem(Aspect::Device, failure.cause(), &failure.detail));
         }
         self.pci_address.clone_from(&inventory.pci_address);
-        Ok(Known {
+        Ok(Contact {
             gpu,
             sleep: Sleep::of(self.driver.pci_devices.join(&inventory.pci_address)),
             inventory,
@@ -130,6 +148,7 @@ impl GpuReader {
         })
     }
 
+    /// Also starts listening for the GPU's Xids, so that a failure to do so is retried with the rest.
     fn take_inventory(&mut self, gpu: Gpu, schedule: &mut Schedule) -> Result<Device, Problem> {
         let mut notes = Notes::new(Aspect::Inventory);
         let mut inventory = inventory::read(gpu, &mut notes);
@@ -139,117 +158,106 @@ impl GpuReader {
         inventory.rack_position = fabric::read_rack_position(gpu, notes.about(Aspect::Fabric));
         if self.listener.is_none() && !inventory.pci_address.is_empty() {
             let outbox = self.driver.outbox.clone();
-            self.listener = events::Listener::start(
-                gpu,
-                inventory.pci_address.clone(),
-                outbox,
-                notes.about(Aspect::Telemetry),
-            );
+            self.listener = notes.ok(Listener::start(gpu, inventory.pci_address.clone(), outbox));
         }
-        if notes.has_failures() {
-            schedule.failed();
-        } else {
-            schedule.succeeded();
-        }
+        schedule.record(&notes);
         inventory.problems = notes.problems;
         Ok(inventory)
     }
 
-    /// A call that fails now must not erase what it said before.
-    fn refresh_inventory(&mut self, known: &mut Known) -> Result<(), Problem> {
-        let new = self.take_inventory(known.gpu, &mut known.inventory_schedule)?;
-        let mut failures = new
-            .problems
-            .iter()
-            .filter(|problem| is_worth_retrying(problem));
-        if failures.all(|failure| known.inventory.problems.contains(failure)) {
-            known.inventory = new;
+    /// A call that fails now must not erase what it said before, so an inventory with a new failure
+    /// is dropped.
+    fn refresh_inventory(&mut self, contact: &mut Contact) -> Result<(), Problem> {
+        let fresh = self.take_inventory(contact.gpu, &mut contact.inventory_schedule)?;
+        let old_problems = &contact.inventory.problems;
+        let has_new_failure = failures_of(&fresh).any(|failure| !old_problems.contains(failure));
+        if !has_new_failure {
+            contact.inventory = fresh;
         }
         Ok(())
     }
 
-    /// Keeps `known` for the next poll, unless the GPU has stopped answering.
-    fn read_known(&mut self, mut known: Known, poll: &Poll) -> Result<Report, Problem> {
-        let is_described = known.peers.is_some();
-        let report = match known
-            .sleep
-            .answer_in_its_place(poll)
-            .filter(|_| is_described)
-        {
-            Some(report) => report,
-            None if poll.is_roll_call() => Report::default(),
-            None => self.ask(&mut known, poll)?,
-        };
-        self.known = Some(known);
-        Ok(report)
-    }
-
-    fn ask(&mut self, known: &mut Known, poll: &Poll) -> Result<Report, Problem> {
-        let gpu = known.gpu;
+    fn ask(&mut self, contact: &mut Contact, poll: &Poll) -> Result<Report, Problem> {
+        let gpu = contact.gpu;
         health::ensure_answering(gpu).map_err(device_failure)?;
-        let mut links = known.links.take().unwrap_or_else(|| self.find_links(known));
+        let mut links = match contact.links.take() {
+            Some(links) => links,
+            None => self.find_links(contact),
+        };
         let mut report = Report::default();
         if poll.telemetry {
-            let readings = telemetry::sample(gpu, &mut links, &mut known.pcie_traffic);
-            known.sleep.note_readings(&readings, poll);
+            let readings = telemetry::sample(gpu, &mut links, &mut contact.pcie_traffic);
+            contact.sleep.note_readings(&readings, poll);
             report.set_telemetry(readings);
         }
         if poll.topology {
-            if known.inventory_schedule.is_due() {
-                self.refresh_inventory(known)?;
+            if contact.inventory_schedule.is_due() {
+                self.refresh_inventory(contact)?;
             }
-            report.device = Some(self.describe(known, &mut links));
-            let register = || self.driver.registry.register(gpu, &self.pci_address);
-            report.peer_distances = known.peers.get_or_insert_with(register).clone();
+            report.device = Some(self.describe(contact, &mut links));
+            report.peer_distances = contact
+                .peers
+                .get_or_insert_with(|| self.driver.registry.register(gpu, &self.pci_address))
+                .clone();
         }
-        known.links = Some(links);
-        loss_in(&report).map_or(Ok(report), Err)
+        contact.links = Some(links);
+        ensure_not_lost(&report)?;
+        Ok(report)
     }
 
-    fn find_links(&self, known: &Known) -> Links {
-        Links::find(known.gpu, &known.inventory.architecture, self.index)
+    fn find_links(&self, contact: &Contact) -> Links {
+        Links::find(contact.gpu, &contact.inventory.architecture, self.index)
     }
 
-    fn describe(&mut self, known: &Known, links: &mut Links) -> Device {
-        let gpu = known.gpu;
-        let mut device = known.inventory.clone();
+    fn describe(&mut self, contact: &Contact, links: &mut Links) -> Device {
+        let gpu = contact.gpu;
+        let mut device = contact.inventory.clone();
         let mut notes = Notes::new(Aspect::Inventory);
         device.pcie = inventory::read_pcie(gpu, &mut notes);
-        device.recovery = self.recovery.update(gpu).map(Into::into);
+        self.recovery.update(gpu);
+        device.recovery = self.recovery.gravest_need().map(Into::into);
 
         // MIG withdraws the links. Its mode is read after them, so that they never look dead.
         links.update();
         let was_mig_on = self.mig.is_on();
-        self.mig.update(gpu, &mut device, &mut notes);
+        self.mig.update(gpu, &mut notes);
         if self.mig.is_on() != was_mig_on {
-            *links = self.find_links(known);
+            *links = self.find_links(contact);
         }
+        self.mig.add_to(&mut device);
         links.add_to(&mut device);
         if self.mig.is_on() && device.links.is_empty() {
-            notes
-                .about(Aspect::Links)
-                .note(Cause::NotSupported, "under MIG the driver withdraws NVLink");
+            let detail = "under MIG the driver withdraws NVLink";
+            notes.about(Aspect::Links).note(Cause::NotSupported, detail);
         }
 
         device.c2c = c2c::read(gpu, notes.about(Aspect::Links));
         device.fabric = fabric::read(gpu, notes.about(Aspect::Fabric));
         device.problems.extend(notes.problems);
-        device
-            .problems
-            .extend(self.listener.as_ref().and_then(events::Listener::problem));
+        if let Some(listener) = &self.listener {
+            device.problems.extend(listener.problem());
+        }
         device
     }
 }
 
+fn device_failure(error: NvmlError) -> Problem {
+    problem(Aspect::Device, cause(&error), format!("NVML: {error}"))
+}
+
+/// The problems of a device that another try might not have.
+fn failures_of(device: &Device) -> impl Iterator<Item = &Problem> {
+    let problems = device.problems.iter();
+    problems.filter(|problem| is_worth_retrying(problem))
+}
+
 /// Any call may be the first to say that the GPU is gone.
-fn loss_in(report: &Report) -> Option<Problem> {
+fn ensure_not_lost(report: &Report) -> Result<(), Problem> {
     let of_device = report.device.iter().flat_map(|device| &device.problems);
-    let of_readings = report
-        .telemetry
-        .iter()
-        .flat_map(|readings| &readings.problems);
-    let lost = of_device
-        .chain(of_readings)
-        .find(|problem| problem.cause() == Cause::GpuLost)?;
-    Some(problem(Aspect::Device, Cause::GpuLost, &lost.detail))
+    let of_readings = report.telemetry.iter().flat_map(|sample| &sample.problems);
+    let mut problems = of_device.chain(of_readings);
+    match problems.find(|problem| problem.cause() == Cause::GpuLost) {
+        Some(loss) => Err(problem(Aspect::Device, Cause::GpuLost, &loss.detail)),
+        None => Ok(()),
+    }
 }

@@ -2,20 +2,23 @@
 
 use std::time::{Duration, Instant};
 
+use crate::sources::notes::Notes;
+
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 /// The GPUs of a node take their turns this far apart, so that their reads make no burst.
 const STAGGER: Duration = Duration::from_secs(3);
 
 pub struct Schedule {
     interval: Duration,
-    /// Added once, to the first full interval.
+    /// This is added once, to the first full interval.
     offset: Duration,
+    /// How long to wait after the next failure.
     retry: Duration,
     due: Instant,
 }
 
 impl Schedule {
-    /// It is due at once.
+    /// A schedule whose first read is due at once.
     pub fn new(interval: Duration, gpu_index: u32) -> Self {
         Self {
             interval,
@@ -29,19 +32,28 @@ impl Schedule {
         self.due <= Instant::now()
     }
 
-    pub fn succeeded(&mut self) {
-        self.retry = FIRST_RETRY;
-        self.due = Instant::now() + self.interval + std::mem::take(&mut self.offset);
+    /// Sets the time of the next read, from the notes of the one just made.
+    pub fn record(&mut self, notes: &Notes) {
+        if notes.has_failures() {
+            self.failed();
+        } else {
+            self.retry = FIRST_RETRY;
+            self.wait_full_interval();
+        }
     }
 
-    /// Some calls fail for good, so the wait doubles until it is the usual one.
+    /// Schedules a retry. Some calls fail for good, so the wait doubles until it is the usual one.
     pub fn failed(&mut self) {
         if self.retry >= self.interval {
-            self.due = Instant::now() + self.interval + std::mem::take(&mut self.offset);
+            self.wait_full_interval();
         } else {
             self.due = Instant::now() + self.retry;
             self.retry *= 2;
         }
+    }
+
+    fn wait_full_interval(&mut self) {
+        self.due = Instant::now() + self.interval + std::mem::take(&mut self.offset);
     }
 }
 
