@@ -24,25 +24,28 @@ struct Queue {
     now_serving: u64,
 }
 
+static QUEUE: Mutex<Queue> = Mutex::new(Queue {
+    next_ticket: 0,
+    now_serving: 0,
+});
+static TURN_HAS_PASSED: Condvar = Condvar::new();
+
 /// Waits for the lock, first come first served, and keeps it for a while. Each process has its own.
-pub fn hold_for(microseconds: u64) {
-    static QUEUE: Mutex<Queue> = Mutex::new(Queue {
-        next_ticket: 0,
-        now_serving: 0,
-    });
-    static TURN: Condvar = Condvar::new();
-    if microseconds == 0 {
+pub fn hold_for(duration: Duration) {
+    if duration.is_zero() {
         return;
     }
+    wait_for_turn();
+    std::thread::sleep(duration);
+    QUEUE.lock().unwrap().now_serving += 1;
+    TURN_HAS_PASSED.notify_all();
+}
+
+fn wait_for_turn() {
     let mut queue = QUEUE.lock().unwrap();
     let ticket = queue.next_ticket;
     queue.next_ticket += 1;
-    drop(
-        TURN.wait_while(queue, |queue| queue.now_serving != ticket)
-            .unwrap(),
-    );
-
-    std::thread::sleep(Duration::from_micros(microseconds));
-    QUEUE.lock().unwrap().now_serving += 1;
-    TURN.notify_all();
+    while queue.now_serving != ticket {
+        queue = TURN_HAS_PASSED.wait(queue).unwrap();
+    }
 }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use crate::scenario::{self, Scenario};
-use crate::{Out, events, status};
+use crate::out::Out;
+use crate::scenario::Scenario;
+use crate::{events, machine, status};
 
 const EVENT_CLASS: u32 = 0x79;
 const DEVICE_CLASS: u32 = 0x80;
@@ -16,6 +17,7 @@ const FIRST_INSTANCE: u32 = 2;
 
 struct Objects {
     last_handle: u32,
+    /// The slot of each object's GPU, by handle.
     slots: BTreeMap<u32, u32>,
     /// The names of the GPU files that this process has registered.
     registered_files: BTreeSet<String>,
@@ -28,7 +30,7 @@ static OBJECTS: Mutex<Objects> = Mutex::new(Objects {
 });
 
 pub fn gpu_id(slot: u32) -> u32 {
-    scenario::bus(slot) << 8
+    machine::bus(slot) << 8
 }
 
 pub fn instance(slot: u32) -> u32 {
@@ -46,36 +48,56 @@ pub fn register_gpu_file(file: i32) {
     OBJECTS.lock().unwrap().registered_files.insert(name);
 }
 
-pub fn allocate(call: Out) -> u32 {
-    let [_client, parent, wanted_handle, class] = call.get::<[u32; 4]>(0);
-    let parameters: Out = call.get(16);
+/// Allocates the object that RM_ALLOC's argument asks for, and gives the status.
+pub fn allocate(argument: Out) -> u32 {
+    const PARENT_OFFSET: usize = 4;
+    const HANDLE_OFFSET: usize = 8;
+    const CLASS_OFFSET: usize = 12;
+    const PARAMETERS_OFFSET: usize = 16;
+    let class: u32 = argument.get(CLASS_OFFSET);
+    let parameters: Out = argument.get(PARAMETERS_OFFSET);
+
     let mut objects = OBJECTS.lock().unwrap();
-    let mut slot = objects.slots.get(&parent).copied();
-    if class == SHARED_DATA_CLASS {
-        return status::NOT_SUPPORTED;
-    }
-    if class == DEVICE_CLASS {
-        let asked = parameters.get::<u32>(0).wrapping_sub(FIRST_INSTANCE);
-        if Scenario::current().gpu_in(asked).is_none() {
-            return status::BAD_ARGUMENT;
-        }
-        if !objects
-            .registered_files
-            .contains(&format!("nvidia{}", scenario::minor(asked)))
-        {
-            return status::NO_PERMISSION;
-        }
-        slot = Some(asked);
-    }
-    objects.last_handle += 1;
-    let handle = if wanted_handle == 0 {
-        objects.last_handle
-    } else {
-        wanted_handle
+    let slot = match class {
+        SHARED_DATA_CLASS => return status::NOT_SUPPORTED,
+        DEVICE_CLASS => match objects.slot_for_device(parameters.get(0)) {
+            Ok(slot) => Some(slot),
+            Err(status) => return status,
+        },
+        _ => objects.slots.get(&argument.get(PARENT_OFFSET)).copied(),
     };
-    objects.slots.extend(slot.map(|slot| (handle, slot)));
-    if let (EVENT_CLASS, Some(slot)) = (class, slot) {
-        events::listen(slot, handle, parameters);
+    let handle = objects.choose_handle(argument.get(HANDLE_OFFSET));
+    if let Some(slot) = slot {
+        objects.slots.insert(handle, slot);
+        if class == EVENT_CLASS {
+            events::listen(slot, handle, parameters);
+        }
     }
-    call.put(8, handle)
+    argument.put(HANDLE_OFFSET, handle);
+    status::OK
+}
+
+impl Objects {
+    /// The slot of the GPU with this instance number, or the status that refuses it.
+    fn slot_for_device(&self, instance: u32) -> Result<u32, u32> {
+        let slot = instance.wrapping_sub(FIRST_INSTANCE);
+        if Scenario::current().gpu_in(slot).is_none() {
+            return Err(status::BAD_ARGUMENT);
+        }
+        let file = format!("nvidia{}", machine::minor(slot));
+        if !self.registered_files.contains(&file) {
+            return Err(status::NO_PERMISSION);
+        }
+        Ok(slot)
+    }
+
+    /// A caller that wants no particular handle asks for zero.
+    fn choose_handle(&mut self, wanted: u32) -> u32 {
+        self.last_handle += 1;
+        if wanted == 0 {
+            self.last_handle
+        } else {
+            wanted
+        }
+    }
 }

@@ -3,9 +3,13 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use serde::Deserialize;
 
+use crate::machine;
+
+/// Defines a struct whose fields are each written with their default value.
 macro_rules! with_defaults {
     (pub struct $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty = $default:expr,)* }) => {
         #[derive(Deserialize)]
@@ -24,15 +28,15 @@ with_defaults! { pub struct Scenario {
     gpus: Vec<Gpu> = Vec::new(),
     /// Under the real NVML it is that library's own.
     driver_version: String = std::env::var("GPUTOPO_STANDIN_VERSION").unwrap_or("580.95.05".into()),
-    /// How long each control that locks all GPUs keeps the lock. Only under the real NVML.
+    /// How long each control that locks all GPUs keeps the lock, under the real NVML.
     lock_microseconds: u64 = 0,
-    /// Whether sysfs has the GPUs, as it has not in a sandbox. Only under the real NVML.
+    /// Whether sysfs has the GPUs, as it has not in a sandbox. It applies under the real NVML.
     shows_pci_bus: bool = true,
     /// How long `nvmlInit` takes.
     init_milliseconds: u64 = 0,
     /// What `nvmlInit` returns.
     init_status: u32 = 0,
-    /// Every NVML call on a GPU ends the process with a segmentation fault.
+    /// Whether every NVML call on a GPU ends the process with a segmentation fault.
     crash: bool = false,
     /// The newest version of the fabric struct that the library knows.
     fabric_version: u32 = 3,
@@ -53,7 +57,7 @@ with_defaults! { pub struct Gpu {
     slot: Option<u32> = None,
     name: String = "NVIDIA H100 80GB HBM3".into(),
     architecture: u32 = 9,
-    compute_capability: (u32, u32) = (9, 0),
+    compute_capability: ComputeCapability = ComputeCapability { major: 9, minor: 0 },
     links: u32 = 18,
     /// Whether the field that counts links answers.
     counts_links: bool = true,
@@ -77,19 +81,17 @@ with_defaults! { pub struct Gpu {
     /// NVML's bit mask. The default is the power cap.
     clock_event_reasons: u64 = 0x4,
     gpu_percent: u32 = 73,
-    pcie_generation: u32 = 5,
-    pcie_width: u32 = 16,
-    /// The recovery action that the driver asks for, a failed row remap, and a pending one.
-    recovery: [u64; 3] = [0; 3],
-    /// State, status, the byte that fills the cluster UUID, clique, health mask, health summary.
-    fabric: (u8, u32, u8, u32, u32, u8) = (3, 0, 0, 0, 0x1aa, 1),
+    pcie_generation: u32 = machine::PCIE_GENERATION,
+    pcie_width: u32 = machine::PCIE_LANES,
+    recovery: Recovery = Recovery::default(),
+    fabric: Fabric = Fabric::HEALTHY,
     /// Whether it sits in a rack beside a Grace CPU.
     grace: bool = false,
     /// How many of its five links to that CPU work.
-    c2c_links_up: u32 = C2C_LINKS,
+    c2c_links_up: u32 = machine::C2C_LINKS,
     /// Which of its seven MIG places hold a slice. With none, MIG is off.
     mig_places: Vec<u32> = Vec::new(),
-    /// Each is reported once, when it appears here.
+    /// Each Xid is reported once, when it appears here.
     xids: Vec<u64> = Vec::new(),
     /// The same for NVML's other event types, such as 0x4000.
     events: Vec<u64> = Vec::new(),
@@ -102,63 +104,49 @@ with_defaults! { pub struct Gpu {
     failing: Vec<String> = Vec::new(),
 }}
 
-pub const SMS: usize = 132;
-/// An H100's device id, and NVIDIA's vendor id.
-pub const GPU_PCI_ID: u32 = 0x2330_10de;
-pub const C2C_LINKS: u32 = 5;
-pub const C2C_LINK_MEGABYTES: u32 = 44_712;
-
-pub struct Memory {
-    pub total_mib: u32,
-    pub reserved_mib: u32,
-    pub used_mib: u32,
+/// A scenario writes it as a list, such as `[9, 0]`.
+#[derive(Clone, Copy, Deserialize)]
+pub struct ComputeCapability {
+    pub major: u32,
+    pub minor: u32,
 }
 
-pub const MEMORY: Memory = Memory {
-    total_mib: 81_559,
-    reserved_mib: 480,
-    used_mib: 1024,
-};
-
-/// The GPC of an SM. Of 66 TPCs, GPC 0 has 6, GPCs 1 to 3 have 8, and the rest have 9.
-pub fn gpc_of_sm(sm: usize) -> u32 {
-    let owners = (0..9).flat_map(|round| {
-        (0..8).filter(move |gpc| round < [6, 8, 8, 8, 9, 9, 9, 9][*gpc as usize])
-    });
-    owners.into_iter().nth(sm / 2).unwrap()
+/// What the driver says that a GPU needs. A scenario writes it as a list, in this order.
+#[derive(Default, Deserialize)]
+pub struct Recovery {
+    /// NVML's code for the action that the driver asks for.
+    pub action: u32,
+    pub failed_remaps: u32,
+    pub pending_remaps: u32,
 }
 
-pub fn bus(slot: u32) -> u32 {
-    0x1a + 0x10 * slot
+/// A GPU's registration with the fabric manager, in NVML's codes. A scenario writes it as a list,
+/// in this order.
+#[derive(Deserialize)]
+pub struct Fabric {
+    pub state: u8,
+    pub status: u32,
+    /// The byte that fills the cluster's UUID.
+    cluster: u8,
+    pub clique: u32,
+    pub health_mask: u32,
+    pub health_summary: u8,
 }
 
-pub fn uuid(slot: u32) -> [u8; 16] {
-    std::array::from_fn(|position| {
-        if position == 15 {
-            slot as u8
-        } else {
-            0xa0 + position as u8
-        }
-    })
-}
+impl Fabric {
+    /// The registration is complete and has succeeded, on a board that is in no cluster.
+    const HEALTHY: Self = Self {
+        state: 3,
+        status: 0,
+        cluster: 0,
+        clique: 0,
+        health_mask: 0x1aa,
+        health_summary: 1,
+    };
 
-/// The UUID's digits, with their dashes.
-pub fn uuid_text(slot: u32) -> String {
-    let mut text = uuid(slot).map(|byte| format!("{byte:02x}")).concat();
-    [20, 16, 12, 8]
-        .into_iter()
-        .for_each(|at| text.insert(at, '-'));
-    text
-}
-
-/// Minor numbers need not follow the bus's order.
-pub fn minor(slot: u32) -> u32 {
-    slot ^ 3
-}
-
-/// A link's number at its far end.
-pub fn far_link(link: u32) -> u32 {
-    40 + link
+    pub fn cluster_uuid(&self) -> [u8; 16] {
+        [self.cluster; 16]
+    }
 }
 
 impl Gpu {
@@ -175,41 +163,77 @@ impl Gpu {
         }
     }
 
+    pub fn link_is_up(&self, link: u32) -> bool {
+        link < self.enabled_links() && !self.down_links.contains(&link)
+    }
+
     /// The slot of the GPU that a link leads to. `None` for a switch.
     pub fn peer_of(&self, link: u32) -> Option<u32> {
         let share = link as usize * self.peers.len() / self.links.max(1) as usize;
         self.peers.get(share).copied().or(self.peer)
     }
 
-    /// The PCI bus of a link's far end. Switched links go to four switches in turn.
+    /// The PCI bus of a link's far end.
     pub fn far_bus(&self, link: u32) -> u32 {
-        self.peer_of(link).map_or(5 + link % 4, bus)
+        match self.peer_of(link) {
+            Some(slot) => machine::bus(slot),
+            None => machine::switch_bus(link),
+        }
+    }
+
+    /// Never returns if the GPU `hangs`.
+    pub fn hang_if_told_to(&self) {
+        if self.hangs {
+            loop {
+                std::thread::park();
+            }
+        }
     }
 }
 
+/// The scenario's file.
 pub fn path() -> PathBuf {
     std::env::var_os("GPUTOPO_STANDIN")
         .expect("GPUTOPO_STANDIN must name a scenario")
         .into()
 }
 
+/// Tells one version of the scenario's file from the next.
+#[derive(PartialEq)]
+struct Stamp {
+    inode: u64,
+    modified_at: SystemTime,
+}
+
+impl Stamp {
+    fn read() -> Self {
+        let file = path().metadata().unwrap();
+        Self {
+            inode: file.ino(),
+            modified_at: file.modified().unwrap(),
+        }
+    }
+}
+
+struct Loaded {
+    stamp: Stamp,
+    scenario: Arc<Scenario>,
+}
+
 impl Scenario {
+    /// The scenario as its file is now. The file is read again only when it has changed.
     pub fn current() -> Arc<Self> {
-        type Stamp = (u64, i64, i64);
-        static LOADED: Mutex<Option<(Stamp, Arc<Scenario>)>> = Mutex::new(None);
-        let stamp = path()
-            .metadata()
-            .map(|file| (file.ino(), file.mtime(), file.mtime_nsec()))
-            .unwrap();
+        static LOADED: Mutex<Option<Loaded>> = Mutex::new(None);
+        let stamp = Stamp::read();
         let mut loaded = LOADED.lock().unwrap();
-        loaded.take_if(|(old, _)| *old != stamp);
-        let read = || {
-            (
-                stamp,
-                Arc::new(serde_json::from_slice(&std::fs::read(path()).unwrap()).unwrap()),
-            )
-        };
-        loaded.get_or_insert_with(read).1.clone()
+        if let Some(loaded) = &*loaded
+            && loaded.stamp == stamp
+        {
+            return loaded.scenario.clone();
+        }
+        let json = std::fs::read(path()).unwrap();
+        let scenario = Arc::new(serde_json::from_slice(&json).unwrap());
+        loaded.insert(Loaded { stamp, scenario }).scenario.clone()
     }
 
     pub fn slots(&self) -> impl DoubleEndedIterator<Item = u32> {
@@ -223,22 +247,13 @@ impl Scenario {
         self.slots().zip(&self.gpus)
     }
 
-    /// Such as 550.
-    pub fn driver_branch(&self) -> u32 {
-        self.driver_version
-            .split('.')
-            .next()
-            .unwrap()
-            .parse()
-            .unwrap()
-    }
-
-    pub fn link_is_up(&self, slot: u32, link: u32) -> bool {
-        self.gpu_in(slot)
-            .is_some_and(|gpu| link < gpu.enabled_links() && !gpu.down_links.contains(&link))
-    }
-
     pub fn gpu_in(&self, slot: u32) -> Option<&Gpu> {
         self.gpus.get(self.slots().position(|other| other == slot)?)
+    }
+
+    /// The first number of the driver's version, such as 550.
+    pub fn driver_branch(&self) -> u32 {
+        let branch = self.driver_version.split('.').next().unwrap();
+        branch.parse().unwrap()
     }
 }

@@ -3,16 +3,20 @@
 //! It has two sockets of one CPU each. Each pair of GPUs shares a PCIe switch, and slots from 4 on
 //! are on the second socket.
 
-use std::fs;
-use std::os::unix::fs::symlink;
+use std::fmt::Display;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use crate::scenario::{self, Gpu, Scenario};
+use crate::machine;
+use crate::scenario::{Gpu, Scenario};
+
+const LAST_SOCKET: u32 = 1;
 
 const BRIDGE_CLASS: u32 = 0x06_0400;
 const GPU_CLASS: u32 = 0x03_0200;
-/// A Broadcom switch port, as device and vendor.
+/// The device id of a Broadcom switch port, and Broadcom's vendor id.
 const BRIDGE_PCI_ID: u32 = 0xc030_1000;
 
 /// The folder that `GPUTOPO_STANDIN_ROOT` names. Without it, no path is redirected.
@@ -27,7 +31,10 @@ pub fn root() -> Option<&'static Path> {
 static ON_LOAD: extern "C" fn() = build_if_missing;
 
 extern "C" fn build_if_missing() {
-    if let Some(root) = root().filter(|root| root.exists() && !root.join("sys").exists()) {
+    if let Some(root) = root()
+        && root.exists()
+        && !root.join("sys").exists()
+    {
         Tree { root }.build(&Scenario::current());
     }
 }
@@ -55,7 +62,18 @@ impl Function {
             pci_id: BRIDGE_PCI_ID,
             class: BRIDGE_CLASS,
             buses_below,
-            lanes: 16,
+            lanes: machine::PCIE_LANES,
+        }
+    }
+
+    fn gpu(bus: u32, lanes: u32) -> Self {
+        Self {
+            bus,
+            device: 0,
+            pci_id: machine::GPU_PCI_ID,
+            class: GPU_CLASS,
+            buses_below: [0, 0],
+            lanes,
         }
     }
 
@@ -63,14 +81,21 @@ impl Function {
         format!("0000:{:02x}:{:02x}.0", self.bus, self.device)
     }
 
+    /// The part of the configuration space that anyone may read.
     fn config(&self) -> [u8; 64] {
+        const IDS: usize = 0x00;
+        const REVISION_AND_CLASS: usize = 0x08;
+        const HEADER_TYPE: usize = 0x0e;
+        const OWN_BUS: usize = 0x18;
+        const BUSES_BELOW: usize = 0x19;
+        const BRIDGE_HEADER: u8 = 1;
         let mut config = [0; 64];
-        config[..4].copy_from_slice(&self.pci_id.to_le_bytes());
-        config[8..12].copy_from_slice(&(self.class << 8).to_le_bytes());
+        config[IDS..][..4].copy_from_slice(&self.pci_id.to_le_bytes());
+        config[REVISION_AND_CLASS..][..4].copy_from_slice(&(self.class << 8).to_le_bytes());
         if self.class == BRIDGE_CLASS {
-            config[0x0e] = 1;
-            config[0x18] = self.bus as u8;
-            config[0x19..0x1b].copy_from_slice(&self.buses_below.map(|bus| bus as u8));
+            config[HEADER_TYPE] = BRIDGE_HEADER;
+            config[OWN_BUS] = self.bus as u8;
+            config[BUSES_BELOW..][..2].copy_from_slice(&self.buses_below.map(|bus| bus as u8));
         }
         config
     }
@@ -83,7 +108,7 @@ impl Tree<'_> {
         fs::write(path, contents).unwrap();
     }
 
-    fn line(&self, path: &str, text: impl std::fmt::Display) {
+    fn line(&self, path: &str, text: impl Display) {
         self.write(path, format!("{text}\n"));
     }
 
@@ -107,7 +132,7 @@ impl Tree<'_> {
         self.add_device_file("nvidiactl");
         self.add_cpus();
         for (slot, gpu) in scenario.gpus_by_slot() {
-            self.add_device_file(&format!("nvidia{}", scenario::minor(slot)));
+            self.add_device_file(&format!("nvidia{}", machine::minor(slot)));
             if scenario.shows_pci_bus {
                 self.add_gpu(slot, gpu);
             }
@@ -118,7 +143,7 @@ impl Tree<'_> {
         // Our own hooks would refuse to create a denied GPU's file under its name.
         self.write("dev/new", "");
         let dev = self.root.join("dev");
-        let anyone = std::os::unix::fs::PermissionsExt::from_mode(0o666);
+        let anyone = Permissions::from_mode(0o666);
         fs::set_permissions(dev.join("new"), anyone).unwrap();
         fs::rename(dev.join("new"), dev.join(name)).unwrap();
     }
@@ -127,52 +152,51 @@ impl Tree<'_> {
         for list in ["cpu/online", "cpu/possible", "node/online", "node/possible"] {
             self.line(&format!("sys/devices/system/{list}"), "0-1");
         }
-        for number in 0..2 {
-            let mask = format!("{:08x}", 1 << number);
-            let topology = format!("sys/devices/system/cpu/cpu{number}/topology");
-            for file in [
-                "core_cpus",
-                "thread_siblings",
-                "package_cpus",
-                "core_siblings",
-            ] {
-                self.line(&format!("{topology}/{file}"), &mask);
-            }
-            for file in ["physical_package_id", "thread_siblings_list", "core_id"] {
-                self.line(&format!("{topology}/{file}"), number);
-            }
-            self.line(
-                &format!("sys/devices/system/node/node{number}/cpumap"),
-                &mask,
-            );
-            self.line(
-                &format!("sys/devices/system/node/node{number}/cpulist"),
-                number,
-            );
+        for number in 0..=LAST_SOCKET {
+            self.add_socket(number);
         }
     }
 
+    /// A socket, its one CPU and its NUMA node all have the same number.
+    fn add_socket(&self, number: u32) {
+        let mask = cpu_mask(number);
+        let topology = format!("sys/devices/system/cpu/cpu{number}/topology");
+        for file in [
+            "core_cpus",
+            "thread_siblings",
+            "package_cpus",
+            "core_siblings",
+        ] {
+            self.line(&format!("{topology}/{file}"), &mask);
+        }
+        for file in ["physical_package_id", "thread_siblings_list", "core_id"] {
+            self.line(&format!("{topology}/{file}"), number);
+        }
+        let node = format!("sys/devices/system/node/node{number}");
+        self.line(&format!("{node}/cpumap"), &mask);
+        self.line(&format!("{node}/cpulist"), number);
+    }
+
     fn add_gpu(&self, slot: u32, gpu: &Gpu) {
-        let bus = scenario::bus(slot);
-        let root_bus = scenario::bus(slot & !1) - 3;
-        let last_bus = scenario::bus(slot | 1);
+        let place_in_pair = slot % 2;
+        let first_of_pair = slot - place_in_pair;
+        let bus = machine::bus(slot);
+        let last_bus = machine::bus(first_of_pair + 1);
+        // The three buses before the pair's hold the root port and the switch's two levels.
+        let root_bus = machine::bus(first_of_pair) - 3;
+        let upstream_bus = root_bus + 1;
+        let downstream_bus = root_bus + 2;
         let chain = [
-            Function::bridge(root_bus, 0, [root_bus + 1, last_bus]),
-            Function::bridge(root_bus + 1, 0, [root_bus + 2, last_bus]),
-            Function::bridge(root_bus + 2, slot & 1, [bus, bus]),
-            Function {
-                bus,
-                device: 0,
-                pci_id: scenario::GPU_PCI_ID,
-                class: GPU_CLASS,
-                buses_below: [0, 0],
-                lanes: gpu.pcie_width,
-            },
+            Function::bridge(root_bus, 0, [upstream_bus, last_bus]),
+            Function::bridge(upstream_bus, 0, [downstream_bus, last_bus]),
+            Function::bridge(downstream_bus, place_in_pair, [bus, bus]),
+            Function::gpu(bus, gpu.pcie_width),
         ];
+        let socket = machine::socket(slot).min(LAST_SOCKET);
         let mut directory = format!("sys/devices/pci0000:{root_bus:02x}");
         for function in &chain {
             directory = format!("{directory}/{}", function.address());
-            self.add_function(&directory, function, (slot / 4).min(1));
+            self.add_function(&directory, function, socket);
         }
         self.link(&format!("{directory}/driver"), "sys/bus/pci/drivers/nvidia");
     }
@@ -184,11 +208,11 @@ impl Tree<'_> {
             ("class", format!("{:#08x}", function.class)),
             ("numa_node", socket.to_string()),
             ("local_cpulist", socket.to_string()),
-            ("local_cpus", format!("{:08x}", 1 << socket)),
+            ("local_cpus", cpu_mask(socket)),
             ("current_link_speed", "32.0 GT/s PCIe".into()),
             ("max_link_speed", "32.0 GT/s PCIe".into()),
             ("current_link_width", function.lanes.to_string()),
-            ("max_link_width", "16".into()),
+            ("max_link_width", machine::PCIE_LANES.to_string()),
         ];
         for (name, text) in files {
             self.line(&format!("{directory}/{name}"), text);
@@ -199,4 +223,8 @@ impl Tree<'_> {
             directory,
         );
     }
+}
+
+fn cpu_mask(cpu: u32) -> String {
+    format!("{:08x}", 1 << cpu)
 }

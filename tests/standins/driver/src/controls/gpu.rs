@@ -1,8 +1,9 @@
 //! Controls about one GPU's identity, memory, PCIe link, fabric and C2C links.
 
-use super::Call;
-use crate::scenario::{self, Gpu};
-use crate::{Out, status};
+use super::call::Call;
+use crate::out::Out;
+use crate::scenario::Gpu;
+use crate::{machine, status};
 
 const GET_INFO_V2: u32 = 0x2080_0102;
 const GET_NAME_STRING: u32 = 0x2080_0110;
@@ -15,37 +16,58 @@ const BUS_GET_INFO: u32 = 0x2080_1802;
 const BUS_GET_INFO_V2: u32 = 0x2080_1823;
 const BUS_GET_C2C_INFO: u32 = 0x2080_182b;
 
+const CHIP_REVISION: u32 = 0xa1;
+
 pub fn answer(slot: u32, gpu: &Gpu, call: &Call) -> Option<u32> {
     let out = call.parameters;
     Some(match call.number {
-        GET_INFO_V2 => fill_list(out, out.at(4), |index| gpu_info(gpu, index)),
-        GET_NAME_STRING => out.text(4, &gpu.name),
+        GET_INFO_V2 => InfoList::inline(out).fill(|index| gpu_info(gpu, index)),
+        GET_NAME_STRING => put_name(gpu, out),
         GET_GID_INFO => put_uuid(slot, out),
         GET_FABRIC_PROBE_INFO => put_fabric(gpu, call),
-        FB_GET_INFO_V2 => fill_list(out, out.at(4), memory_kib),
-        MC_GET_ARCH_INFO => out.put(0, [chip_family(gpu), 0, 0xa1]),
-        BUS_GET_PCI_INFO => out.put(
-            0,
-            [
-                scenario::GPU_PCI_ID,
-                0x16c1_10de,
-                0xa1,
-                scenario::GPU_PCI_ID >> 16,
-            ],
-        ),
-        BUS_GET_INFO => fill_list(out, out.get(8), |index| bus_info(gpu, index)),
-        BUS_GET_INFO_V2 => fill_list(out, out.at(4), |index| bus_info(gpu, index)),
+        FB_GET_INFO_V2 => InfoList::inline(out).fill(memory_kib),
+        MC_GET_ARCH_INFO => put_architecture(gpu, out),
+        BUS_GET_PCI_INFO => put_pci_ids(out),
+        BUS_GET_INFO => InfoList::behind_pointer(out).fill(|index| bus_info(gpu, index)),
+        BUS_GET_INFO_V2 => InfoList::inline(out).fill(|index| bus_info(gpu, index)),
         BUS_GET_C2C_INFO => put_c2c(gpu, out),
         _ => return None,
     })
 }
 
-/// Each entry is an index that the caller sets, and a value that the driver sets.
-fn fill_list(count: Out, entries: Out, value_of: impl Fn(u32) -> u32) -> u32 {
-    for position in 0..count.get::<u32>(0) as usize {
-        entries.put(8 * position + 4, value_of(entries.get(8 * position)));
+/// A list of questions. Each entry is an index that the caller sets, and a value that the driver
+/// sets.
+struct InfoList {
+    count: u32,
+    entries: Out,
+}
+
+impl InfoList {
+    /// In the newer controls the entries follow their count.
+    fn inline(parameters: Out) -> Self {
+        Self {
+            count: parameters.get(0),
+            entries: parameters.at(size_of::<u32>()),
+        }
     }
-    status::OK
+
+    /// In the older controls a pointer to the entries does.
+    fn behind_pointer(parameters: Out) -> Self {
+        Self {
+            count: parameters.get(0),
+            entries: parameters.get(align_of::<Out>()),
+        }
+    }
+
+    fn fill(self, value_of: impl Fn(u32) -> u32) -> u32 {
+        const ENTRY_BYTES: usize = 8;
+        const VALUE_OFFSET: usize = 4;
+        for position in 0..self.count as usize {
+            let entry = self.entries.at(position * ENTRY_BYTES);
+            entry.put(VALUE_OFFSET, value_of(entry.get(0)));
+        }
+        status::OK
+    }
 }
 
 fn gpu_info(gpu: &Gpu, index: u32) -> u32 {
@@ -67,24 +89,13 @@ fn memory_kib(index: u32) -> u32 {
     const HEAP_SIZE: u32 = 0x09;
     const HEAP_FREE: u32 = 0x16;
     const USABLE_RAM_SIZE: u32 = 0x20;
-    let memory = scenario::MEMORY;
     let mebibytes = match index {
-        RAM_SIZE | TOTAL_RAM_SIZE | USABLE_RAM_SIZE => memory.total_mib,
-        HEAP_SIZE => memory.total_mib - memory.reserved_mib,
-        HEAP_FREE => memory.total_mib - memory.reserved_mib - memory.used_mib,
+        RAM_SIZE | TOTAL_RAM_SIZE | USABLE_RAM_SIZE => machine::TOTAL_MEMORY_MIB,
+        HEAP_SIZE => machine::USABLE_MEMORY_MIB,
+        HEAP_FREE => machine::FREE_MEMORY_MIB,
         _ => 0,
     };
     mebibytes * 1024
-}
-
-fn chip_family(gpu: &Gpu) -> u32 {
-    match gpu.compute_capability {
-        (7, 0) => 0x140,
-        (7, _) => 0x160,
-        (8, 9) => 0x190,
-        (8, _) => 0x170,
-        _ => 0x180,
-    }
 }
 
 fn bus_info(gpu: &Gpu, index: u32) -> u32 {
@@ -97,7 +108,7 @@ fn bus_info(gpu: &Gpu, index: u32) -> u32 {
     const GENERATIONS: u32 = 0x2d;
     const SPEED_GEN5: u32 = 5;
     const X16_AT_GEN5: u32 = 16 << 4 | SPEED_GEN5;
-    /// The link's, the present and the GPU's generation, each counted from 0.
+    /// It holds the link's, the present and the GPU's generation, each counted from 0.
     const ALL_GEN5: u32 = 0x44_4000;
     const PRESENT_GENERATION: u32 = 0xf << 16;
     match index {
@@ -110,53 +121,93 @@ fn bus_info(gpu: &Gpu, index: u32) -> u32 {
     }
 }
 
+fn put_name(gpu: &Gpu, out: Out) -> u32 {
+    const NAME_OFFSET: usize = 4;
+    out.at(NAME_OFFSET).answer_text(&gpu.name)
+}
+
+fn put_architecture(gpu: &Gpu, out: Out) -> u32 {
+    const VOLTA: u32 = 0x140;
+    const TURING: u32 = 0x160;
+    const AMPERE: u32 = 0x170;
+    const HOPPER: u32 = 0x180;
+    const ADA: u32 = 0x190;
+    const FIRST_CHIP_OF_FAMILY: u32 = 0;
+    let family = match (gpu.compute_capability.major, gpu.compute_capability.minor) {
+        (7, 0) => VOLTA,
+        (7, _) => TURING,
+        (8, 9) => ADA,
+        (8, _) => AMPERE,
+        _ => HOPPER,
+    };
+    out.answer([family, FIRST_CHIP_OF_FAMILY, CHIP_REVISION])
+}
+
+fn put_pci_ids(out: Out) -> u32 {
+    let device_id = machine::GPU_PCI_ID >> u16::BITS;
+    out.answer([
+        machine::GPU_PCI_ID,
+        machine::GPU_SUBSYSTEM_ID,
+        CHIP_REVISION,
+        device_id,
+    ])
+}
+
 fn put_uuid(slot: u32, out: Out) -> u32 {
-    const BINARY: u32 = 2;
-    if out.get::<u32>(4) & BINARY != 0 {
-        out.put(8, 16u32);
-        return out.put(12, scenario::uuid(slot));
+    const FLAGS_OFFSET: usize = 4;
+    const LENGTH_OFFSET: usize = 8;
+    const DATA_OFFSET: usize = 12;
+    const AS_BINARY: u32 = 2;
+    if out.get::<u32>(FLAGS_OFFSET) & AS_BINARY != 0 {
+        let uuid = machine::uuid(slot);
+        out.put(LENGTH_OFFSET, uuid.len() as u32);
+        out.put(DATA_OFFSET, uuid);
+    } else {
+        let text = format!("GPU-{}", machine::uuid_text(slot));
+        out.put(LENGTH_OFFSET, text.len() as u32 + 1);
+        out.put_text(DATA_OFFSET, &text);
     }
-    let text = format!("GPU-{}", scenario::uuid_text(slot));
-    out.put(8, text.len() as u32 + 1);
-    out.text(12, &text)
+    status::OK
 }
 
 fn put_fabric(gpu: &Gpu, call: &Call) -> u32 {
-    /// What NVML calls an unknown error.
-    const GENERIC_ERROR: u32 = 0xffff;
+    const STATUS_OFFSET: usize = 4;
+    const CLUSTER_OFFSET: usize = 8;
+    const CLIQUE_OFFSET: usize = 40;
+    const HEALTH_MASK_OFFSET: usize = 44;
     let out = call.parameters;
-    let (state, outcome, cluster, clique, health_mask, _) = gpu.fabric;
-    out.put(0, state);
-    out.put(
-        4,
-        if outcome == 0 {
-            status::OK
-        } else {
-            GENERIC_ERROR
-        },
-    );
+    let fabric = &gpu.fabric;
+    let outcome = match fabric.status {
+        0 => status::OK,
+        _ => status::GENERIC_ERROR,
+    };
+    out.put(0, fabric.state);
+    out.put(STATUS_OFFSET, outcome);
+    out.put(CLUSTER_OFFSET, fabric.cluster_uuid());
     // The struct of release 535 ends before these.
-    if call.size >= 48 {
-        out.put(40, [clique, health_mask]);
+    if call.size >= HEALTH_MASK_OFFSET + size_of::<u32>() {
+        out.put(CLIQUE_OFFSET, fabric.clique);
+        out.put(HEALTH_MASK_OFFSET, fabric.health_mask);
     }
-    out.put(8, [cluster; 16])
+    status::OK
 }
 
 fn put_c2c(gpu: &Gpu, out: Out) -> u32 {
+    const LINKS_UP_OFFSET: usize = 4;
+    const MAX_LINKS_OFFSET: usize = 8;
+    const LINK_MASK_OFFSET: usize = 12;
+    const LINK_MEGABYTES_OFFSET: usize = 16;
+    const FAR_END_OFFSET: usize = 24;
     const TO_CPU: u32 = 1;
     if !gpu.grace {
         return status::NOT_SUPPORTED;
     }
-    let up = gpu.c2c_links_up;
-    out.put(0, up > 0);
-    out.put(
-        4,
-        [
-            up,
-            scenario::C2C_LINKS,
-            (1 << up) - 1,
-            scenario::C2C_LINK_MEGABYTES,
-        ],
-    );
-    out.put(24, TO_CPU)
+    let links_up = gpu.c2c_links_up;
+    out.put(0, links_up > 0);
+    out.put(LINKS_UP_OFFSET, links_up);
+    out.put(MAX_LINKS_OFFSET, machine::C2C_LINKS);
+    out.put(LINK_MASK_OFFSET, (1u32 << links_up) - 1);
+    out.put(LINK_MEGABYTES_OFFSET, machine::C2C_LINK_MEGABYTES);
+    out.put(FAR_END_OFFSET, TO_CPU);
+    status::OK
 }

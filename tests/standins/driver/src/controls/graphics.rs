@@ -1,7 +1,9 @@
 //! Controls about a GPU's GPCs, TPCs and SMs.
 
-use super::Call;
-use crate::scenario::{SMS, Scenario, gpc_of_sm};
+use super::call::Call;
+use crate::machine::{self, SMS, SMS_PER_TPC};
+use crate::out::Out;
+use crate::scenario::Scenario;
 use crate::status;
 
 const GET_SM_TO_GPC_TPC_MAPPINGS: u32 = 0x2080_120f;
@@ -13,42 +15,64 @@ const GET_TPC_MASK: u32 = 0x2080_122b;
 const GPC_MASK: u32 = 0x1f7;
 const TPC_MASKS: [u32; 9] = [0x1ff, 0x1ff, 0x1ff, 0, 0x1ff, 0x1fe, 0x17f, 0xff, 0x1f8];
 
+/// The parameters for either mask begin with the MIG route.
+const ROUTE_BYTES: usize = 16;
 /// After a table's entries come their count and the MIG route.
 const TRAILER_BYTES: usize = 24;
-const SM_ORDER_ENTRIES: usize = 512;
-
-fn tpc_within_gpc(sm: usize) -> u32 {
-    (0..sm / 2)
-        .filter(|tpc| gpc_of_sm(2 * tpc) == gpc_of_sm(sm))
-        .count() as u32
-}
 
 pub fn answer(scenario: &Scenario, call: &Call) -> Option<u32> {
     let out = call.parameters;
     Some(match call.number {
-        GET_GPC_MASK => out.put(16, GPC_MASK),
-        GET_TPC_MASK => out.put(20, TPC_MASKS[out.get::<u32>(16) as usize]),
-        GET_GLOBAL_SM_ORDER if call.size == scenario.sm_order_bytes => {
-            let entry_bytes = (call.size - TRAILER_BYTES) / SM_ORDER_ENTRIES;
-            for sm in 0..SMS {
-                let entry = [
-                    gpc_of_sm(sm),
-                    tpc_within_gpc(sm),
-                    sm as u32 % 2,
-                    sm as u32 / 2,
-                    0xff,
-                ];
-                out.put(sm * entry_bytes, entry.map(|field| field as u16));
-            }
-            out.put(call.size - TRAILER_BYTES, [SMS as u16, SMS as u16 / 2])
-        }
+        GET_GPC_MASK => out.at(ROUTE_BYTES).answer(GPC_MASK),
+        GET_TPC_MASK => put_tpc_mask(out.at(ROUTE_BYTES)),
+        GET_GLOBAL_SM_ORDER if call.size == scenario.sm_order_bytes => put_sm_order(call),
         GET_SM_TO_GPC_TPC_MAPPINGS if call.size == scenario.sm_mappings_bytes => {
-            for sm in 0..SMS {
-                out.put(8 * sm, [gpc_of_sm(sm), tpc_within_gpc(sm)]);
-            }
-            out.put(call.size - TRAILER_BYTES, SMS as u32)
+            put_sm_mappings(call)
         }
         GET_GLOBAL_SM_ORDER | GET_SM_TO_GPC_TPC_MAPPINGS => status::BAD_ARGUMENT,
         _ => return None,
     })
+}
+
+/// The mask follows the GPC that is asked about.
+fn put_tpc_mask(out: Out) -> u32 {
+    let gpc: u32 = out.get(0);
+    out.put(size_of::<u32>(), TPC_MASKS[gpc as usize]);
+    status::OK
+}
+
+fn put_sm_order(call: &Call) -> u32 {
+    const ENTRIES: usize = 512;
+    const NO_VIRTUAL_GPC: u16 = 0xff;
+    let out = call.parameters;
+    let trailer_offset = call.size - TRAILER_BYTES;
+    let entry_bytes = trailer_offset / ENTRIES;
+    let tpcs = machine::tpcs();
+    for sm in 0..SMS {
+        let tpc_number = sm / SMS_PER_TPC;
+        let number_in_tpc = sm % SMS_PER_TPC;
+        let tpc = tpcs[tpc_number];
+        let entry = [
+            tpc.gpc as u16,
+            tpc.number_in_gpc as u16,
+            number_in_tpc as u16,
+            tpc_number as u16,
+            NO_VIRTUAL_GPC,
+        ];
+        out.put(sm * entry_bytes, entry);
+    }
+    out.put(trailer_offset, [SMS as u16, tpcs.len() as u16]);
+    status::OK
+}
+
+fn put_sm_mappings(call: &Call) -> u32 {
+    let out = call.parameters;
+    let tpcs = machine::tpcs();
+    for sm in 0..SMS {
+        let tpc = tpcs[sm / SMS_PER_TPC];
+        let entry = [tpc.gpc, tpc.number_in_gpc];
+        out.put(sm * size_of_val(&entry), entry);
+    }
+    out.put(call.size - TRAILER_BYTES, SMS as u32);
+    status::OK
 }

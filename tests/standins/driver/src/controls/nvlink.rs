@@ -1,8 +1,9 @@
 //! Controls about a GPU's NVLinks.
 
-use super::Call;
-use crate::scenario::{self, Gpu, Scenario};
-use crate::{Out, status};
+use super::call::Call;
+use crate::out::Out;
+use crate::scenario::Gpu;
+use crate::{machine, status};
 
 const GET_CAPS: u32 = 0x2080_3001;
 const GET_STATUS: u32 = 0x2080_3002;
@@ -12,31 +13,72 @@ const ALL_CAPABILITIES: u32 = 0x1ff;
 const MAX_LINKS: usize = 32;
 const SWITCH_PCI_ID: u32 = 0x22a3_10de;
 
-pub fn answer(scenario: &Scenario, slot: u32, gpu: &Gpu, call: &Call) -> Option<u32> {
-    let out = call.parameters;
+/// The offsets in one link's entry of the status.
+mod link_field {
+    pub const CAPABILITIES: usize = 0;
+    pub const LANES: usize = 5;
+    pub const STATE: usize = 8;
+    pub const SUBLINK_STATES: usize = 12;
+    pub const VERSION: usize = 15;
+    pub const CLOCK_KHZ: usize = 20;
+    pub const LANE_MEGABITS: usize = 36;
+    pub const DATA_RATE_KIB: usize = 48;
+    pub const IS_CONNECTED: usize = 56;
+    pub const FAR_LINK: usize = 58;
+    pub const OWN_LINK: usize = 59;
+    /// The far end is found from the entry's end, because release 555 put eight more bytes before it.
+    pub const FAR_END_FROM_END: usize = 96;
+}
+
+/// The offsets in the description of a link's far end.
+mod far_end_field {
+    pub const FLAGS: usize = 0;
+    pub const BUS: usize = 8;
+    pub const PCI_ID: usize = 16;
+    pub const TYPE: usize = 24;
+}
+
+pub fn answer(gpu: &Gpu, call: &Call) -> Option<u32> {
     Some(match call.number {
-        GET_CAPS if gpu.links == 0 => status::NOT_SUPPORTED,
-        GET_CAPS => {
-            if !gpu.has_mig_on() {
-                out.put(0, ALL_CAPABILITIES);
-                out.put(4, [version_code(gpu); 2]);
-            }
-            out.put(8, [mask_of(gpu.links), mask_of(gpu.enabled_links())])
-        }
-        GET_STATUS => {
-            let entry_bytes = (call.size - 8) / MAX_LINKS;
-            for link in 0..gpu.enabled_links() {
-                let entry = LinkEntry {
-                    out: out.at(8 + entry_bytes * link as usize),
-                    entry_bytes,
-                    link,
-                };
-                entry.fill(scenario, slot, gpu);
-            }
-            out.put(0, mask_of(gpu.enabled_links()))
-        }
+        GET_CAPS => put_capabilities(gpu, call.parameters),
+        GET_STATUS => put_status(gpu, call),
         _ => return None,
     })
+}
+
+fn put_capabilities(gpu: &Gpu, out: Out) -> u32 {
+    const VERSION_RANGE_OFFSET: usize = 4;
+    const DISCOVERED_LINKS_OFFSET: usize = 8;
+    const ENABLED_LINKS_OFFSET: usize = 12;
+    if gpu.links == 0 {
+        return status::NOT_SUPPORTED;
+    }
+    if !gpu.has_mig_on() {
+        out.put(0, ALL_CAPABILITIES);
+        out.put(VERSION_RANGE_OFFSET, [version_code(gpu); 2]);
+    }
+    out.put(DISCOVERED_LINKS_OFFSET, mask_of(gpu.links));
+    out.put(ENABLED_LINKS_OFFSET, mask_of(gpu.enabled_links()));
+    status::OK
+}
+
+/// The status is a mask of the enabled links, and then an entry for each link.
+fn put_status(gpu: &Gpu, call: &Call) -> u32 {
+    const ENTRIES_OFFSET: usize = 8;
+    let entries = call.parameters.at(ENTRIES_OFFSET);
+    let entry_bytes = (call.size - ENTRIES_OFFSET) / MAX_LINKS;
+    for link in 0..gpu.enabled_links() {
+        let entry = entries.at(entry_bytes * link as usize);
+        let far_end = entry.at(entry_bytes - link_field::FAR_END_FROM_END);
+        put_design(gpu, link, entry);
+        if gpu.link_is_up(link) {
+            put_live_state(gpu, link, entry);
+            put_far_end(gpu, link, far_end);
+        } else {
+            put_dead_state(entry, far_end);
+        }
+    }
+    call.parameters.answer(mask_of(gpu.enabled_links()))
 }
 
 fn mask_of(links: u32) -> u32 {
@@ -45,84 +87,70 @@ fn mask_of(links: u32) -> u32 {
 
 /// The kernel's code for the NVLink generation, which is not NVML's.
 fn version_code(gpu: &Gpu) -> u8 {
-    match gpu.compute_capability {
-        (7, 0) => 2,
-        (7, _) => 4,
-        (8, 0) => 5,
-        (8, _) => 6,
-        _ => 7,
+    const NVLINK_2_0: u8 = 2;
+    const NVLINK_2_2: u8 = 4;
+    const NVLINK_3_0: u8 = 5;
+    const NVLINK_3_1: u8 = 6;
+    const NVLINK_4_0: u8 = 7;
+    match (gpu.compute_capability.major, gpu.compute_capability.minor) {
+        (7, 0) => NVLINK_2_0,
+        (7, _) => NVLINK_2_2,
+        (8, 0) => NVLINK_3_0,
+        (8, _) => NVLINK_3_1,
+        _ => NVLINK_4_0,
     }
 }
 
-struct LinkEntry {
-    out: Out,
-    entry_bytes: usize,
-    link: u32,
+/// Writes what holds of a link whether or not it is up.
+fn put_design(gpu: &Gpu, link: u32, entry: Out) {
+    const LANES: u8 = 2;
+    const CLOCK_KHZ: u32 = 1_660_000;
+    let lane_megabits = gpu.link_megabytes * u8::BITS / u32::from(LANES);
+    let data_rate_kib = (u64::from(gpu.link_megabytes) * 1_000_000).div_ceil(1024);
+    entry.put(link_field::CAPABILITIES, ALL_CAPABILITIES);
+    entry.put(link_field::LANES, LANES);
+    entry.put(link_field::VERSION, version_code(gpu));
+    entry.put(link_field::CLOCK_KHZ, CLOCK_KHZ);
+    entry.put(link_field::LANE_MEGABITS, lane_megabits);
+    entry.put(link_field::DATA_RATE_KIB, data_rate_kib as u32);
+    entry.put(link_field::OWN_LINK, link as u8);
 }
 
-impl LinkEntry {
-    fn fill(&self, scenario: &Scenario, slot: u32, gpu: &Gpu) {
-        const INIT: u32 = 0;
-        const ACTIVE: u32 = 3;
-        const SLEEP: u32 = 5;
-        const SUBLINK_OFF: u8 = 7;
-        const NO_DEVICE: u64 = 255;
-        const LANES: u8 = 2;
-        let out = self.out;
-        let lane_megabits = gpu.link_megabytes * 8 / u32::from(LANES);
-        out.put(0, ALL_CAPABILITIES);
-        out.put(5, LANES);
-        out.put(15, version_code(gpu));
-        out.put(20, 1_660_000u32);
-        out.put(36, lane_megabits);
-        out.put(
-            48,
-            (u64::from(gpu.link_megabytes) * 1_000_000).div_ceil(1024) as u32,
-        );
-        out.put(59, self.link as u8);
-        if !scenario.link_is_up(slot, self.link) {
-            out.put(8, INIT);
-            out.put(12, [SUBLINK_OFF; 2]);
-            out.put(58, u8::MAX);
-            self.far_end().put(24, NO_DEVICE);
-            return;
-        }
-        out.put(
-            8,
-            if gpu.sleeping_links.contains(&self.link) {
-                SLEEP
-            } else {
-                ACTIVE
-            },
-        );
-        out.put(56, true);
-        out.put(58, scenario::far_link(self.link) as u8);
-        self.fill_far_end(gpu);
-    }
+fn put_live_state(gpu: &Gpu, link: u32, entry: Out) {
+    const ACTIVE: u32 = 3;
+    const SLEEP: u32 = 5;
+    let is_asleep = gpu.sleeping_links.contains(&link);
+    entry.put(link_field::STATE, if is_asleep { SLEEP } else { ACTIVE });
+    entry.put(link_field::IS_CONNECTED, true);
+    entry.put(link_field::FAR_LINK, machine::far_link(link) as u8);
+}
 
-    /// Release 555 put eight more bytes before it.
-    fn far_end(&self) -> Out {
-        self.out.at(self.entry_bytes - 96)
-    }
+fn put_dead_state(entry: Out, far_end: Out) {
+    const INIT: u32 = 0;
+    const SUBLINK_OFF: u8 = 7;
+    const NO_LINK: u8 = u8::MAX;
+    const NO_DEVICE: u64 = 255;
+    entry.put(link_field::STATE, INIT);
+    entry.put(link_field::SUBLINK_STATES, [SUBLINK_OFF; 2]);
+    entry.put(link_field::FAR_LINK, NO_LINK);
+    far_end.put(far_end_field::TYPE, NO_DEVICE);
+}
 
-    fn fill_far_end(&self, gpu: &Gpu) {
-        const GPU: u64 = 2;
-        const SWITCH: u64 = 3;
-        const ADDRESS_IS_VALID: u32 = 1;
-        let far = self.far_end();
-        let is_gpu = gpu.peer_of(self.link).is_some();
-        far.put(24, if is_gpu { GPU } else { SWITCH });
-        if !gpu.hides_far_ends {
-            far.put(0, ADDRESS_IS_VALID);
-            far.put(8, gpu.far_bus(self.link) as u16);
-            far.put(
-                16,
-                if is_gpu {
-                    scenario::GPU_PCI_ID
-                } else {
-                    SWITCH_PCI_ID
-                },
-            );
-        }
+fn put_far_end(gpu: &Gpu, link: u32, far_end: Out) {
+    const GPU: u64 = 2;
+    const SWITCH: u64 = 3;
+    const ADDRESS_IS_VALID: u32 = 1;
+    let is_gpu = gpu.peer_of(link).is_some();
+    far_end.put(far_end_field::TYPE, if is_gpu { GPU } else { SWITCH });
+    if gpu.hides_far_ends {
+        return;
     }
+    let pci_id = if is_gpu {
+        machine::GPU_PCI_ID
+    } else {
+        SWITCH_PCI_ID
+    };
+    far_end.put(far_end_field::FLAGS, ADDRESS_IS_VALID);
+    far_end.put(far_end_field::BUS, gpu.far_bus(link) as u16);
+    far_end.put(far_end_field::PCI_ID, pci_id);
 }
