@@ -1,4 +1,4 @@
-//! The machine's `/sys`, `/proc` and `/dev`, made from the scenario when the first process loads us.
+//! The machine's `/sys`, `/proc` and `/dev`, made from the scenario by the first process to start.
 //!
 //! It has two sockets of one CPU each. Each pair of GPUs shares a PCIe switch, and slots from 4 on
 //! are on the second socket.

@@ -19,7 +19,10 @@ pub fn read(gpu: &Gpu, last_unique_id: &mut Option<u64>, notes: &mut Notes) -> D
     *last_unique_id = read_unique_id(gpu, *last_unique_id, notes);
     device.uuid = last_unique_id.map(uuid).unwrap_or_default();
     device.model = read_model(gpu, notes);
-    device.architecture = (gpu.first_kfd_node().and_then(Node::gfx_target)).unwrap_or_default();
+    device.architecture = gpu
+        .first_kfd_node()
+        .and_then(Node::gfx_target)
+        .unwrap_or_default();
     device.serial = notes.text(gpu.file("serial_number")).unwrap_or_default();
     device.driver_version = notes
         .text(gpu.sysfs_root.join("module/amdgpu/version"))

@@ -13,7 +13,7 @@ pub fn is_instinct_on_bare_metal(device_id: u32) -> bool {
     instinct(device_id).is_some() && !is_virtual_function(device_id)
 }
 
-/// The name that an Instinct is sold under. Where two models share an id, a slash parts their names.
+/// The name that an Instinct is sold under. A slash parts two models that share an id.
 fn instinct(device_id: u32) -> Option<&'static str> {
     Some(match device_id {
         0x738c => "MI100",

@@ -120,7 +120,9 @@ impl Sampler<'_> {
 
     fn pcie(&mut self) -> PcieTelemetry {
         let megabits = self.metrics.sum(Metric::PcieMegabitsPerSecond);
-        let replays = (self.metrics.get(Metric::PcieReplays))
+        let replays = self
+            .metrics
+            .get(Metric::PcieReplays)
             .or_else(|| self.notes.value(self.gpu.file("pcie_replay_count")));
         PcieTelemetry {
             rates: None,
@@ -146,7 +148,8 @@ impl Sampler<'_> {
     }
 
     fn temperatures(&mut self) -> Temperatures {
-        let sensors: Vec<Sensor> = (SENSOR_NUMBERS.into_iter())
+        let sensors: Vec<Sensor> = SENSOR_NUMBERS
+            .into_iter()
             .filter_map(|number| self.sensor(number))
             .collect();
         Temperatures {

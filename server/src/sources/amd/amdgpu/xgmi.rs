@@ -18,8 +18,8 @@ type PortStates = BTreeMap<u32, bool>;
 /// What is remembered of a GPU's XGMI ports.
 #[derive(Default)]
 pub struct Xgmi {
-    /// The port of each link. Without a port map it is empty, because a port's traffic could then be
-    /// put on the wrong link.
+    /// The port of each link. Without a port map it is empty, because a port's traffic could then
+    /// be put on the wrong link.
     link_ports: Vec<u32>,
     has_seen_a_port_up: bool,
 }

@@ -251,7 +251,9 @@ impl Storage {
             return [None; CATEGORY_COUNT];
         };
         // SAFETY: each dataset is null, or is part of the same storage.
-        (telemetry.datasets).map(|dataset| unsafe { entries(dataset, 1) }.first())
+        telemetry
+            .datasets
+            .map(|dataset| unsafe { entries(dataset, 1) }.first())
     }
 }
 

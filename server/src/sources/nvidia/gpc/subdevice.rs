@@ -30,7 +30,9 @@ impl Subdevice {
         let client = Client::open(dev_root, &gpu.driver_version)?;
         let card = client.find_card(&gpu.pci_address)?;
         let gpu_file = open_device_file(&dev_root.join(format!("nvidia{}", card.minor)))?;
-        (client.file.register(&gpu_file))
+        client
+            .file
+            .register(&gpu_file)
             .map_err(|refusal| refusal.into_problem("registration"))?;
         let subdevice = Self {
             handle: client.allocate_subdevice(&card)?,
@@ -93,7 +95,9 @@ impl Client {
         let cards = self.file.cards();
         let cards = cards.map_err(|refusal| refusal.into_problem("card list"))?;
         if let Ok(wanted) = pci_address.parse()
-            && let Some(card) = (cards.into_iter()).find(|card| card.address.same_device(wanted))
+            && let Some(card) = cards
+                .into_iter()
+                .find(|card| card.address.same_device(wanted))
         {
             return Ok(card);
         }

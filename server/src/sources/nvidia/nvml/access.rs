@@ -8,8 +8,8 @@ use std::path::Path;
 use crate::sources::host::pci;
 use crate::sources::sysfs;
 
-/// If something shows that the GPUs which NVML leaves out are withheld from this process, gives the
-/// addresses of all GPUs that NVIDIA's driver holds. Otherwise they may be broken, and it gives none.
+/// The addresses of all GPUs that NVIDIA's driver holds, if something shows that those which NVML
+/// leaves out are withheld from this process. Otherwise they may be broken, and the list is empty.
 pub fn withheld_addresses(dev_root: &Path, pci_devices: &Path, listed_gpus: u32) -> Vec<String> {
     let listed_gpus = listed_gpus as usize;
     let mut addresses = sysfs::names(pci_devices);

@@ -1,5 +1,5 @@
-//! The driver's error reports. Each GPU has a set and a thread of its own, because a set with a lost
-//! GPU in it answers only with errors.
+//! The driver's error reports. Each GPU has a set and a thread of its own, because a set with a
+//! lost GPU in it answers only with errors.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;

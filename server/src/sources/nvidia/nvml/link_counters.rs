@@ -99,7 +99,9 @@ impl LinkCounters {
             _ => self.read_errors(notes),
         };
         let traffic = self.read_traffic(notes);
-        let readings = (self.links.iter())
+        let readings = self
+            .links
+            .iter()
             .map(|&index| LinkTelemetry {
                 index,
                 traffic: traffic.by_link.get(&index).copied(),

@@ -58,7 +58,9 @@ pub fn describe_new(
         link.raw_version = raw_version;
         link.set_version(version);
         link.nominal_bytes_per_second = interconnect::nvlink_bytes_per_second(version);
-        link.signalling_bytes_per_second = (speeds.get(&link.index).copied())
+        link.signalling_bytes_per_second = speeds
+            .get(&link.index)
+            .copied()
             .or_else(|| read_common_speed(gpu, notes))
             .and_then(rate_from_megabytes);
         far_ends.describe(gpu, link, notes);

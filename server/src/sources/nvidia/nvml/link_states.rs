@@ -1,4 +1,4 @@
-//! Whether each of a GPU's NVLinks is up. NVML locks all GPUs once for each link that is asked about.
+//! Whether each of a GPU's NVLinks is up. NVML locks all GPUs once for each link asked about.
 
 use std::collections::BTreeMap;
 

@@ -123,7 +123,9 @@ impl Links {
     /// The links whose state may have changed.
     fn suspects(&mut self) -> Vec<u32> {
         let with_counters = self.counters.links_with_counters();
-        let suspects: Vec<u32> = (self.links.iter())
+        let suspects: Vec<u32> = self
+            .links
+            .iter()
             .filter(|link| self.counters_contradict(link, &with_counters))
             .map(|link| link.index)
             .collect();

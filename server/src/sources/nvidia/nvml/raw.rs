@@ -36,7 +36,10 @@ impl PartialEq for Gpu {
 /// Calls a function whose last parameter receives one plain C value, and gives that value.
 /// `with` first sets the fields that are inputs.
 macro_rules! query {
-    ($nvml:expr, $function:ident($($argument:expr),*) -> $output:ty $(, with $($field:ident = $value:expr),+)?) => {
+    (
+        $nvml:expr, $function:ident($($argument:expr),*) -> $output:ty
+        $(, with $($field:ident = $value:expr),+)?
+    ) => {
         nvml_sym($nvml.lib().$function.as_ref()).and_then(|function| {
             // SAFETY: every output type here is plain data, for which all zeros is valid.
             let mut output: $output = unsafe { zeroed() };
@@ -243,7 +246,8 @@ impl Gpu {
         ids: [u32; COUNT],
         links: &[u32],
     ) -> Result<Vec<[Result<u64>; COUNT]>> {
-        let mut entries: Vec<_> = (links.iter())
+        let mut entries: Vec<_> = links
+            .iter()
             .map(|link| ids.map(|id| field_request(id, *link)))
             .collect();
         self.fill_fields(entries.as_flattened_mut())?;

@@ -34,7 +34,7 @@ pub struct Driver {
     pub registry: peers::Registry,
 }
 
-/// Reads one GPU. All but `contact` outlives a failure of the GPU.
+/// Reads one GPU. Every field but `contact` is kept when the GPU fails.
 pub struct GpuReader {
     driver: Arc<Driver>,
     index: u32,
@@ -148,7 +148,7 @@ impl GpuReader {
         })
     }
 
-    /// Also starts listening for the GPU's Xids, so that a failure to do so is retried with the rest.
+    /// Also starts listening for Xids, so that a failure to do so is retried with the rest.
     fn take_inventory(&mut self, gpu: Gpu, schedule: &mut Schedule) -> Result<Device, Problem> {
         let mut notes = Notes::new(Aspect::Inventory);
         let mut inventory = inventory::read(gpu, &mut notes);

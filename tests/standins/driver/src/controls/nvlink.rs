@@ -26,7 +26,7 @@ mod link_field {
     pub const IS_CONNECTED: usize = 56;
     pub const FAR_LINK: usize = 58;
     pub const OWN_LINK: usize = 59;
-    /// The far end is found from the entry's end, because release 555 put eight more bytes before it.
+    /// This is counted from the entry's end, because release 555 put eight more bytes before it.
     pub const FAR_END_FROM_END: usize = 96;
 }
 
