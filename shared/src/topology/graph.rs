@@ -5,32 +5,45 @@
 
 use gputopo_proto::v1::{
     Aspect, Cause, Device, FarEnd, GpuPair, Link, LinkKind, LinkState, NvlinkVersion, PathClass,
-    Problem,
+    Problem, UalinkFabric,
 };
 
 use crate::topology::domain::domain_of;
 use crate::topology::pcie;
+pub use crate::topology::wiring::far_gpu;
 use crate::topology::wiring::is_up;
 
 /// Links that are up and lead to one place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bundle {
-    /// An uncounted entry counts as one.
+    /// How many links there are. An entry that stands for an unknown number counts as one.
     pub links: u32,
+    /// Whether `links` includes such an entry.
     pub uncounted: bool,
     rate_unknown: bool,
     known_bytes_per_second: u64,
 }
 
 impl Bundle {
-    fn add(&mut self, link: &Link) {
-        let rate = link.nominal_bytes_per_second;
-        self.links += 1;
+    fn add_link(&mut self, link: &Link) {
+        self.add_entry(link.nominal_bytes_per_second);
         self.uncounted |= link.uncounted;
-        self.rate_unknown |= rate.is_none();
-        self.known_bytes_per_second = self
-            .known_bytes_per_second
-            .saturating_add(rate.unwrap_or(0));
+    }
+
+    /// A UALink station shows as a rate, with no links to count.
+    fn add_station(&mut self, station: &UalinkFabric) {
+        self.add_entry(station.bytes_per_second);
+        self.uncounted = true;
+    }
+
+    fn add_entry(&mut self, bytes_per_second: Option<u64>) {
+        self.links += 1;
+        match bytes_per_second {
+            Some(rate) => {
+                self.known_bytes_per_second = self.known_bytes_per_second.saturating_add(rate)
+            }
+            None => self.rate_unknown = true,
+        }
     }
 
     fn weaker(self, other: Self) -> Self {
@@ -44,19 +57,30 @@ impl Bundle {
         }
     }
 
+    /// Makes these links the path of `pair`.
+    fn describe(self, pair: &mut GpuPair, class: PathClass) {
+        pair.set_path_class(class);
+        pair.links = (!self.uncounted).then_some(self.links);
+        pair.bytes_per_second = self.bytes_per_second();
+    }
+
+    /// The sum of the links' nominal rates, one way, if all of them are known.
     pub fn bytes_per_second(self) -> Option<u64> {
         (!self.rate_unknown).then_some(self.known_bytes_per_second)
     }
 }
 
+/// The working links of one node's GPUs. Its methods take a GPU's position in the list that it was
+/// made from, and panic on a position beyond that list.
 pub struct LinkGraph<'a> {
     devices: &'a [Device],
     to_switch: Vec<Bundle>,
-    /// Row `from`, column `to`.
+    /// This is a square table, with a row for each GPU that links lead from.
     to_gpu: Vec<Bundle>,
 }
 
 impl<'a> LinkGraph<'a> {
+    /// The graph of all of a node's devices, in the order of their indexes.
     pub fn new(devices: &'a [Device]) -> Self {
         let count = devices.len();
         let mut to_switch = vec![Bundle::default(); count];
@@ -64,25 +88,15 @@ impl<'a> LinkGraph<'a> {
         for (from, device) in devices.iter().enumerate() {
             for link in device.links.iter().filter(|link| is_up(link)) {
                 if is_kept_asleep(device, link) {
-                    to_switch[from].links += 1;
+                    to_switch[from].add_entry(Some(0));
                 } else if link.far_end() == FarEnd::Switch {
-                    to_switch[from].add(link);
+                    to_switch[from].add_link(link);
                 } else if let Some(to) = far_gpu(devices, link) {
-                    to_gpu[from * count + to].add(link);
+                    to_gpu[from * count + to].add_link(link);
                 }
             }
-            // A UALink station shows as a rate, with no links to count.
-            let pod = device
-                .fabric
-                .as_ref()
-                .and_then(|fabric| fabric.ualink.as_ref());
-            if let (Some(pod), Some(_)) = (pod, domain_of(device)) {
-                let nominal_bytes_per_second = pod.bytes_per_second;
-                to_switch[from].add(&Link {
-                    nominal_bytes_per_second,
-                    uncounted: true,
-                    ..Link::default()
-                });
+            if let Some(station) = station_in_a_pod(device) {
+                to_switch[from].add_station(station);
             }
         }
         Self {
@@ -115,26 +129,24 @@ impl<'a> LinkGraph<'a> {
         }
     }
 
+    /// The best path between two GPUs. Its class stays unspecified when their links are unknown.
     pub fn pair(&self, first: usize, second: usize) -> GpuPair {
-        let (a, b) = (&self.devices[first], &self.devices[second]);
+        let a = &self.devices[first];
+        let b = &self.devices[second];
+        let direct = self.direct(first, second);
+        let switched = self.switched(first, second);
         let mut pair = GpuPair {
             first: first as u32,
             second: second as u32,
             ..GpuPair::default()
         };
-        let (direct, switched) = (self.direct(first, second), self.switched(first, second));
         if first == second {
             pair.set_path_class(PathClass::SameDevice);
-        } else if direct.links > 0 || switched.links > 0 {
-            pair.switched = direct.links == 0;
-            let bundle = if pair.switched { switched } else { direct };
-            pair.links = (!bundle.uncounted).then_some(bundle.links);
-            pair.bytes_per_second = bundle.bytes_per_second();
-            pair.set_path_class(match a.links.first().map(Link::kind) {
-                Some(LinkKind::Nvlink) => PathClass::Nvlink,
-                _ if pair.switched => PathClass::Ualink,
-                _ => PathClass::Xgmi,
-            });
+        } else if direct.links > 0 {
+            direct.describe(&mut pair, nvlink_or(PathClass::Xgmi, a));
+        } else if switched.links > 0 {
+            switched.describe(&mut pair, nvlink_or(PathClass::Ualink, a));
+            pair.switched = true;
         } else if self.are_joined_indirectly(first, second) {
             pair.set_path_class(PathClass::Xgmi);
             pair.indirect = true;
@@ -148,29 +160,28 @@ impl<'a> LinkGraph<'a> {
 
     /// Whether AMD's driver routes a pair's traffic through other GPUs.
     pub fn are_joined_indirectly(&self, first: usize, second: usize) -> bool {
-        let (a, b) = (&self.devices[first], &self.devices[second]);
-        let lists_b = a
-            .amd
-            .as_ref()
-            .is_some_and(|amd| amd.indirect_xgmi_peers.contains(&b.pci_address));
-        lists_b && links_are_known(a) && links_are_known(b)
+        let a = &self.devices[first];
+        let b = &self.devices[second];
+        let Some(amd) = &a.amd else {
+            return false;
+        };
+        amd.indirect_xgmi_peers.contains(&b.pci_address) && links_are_known(a) && links_are_known(b)
     }
 
-    /// The rate of the route over direct links whose weakest hop is strongest.
+    /// The rate of the route over direct links whose weakest hop is strongest. This is Dijkstra's
+    /// search, with a route's width in place of its length.
     fn widest_route(&self, from: usize, to: usize) -> Option<u64> {
         let mut widest = vec![0; self.devices.len()];
         widest[from] = u64::MAX;
         let mut unvisited: Vec<usize> = (0..widest.len()).collect();
-        while let Some(position) =
-            (0..unvisited.len()).max_by_key(|position| widest[unvisited[*position]])
-        {
-            let via = unvisited.swap_remove(position);
+        while let Some(&via) = unvisited.iter().max_by_key(|&&gpu| widest[gpu]) {
+            unvisited.retain(|&gpu| gpu != via);
             for &next in &unvisited {
-                let rate = widest[via].min(self.direct(via, next).bytes_per_second()?);
-                widest[next] = widest[next].max(rate);
+                let hop = self.direct(via, next).bytes_per_second()?;
+                widest[next] = widest[next].max(widest[via].min(hop));
             }
         }
-        Some(widest[to]).filter(|rate| *rate > 0)
+        (widest[to] > 0).then_some(widest[to])
     }
 
     /// Each pair once, with `first` below `second`.
@@ -179,6 +190,19 @@ impl<'a> LinkGraph<'a> {
         (0..count)
             .flat_map(move |first| (first + 1..count).map(move |second| self.pair(first, second)))
     }
+}
+
+/// The class of a path over a GPU's links, given what it would be on AMD.
+fn nvlink_or(class_on_amd: PathClass, device: &Device) -> PathClass {
+    match device.links.first().map(Link::kind) {
+        Some(LinkKind::Nvlink) => PathClass::Nvlink,
+        _ => class_on_amd,
+    }
+}
+
+fn station_in_a_pod(device: &Device) -> Option<&UalinkFabric> {
+    let station = device.fabric.as_ref()?.ualink.as_ref()?;
+    domain_of(device).is_some().then_some(station)
 }
 
 /// In Blackwell's mode of reduced bandwidth, the fabric manager puts some links to sleep for good.
@@ -192,23 +216,21 @@ fn is_kept_asleep(device: &Device, link: &Link) -> bool {
             .any(|other| other.state() == LinkState::Up)
 }
 
-/// Without this, "no link is up" would pass for "PCIe is the best way".
+/// Whether the states of a GPU's links could be read. If not, "no link is up" must not pass for
+/// "PCIe is the best way".
 pub fn links_are_known(device: &Device) -> bool {
-    let failed = |problem: &Problem| {
-        problem.aspect() == Aspect::Links && problem.cause() != Cause::NotSupported
-    };
     let none_read = device
         .links
         .iter()
         .all(|link| link.state() == LinkState::Unspecified);
-    let unread = none_read && (!device.links.is_empty() || device.problems.iter().any(failed));
+    let may_have_links =
+        !device.links.is_empty() || device.problems.iter().any(is_failed_link_read);
+    let unread = none_read && may_have_links;
     !unread && super::status::is_described(device)
 }
 
-/// The index of the node's GPU that a link leads to.
-pub fn far_gpu(devices: &[Device], link: &Link) -> Option<usize> {
-    let index = link.far_gpu? as usize;
-    (index < devices.len()).then_some(index)
+fn is_failed_link_read(problem: &Problem) -> bool {
+    problem.aspect() == Aspect::Links && problem.cause() != Cause::NotSupported
 }
 
 /// A path class as `nvidia-smi topo -m` spells it. `None` when unknown.
@@ -224,10 +246,10 @@ pub fn class_label(class: PathClass) -> Option<&'static str> {
 /// A pair's cell in the matrix, such as `NV18` or `SYS`. `None` when unknown.
 pub fn pair_label(pair: &GpuPair) -> Option<String> {
     let class = class_label(pair.path_class())?;
-    Some(
-        pair.links
-            .map_or_else(|| class.into(), |links| format!("{class}{links}")),
-    )
+    match pair.links {
+        Some(links) => Some(format!("{class}{links}")),
+        None => Some(class.into()),
+    }
 }
 
 #[cfg(test)]

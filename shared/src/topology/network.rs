@@ -15,52 +15,56 @@ pub const SLINGSHOT: &str = "Slingshot";
 /// A network of which no rate is known must not pass for a minor one. This is 400 Gb/s.
 const ASSUMED_BYTES_PER_SECOND: u64 = 50_000_000_000;
 
+/// Files give no link layer, and then only the start of its name shows an EFA device.
+const EFA_NAME_PREFIXES: [&str; 2] = ["rdmap", "efa"];
+
 /// One way out of the node.
 #[derive(Clone, Copy)]
 pub struct Port<'a> {
     /// Its rank among all ports of the node.
     pub id: usize,
     pub nic: &'a Nic,
-    /// `None` for a NIC from a file that lists no ports.
+    /// It is `None` for a NIC from a file that lists no ports.
     pub port: Option<&'a NicPort>,
 }
 
 impl<'a> Port<'a> {
+    /// Every port of the node. A NIC that lists none counts as one.
     pub fn all_of(node: &'a Node) -> Vec<Self> {
         let mut all = Vec::new();
         for nic in &node.nics {
-            let ports = nic
-                .ports
-                .iter()
-                .map(Some)
-                .chain(nic.ports.is_empty().then_some(None));
-            for port in ports {
+            if nic.ports.is_empty() {
                 all.push(Self {
                     id: all.len(),
                     nic,
-                    port,
+                    port: None,
+                });
+            }
+            for port in &nic.ports {
+                all.push(Self {
+                    id: all.len(),
+                    nic,
+                    port: Some(port),
                 });
             }
         }
         all
     }
 
-    /// Such as `mlx5_4:1`. `None` where a file shows a NIC, but not what its device is called.
+    /// Its name for NCCL, such as `mlx5_4:1`. It is `None` where a file shows a NIC, but not what
+    /// its device is called.
     pub fn name(&self) -> Option<String> {
         let name = &self.nic.name;
-        let is_column_heading = name
-            .strip_prefix("NIC")
-            .is_some_and(|rest| rest.parse::<u32>().is_ok());
-        if name.is_empty() || is_column_heading || name.parse::<PciAddress>().is_ok() {
+        if !is_device_name(name) {
             return None;
         }
-        Some(
-            self.port
-                .map_or_else(|| name.clone(), |port| format!("{name}:{}", port.number)),
-        )
+        match self.port {
+            Some(port) => Some(format!("{name}:{}", port.number)),
+            None => Some(name.clone()),
+        }
     }
 
-    /// Empty when unknown.
+    /// Its link layer, which is empty when unknown.
     pub fn link_layer(&self) -> &'a str {
         self.port.map_or("", |port| &port.link_layer)
     }
@@ -68,13 +72,10 @@ impl<'a> Port<'a> {
     /// Whether NCCL would use it through verbs, and so obey `NCCL_IB_HCA`. EFA and Slingshot go
     /// through libfabric instead.
     pub fn is_for_verbs(&self) -> bool {
-        // Files give no link layer, and then only its name shows an EFA device.
-        let is_named_as_efa = ["rdmap", "efa"]
-            .iter()
-            .any(|start| self.nic.name.starts_with(start));
         match self.link_layer() {
-            "" => !is_named_as_efa,
-            layer => layer == INFINIBAND || layer == ETHERNET,
+            INFINIBAND | ETHERNET => true,
+            "" => !is_named_as_efa(&self.nic.name),
+            _ => false,
         }
     }
 
@@ -82,6 +83,7 @@ impl<'a> Port<'a> {
         self.port?.bytes_per_second
     }
 
+    /// Its rate now or, while it is down, the rate that it had.
     fn usual_bytes_per_second(&self) -> Option<u64> {
         self.bytes_per_second().or(self.port?.last_bytes_per_second)
     }
@@ -95,10 +97,15 @@ impl<'a> Port<'a> {
             .is_none_or(|port| matches!(port.state(), PortState::Active | PortState::Unspecified))
     }
 
-    /// Less is nearer. `None` when unknown.
+    fn may_work_or_has_worked(&self) -> bool {
+        self.may_work() || self.port.is_some_and(|port| port.was_active)
+    }
+
     fn remoteness(&self, gpu: &Device) -> Option<Remoteness> {
-        let distance =
-            Some(self.distance_to(gpu)).filter(|class| *class != PathClass::Unspecified)?;
+        let distance = self.distance_to(gpu);
+        if distance == PathClass::Unspecified {
+            return None;
+        }
         let numa_nodes = self.nic.numa_node.zip(home_numa_node(gpu));
         Some(Remoteness {
             distance,
@@ -107,6 +114,21 @@ impl<'a> Port<'a> {
     }
 }
 
+/// Files may call a NIC by a column heading such as `NIC0`, or by its PCI address.
+fn is_device_name(name: &str) -> bool {
+    let is_column_heading = name
+        .strip_prefix("NIC")
+        .is_some_and(|rest| rest.parse::<u32>().is_ok());
+    !name.is_empty() && !is_column_heading && name.parse::<PciAddress>().is_err()
+}
+
+fn is_named_as_efa(name: &str) -> bool {
+    EFA_NAME_PREFIXES
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+}
+
+/// How far a port is from a GPU. The lesser is the nearer.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Remoteness {
     distance: PathClass,
@@ -127,9 +149,7 @@ impl<'a> Network<'a> {
 
     /// The network as it should be, with the ports that have gone down.
     pub fn intended(node: &'a Node) -> Self {
-        Self::widest(node, |port| {
-            port.may_work() || port.port.is_some_and(|port| port.was_active)
-        })
+        Self::widest(node, Port::may_work_or_has_worked)
     }
 
     /// The link layer that brings the GPUs the most bandwidth. InfiniBand wins a tie.
@@ -140,13 +160,12 @@ impl<'a> Network<'a> {
         }
         let gpus = &node.devices;
         let mut networks = by_layer.into_values().map(|ports| Self { gpus, ports });
+        // Working out a network's bandwidth takes time, and most nodes have no choice to make.
         let widest = match networks.len() {
             0 | 1 => networks.next(),
             _ => networks.max_by_key(|network| {
-                (
-                    network.bytes_per_second(),
-                    network.link_layer() == INFINIBAND,
-                )
+                let wins_a_tie = network.link_layer() == INFINIBAND;
+                (network.bytes_per_second(), wins_a_tie)
             }),
         };
         widest.unwrap_or(Self {
@@ -155,7 +174,7 @@ impl<'a> Network<'a> {
         })
     }
 
-    /// Empty when unknown, or when there is no port.
+    /// Its link layer, which is empty when unknown, or when there is no port.
     pub fn link_layer(&self) -> &'a str {
         self.ports.first().map_or("", Port::link_layer)
     }
@@ -169,48 +188,50 @@ impl<'a> Network<'a> {
 
     /// A port that shows no rate is taken to be like the best of its network.
     fn rate_of(&self, port: &Port) -> u64 {
-        let fastest = || {
-            self.ports
-                .iter()
-                .filter_map(Port::usual_bytes_per_second)
-                .max()
-        };
         port.usual_bytes_per_second()
-            .or_else(fastest)
+            .or_else(|| self.fastest_known_rate())
             .unwrap_or(ASSUMED_BYTES_PER_SECOND)
     }
 
-    fn nearest_to(&self, gpu: &Device) -> Vec<Port<'a>> {
-        let least = self
-            .ports
+    fn fastest_known_rate(&self) -> Option<u64> {
+        self.ports
             .iter()
-            .filter_map(|port| port.remoteness(gpu))
-            .min();
-        let is_nearest = |port: &&Port| least.is_some() && port.remoteness(gpu) == least;
-        self.ports.iter().filter(is_nearest).copied().collect()
+            .filter_map(Port::usual_bytes_per_second)
+            .max()
+    }
+
+    fn ports_where(&self, is_wanted: impl Fn(&Port) -> bool) -> Vec<Port<'a>> {
+        self.ports.iter().copied().filter(is_wanted).collect()
+    }
+
+    fn nearest_to(&self, gpu: &Device) -> Vec<Port<'a>> {
+        let known = self.ports.iter().filter_map(|port| port.remoteness(gpu));
+        match known.min() {
+            Some(least) => self.ports_where(|port| port.remoteness(gpu) == Some(least)),
+            None => Vec::new(),
+        }
+    }
+
+    fn nearest_or_best_for(&self, gpu: &Device) -> Vec<Port<'a>> {
+        [self.nearest_to(gpu), self.best_for(gpu)].concat()
     }
 
     /// The ports that are nearest to some GPU, or best for one.
     pub fn serving(&self) -> Vec<Port<'a>> {
-        let of_gpu = |gpu| [self.nearest_to(gpu), self.best_for(gpu)].concat();
         let ids: BTreeSet<usize> = self
             .gpus
             .iter()
-            .flat_map(of_gpu)
+            .flat_map(|gpu| self.nearest_or_best_for(gpu))
             .map(|port| port.id)
             .collect();
-        self.ports
-            .iter()
-            .filter(|port| ids.contains(&port.id))
-            .copied()
-            .collect()
+        self.ports_where(|port| ids.contains(&port.id))
     }
 
     /// The GPUs to which a port is nearest, or for which it is best.
     pub fn gpus_served_by(&self, wanted: &NicPort) -> GpuSet {
         let mut served = GpuSet::NONE;
         for gpu in self.gpus {
-            let ports = [self.nearest_to(gpu), self.best_for(gpu)].concat();
+            let ports = self.nearest_or_best_for(gpu);
             let mut ports = ports.iter().filter_map(|port| port.port);
             if ports.any(|port| std::ptr::eq(port, wanted)) {
                 served.insert(gpu.index);
@@ -224,12 +245,11 @@ impl<'a> Network<'a> {
     pub fn best_for(&self, gpu: &Device) -> Vec<Port<'a>> {
         let mut ports = self.nearest_to(gpu);
         let nearest_rate = self.fastest_of(&ports);
-        let is_better = |port: &&Port| {
+        ports.extend(self.ports_where(|port| {
             port.distance_to(gpu) == PathClass::Pxb
                 && self.rate_of(port) > nearest_rate
                 && !self.is_on_the_switch_of_a_gpu(port)
-        };
-        ports.extend(self.ports.iter().filter(is_better));
+        }));
         let fastest = self.fastest_of(&ports);
         ports.retain(|port| self.rate_of(port) == fastest);
         ports

@@ -1,18 +1,25 @@
 //! Which NVLink generation a GPU has.
 
-use gputopo_proto::v1::NvlinkVersion::{self, *};
+use gputopo_proto::v1::NvlinkVersion::{self, Unspecified, V10, V20, V22, V30, V31, V40, V50, V60};
 
-/// Each version, with its code in NVML's enum and in the kernel driver. Older libraries pass the
-/// kernel's code through, so that 7 is 4.0 on one driver and 5.0 on another.
-const CODES: [(NvlinkVersion, u32, u32); 8] = [
-    (V10, 1, 1),
-    (V20, 2, 2),
-    (V22, 3, 4),
-    (V30, 4, 5),
-    (V31, 5, 6),
-    (V40, 6, 7),
-    (V50, 7, 8),
-    (V60, 8, 9),
+/// The two numbers that stand for a version. Older libraries pass the kernel driver's through, so
+/// that 7 means 4.0 on one driver and 5.0 on another.
+struct Codes {
+    version: NvlinkVersion,
+    in_nvml: u32,
+    in_kernel: u32,
+}
+
+#[rustfmt::skip]
+const CODES: &[Codes] = &[
+    Codes { version: V10, in_nvml: 1, in_kernel: 1 },
+    Codes { version: V20, in_nvml: 2, in_kernel: 2 },
+    Codes { version: V22, in_nvml: 3, in_kernel: 4 },
+    Codes { version: V30, in_nvml: 4, in_kernel: 5 },
+    Codes { version: V31, in_nvml: 5, in_kernel: 6 },
+    Codes { version: V40, in_nvml: 6, in_kernel: 7 },
+    Codes { version: V50, in_nvml: 7, in_kernel: 8 },
+    Codes { version: V60, in_nvml: 8, in_kernel: 9 },
 ];
 
 /// The generation that GPUs of a compute capability have, if they have NVLink at all.
@@ -29,7 +36,7 @@ pub fn version_of_chip(compute_capability: (u32, u32)) -> NvlinkVersion {
     }
 }
 
-/// The generation that an architecture settles alone. Ampere has two.
+/// The generation that all GPUs of an architecture have. Ampere has two, and so gives none.
 pub fn version_of_architecture(architecture: &str) -> NvlinkVersion {
     match architecture {
         "pascal" => V10,
@@ -45,13 +52,12 @@ pub fn version_of_architecture(architecture: &str) -> NvlinkVersion {
 /// Decodes the driver's code. `expected` is what the chip should have, if known. A code that
 /// contradicts it, or that stays ambiguous without it, gives no version.
 pub fn decode_version(raw: u32, expected: NvlinkVersion) -> NvlinkVersion {
-    let mut readings = CODES
+    let mut candidates = CODES
         .iter()
-        .filter(|(version, nvml, kernel)| {
-            [*nvml, *kernel].contains(&raw) && [Unspecified, *version].contains(&expected)
-        })
-        .map(|row| row.0);
-    match (readings.next(), readings.next()) {
+        .filter(|codes| raw == codes.in_nvml || raw == codes.in_kernel)
+        .map(|codes| codes.version)
+        .filter(|&version| expected == Unspecified || version == expected);
+    match (candidates.next(), candidates.next()) {
         (Some(only), None) => only,
         _ => Unspecified,
     }
@@ -59,11 +65,13 @@ pub fn decode_version(raw: u32, expected: NvlinkVersion) -> NvlinkVersion {
 
 /// A version's code in NVML's enum.
 pub fn nvml_code(version: NvlinkVersion) -> Option<u32> {
-    CODES.iter().find(|row| row.0 == version).map(|row| row.1)
+    let codes = CODES.iter().find(|codes| codes.version == version)?;
+    Some(codes.in_nvml)
 }
 
-/// Such as `4.0`.
+/// A version as people write it, such as `4.0`.
 pub fn version_name(version: NvlinkVersion) -> Option<String> {
+    // The API numbers each version by its tenths.
     let tenths = version as i32;
     (version != Unspecified).then(|| format!("{}.{}", tenths / 10, tenths % 10))
 }
