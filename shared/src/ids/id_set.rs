@@ -94,11 +94,6 @@ impl IdSet {
         self.runs.is_empty()
     }
 
-    /// Whether `id` is in the set.
-    pub fn contains(&self, id: u32) -> bool {
-        self.runs.iter().any(|run| run.overlaps(Run::of_one(id)))
-    }
-
     /// Whether any id is in both sets.
     pub fn intersects(&self, other: &Self) -> bool {
         self.runs
