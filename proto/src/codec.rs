@@ -1,5 +1,5 @@
-//! A protobuf codec whose buffers grow on demand. tonic's own takes 16 KiB for every stream, whether
-//! it is used or not.
+//! A protobuf codec whose buffers grow on demand. tonic's own takes 16 KiB for every stream,
+//! whether it is used or not.
 
 use std::marker::PhantomData;
 
@@ -15,8 +15,8 @@ const BATCH_BYTES: usize = 1;
 /// A message that is longer than this gets room reserved for it.
 const SMALL_MESSAGE_BYTES: usize = FIRST_BUFFER_BYTES / 2;
 
-/// Room is reserved in steps of this size. A stream's messages differ a little in size, and a buffer
-/// that is one byte short would double.
+/// Room is reserved in steps of this size. A stream's messages differ a little in size, and a
+/// buffer that is one byte short would double.
 const ROOM_TO_GROW_BYTES: usize = 1024;
 
 fn buffer_settings() -> BufferSettings {

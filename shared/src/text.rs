@@ -7,7 +7,8 @@ use std::fmt::{Debug, Display};
 const BYTES_PER_MEGABYTE: f64 = 1e6;
 const BYTES_PER_GIGABYTE: f64 = 1e9;
 
-/// Whether it is a control character, or one of Unicode's that break a line or change its direction.
+/// Whether it is a control character, or one of Unicode's that break a line or change its
+/// direction.
 pub fn is_unprintable(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

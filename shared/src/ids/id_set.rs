@@ -62,7 +62,8 @@ impl IdSet {
         Self { runs: merged }
     }
 
-    /// Reads a bitmap whose lowest word comes first. Words beyond any id that Linux has are ignored.
+    /// Reads a bitmap whose lowest word comes first. Words beyond any id that Linux has are
+    /// ignored.
     pub fn from_words(words: impl IntoIterator<Item = u64>, bits_per_word: u32) -> Self {
         let mut runs = Vec::new();
         for (word, position) in words.into_iter().zip(0..=MAX_ID / bits_per_word) {

@@ -35,7 +35,8 @@ impl Place {
             // Guests can have one host bridge for devices on several sockets.
             Some((ours, theirs)) if ours != theirs => PathClass::Sys,
             _ if shares_root => PathClass::Phb,
-            // With no tree to look at, this is the farthest that two devices of one NUMA node can be.
+            // With no tree to look at, this is the farthest that two devices of one NUMA node can
+            // be.
             Some(_) => PathClass::Node,
             None => PathClass::Unspecified,
         }

@@ -28,7 +28,8 @@ pub fn slow_link(devices: &[Device], gpu: &Device) -> Option<SlowLink> {
     })
 }
 
-/// Lowers the nominal rates of a GPU with a slow link, because no link carries more than it signals.
+/// Lowers the nominal rates of a GPU with a slow link, because no link carries more than it
+/// signals.
 pub fn limit_slow_links(devices: &mut [Device]) {
     for index in 0..devices.len() {
         if slow_link(devices, &devices[index]).is_none() {
