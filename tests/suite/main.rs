@@ -17,6 +17,7 @@ mod nvidia;
 mod nvidia_health;
 mod placement;
 mod security;
+mod service;
 mod streams;
 
 /// Edits a simulated cluster's snapshot, for states that the simulator has no fault for.

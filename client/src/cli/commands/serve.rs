@@ -1,22 +1,15 @@
 //! `topoctl serve`: the live cluster as the `ClusterTopology` gRPC service.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use gputopo_proto::v1::cluster_topology_server::{ClusterTopologyServer, SERVICE_NAME};
-use gputopo_shared::runtime::listener::{
-    self, Grpc, ListenAddress, ListenError, Listeners, Protocol, Security, Socket,
-};
-use gputopo_shared::runtime::tls::ServerTls;
-
-use super::prelude::*;
-use crate::service::Service;
-use crate::view::live::LiveCluster;
+use anyhow::{Result, anyhow, ensure};
+use gputopo_shared::runtime::cli::exit;
+use gputopo_shared::runtime::listener::termination;
 use gputopo_shared::runtime::tls::TlsFiles;
 
-/// A busy list of 10,000 nodes by UUID is about 4 MB.
-const MAX_REQUEST_BYTES: usize = 8 << 20;
-const MAX_CONNECTIONS: usize = 1024;
+use crate::cli::context::Context;
+use crate::discovery::groups::Groups;
+use crate::service::{ListenAddress, ListenError, Options, ServeError, Server};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,72 +35,42 @@ pub struct Args {
     serve_tls_ca: Option<PathBuf>,
 }
 
+impl Args {
+    fn tls_files(&self) -> Option<TlsFiles> {
+        Some(TlsFiles {
+            certificate: self.serve_tls_cert.clone()?,
+            key: self.serve_tls_key.clone()?,
+            authority: self.serve_tls_ca.clone()?,
+        })
+    }
+}
+
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
-    let termination = listener::termination()?;
+    let termination = termination()?;
     ensure!(
         context.common.from.is_empty(),
         "this command needs live agents, and cannot read --from"
     );
-    let files = args
-        .serve_tls_cert
-        .zip(args.serve_tls_key)
-        .zip(args.serve_tls_ca)
-        .map(|((certificate, key), authority)| TlsFiles {
-            certificate,
-            key,
-            authority,
-        });
-    let security = Security {
-        tls: files.map(ServerTls::server).transpose()?.map(Arc::new),
-        insecure: context.client.options().insecure,
-    };
-    let listeners = Listeners::new(security, MAX_CONNECTIONS);
-    let sockets = args
-        .listen
-        .iter()
-        .map(|address| bind(&listeners, address))
-        .collect::<Result<Vec<_>>>()?;
-    let groups = super::place::read_groups(args.groups.as_ref())?;
-    let members = context.named_members().pinned()?;
-    let known = crate::discovery::members::Membership::new(members.clone())?.targets();
-    known
-        .iter()
-        .try_for_each(|target| context.client.check_exposure(&target.address))?;
-
-    let mut live = LiveCluster::start(&context.client, members.clone())?;
-    let serving = async {
-        // Until then, a placement would be made from whichever nodes happened to answer first.
-        let nodes = live.settled().await.entries().len();
-        let service = Service::new(
-            live.clone(),
-            context.client.clone(),
-            members,
-            groups,
-            listeners.shutdown_token(),
-        );
-        let service = Grpc::new(SERVICE_NAME)
-            .await?
-            .wrap(ClusterTopologyServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES));
-        for socket in sockets {
-            tracing::info!("serving {} on {}", counted(nodes, "node"), socket.address());
-            let service = service.clone();
-            listeners.serve(socket, Protocol::Http2, move |_| Some(service.clone()));
-        }
-        std::future::pending::<Result<()>>().await
-    };
-    tokio::select! {
-        outcome = serving => outcome?,
-        () = termination => {}
+    let mut options = Options::new(args.listen.clone());
+    options.tls = args.tls_files();
+    options.insecure = context.client.options().insecure;
+    if let Some(path) = &args.groups {
+        options.groups = Groups::read(path)?;
     }
-    listeners.close().await;
+    let server = Server::bind(context.client.clone(), context.named_members(), options)
+        .map_err(with_advice)?;
+    server.run_until(termination).await?;
     Ok(exit::FINE)
 }
 
-fn bind(listeners: &Listeners, address: &ListenAddress) -> Result<Socket> {
-    listeners.bind(address).map_err(|error| match error {
-        ListenError::Exposed(_) => anyhow::anyhow!(
+/// Errors that other commands share are passed on as they are, so that they are reported alike.
+fn with_advice(error: ServeError) -> anyhow::Error {
+    match error {
+        ServeError::Listen(ListenError::Exposed(_)) => anyhow!(
             "{error}; give --serve-tls-cert, --serve-tls-key and --serve-tls-ca, or --insecure"
         ),
-        ListenError::Io(..) => error.into(),
-    })
+        ServeError::Members(error) => error.into(),
+        ServeError::ExposedMember(failure) => failure.into(),
+        other => other.into(),
+    }
 }

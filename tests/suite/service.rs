@@ -1,0 +1,435 @@
+//! The `ClusterTopology` service as a program runs it, through real gRPC.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use gputopo_client::hosts::Address;
+use gputopo_client::service::{ListenAddress, ListenError, Options, ServeError, Server};
+use gputopo_client::{Connection, Members};
+use gputopo_proto::v1::cluster_topology_client::ClusterTopologyClient;
+use gputopo_proto::v1::gpu_topology_server::{GpuTopology, GpuTopologyServer};
+use gputopo_proto::v1::watch_topology_response::Update;
+use gputopo_proto::v1::{
+    self as proto, ClusterNode, EventKind, Finding, ListDomainsRequest, ListFindingsRequest,
+    ListNodesRequest, PlaceRequest, WatchClusterRequest, WatchClusterResponse,
+};
+use gputopo_tests::{Agent, Fleet, connect, eventually_async, in_time, patient_client};
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Code, Request, Response, Status, Streaming};
+
+use crate::amd_board;
+
+/// A server in this process. Its client has gRPC's usual limit of 4 MiB on a message.
+struct Served {
+    client: ClusterTopologyClient<Connection>,
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<Result<(), ServeError>>,
+    directory: TempDir,
+}
+
+impl Served {
+    async fn start(members: Members) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("socket");
+        let options = Options::new(vec![ListenAddress::Unix(socket.clone())]);
+        let server = Server::bind(patient_client(), members, options).unwrap();
+        let (stop, stopped) = oneshot::channel();
+        let task = tokio::spawn(server.run_until(async { stopped.await.unwrap_or_default() }));
+        Self {
+            client: ClusterTopologyClient::new(connect(&Address::Unix(socket)).await),
+            stop,
+            task,
+            directory,
+        }
+    }
+
+    async fn node_pages(&mut self, mut request: ListNodesRequest) -> Vec<Vec<ClusterNode>> {
+        let mut pages = Vec::new();
+        while pages.is_empty() || !request.page_token.is_empty() {
+            let reply = in_time("a page comes", self.client.list_nodes(request.clone())).await;
+            let page = reply.unwrap().into_inner();
+            assert_ne!(page.nodes, []);
+            request.page_token = page.next_page_token;
+            pages.push(page.nodes);
+        }
+        pages
+    }
+
+    async fn nodes(&mut self, request: ListNodesRequest) -> Vec<ClusterNode> {
+        self.node_pages(request).await.concat()
+    }
+
+    async fn findings(&mut self) -> Vec<Finding> {
+        let mut request = ListFindingsRequest::default();
+        let mut findings = Vec::new();
+        loop {
+            let reply = in_time("a page comes", self.client.list_findings(request.clone())).await;
+            let page = reply.unwrap().into_inner();
+            findings.extend(page.findings);
+            if page.next_page_token.is_empty() {
+                return findings;
+            }
+            assert_ne!(page.next_page_token, request.page_token);
+            request.page_token = page.next_page_token;
+        }
+    }
+
+    async fn watch(&mut self, request: WatchClusterRequest) -> Mirror {
+        let reply = in_time("the watch opens", self.client.watch_cluster(request)).await;
+        let mut mirror = Mirror {
+            replies: reply.unwrap().into_inner(),
+            nodes: BTreeMap::new(),
+        };
+        while !mirror.advance().await.complete {}
+        mirror
+    }
+}
+
+/// A subscriber's copy of the cluster.
+struct Mirror {
+    replies: Streaming<WatchClusterResponse>,
+    nodes: BTreeMap<String, ClusterNode>,
+}
+
+impl Mirror {
+    async fn advance(&mut self) -> WatchClusterResponse {
+        let reply = in_time("a reply comes", self.replies.message()).await;
+        let reply = reply.unwrap().expect("the watch goes on");
+        for name in &reply.removed {
+            self.nodes.remove(name);
+        }
+        for node in &reply.nodes {
+            self.nodes.insert(node.name.clone(), node.clone());
+        }
+        reply
+    }
+
+    async fn wait_for_codes(&mut self, name: &str, expected: &[&str]) {
+        in_time(&format!("{name} has the findings {expected:?}"), async {
+            while codes(&self.nodes[name]) != expected {
+                self.advance().await;
+            }
+        })
+        .await;
+    }
+}
+
+const WATCH_STATES: WatchClusterRequest = WatchClusterRequest { states_only: true };
+
+fn list_states() -> ListNodesRequest {
+    ListNodesRequest {
+        states_only: true,
+        ..ListNodesRequest::default()
+    }
+}
+
+fn codes(node: &ClusterNode) -> Vec<&str> {
+    let findings = node.findings.iter();
+    findings.map(|finding| finding.code.as_str()).collect()
+}
+
+fn findings_of<'a>(nodes: impl IntoIterator<Item = &'a ClusterNode>) -> Vec<Finding> {
+    let nodes = nodes.into_iter();
+    nodes.flat_map(|node| node.findings.clone()).collect()
+}
+
+/// Checks that each way to get nodes gives these findings, with the nodes' descriptions or without.
+async fn assert_nodes_carry(served: &mut Served, findings: &[Finding]) {
+    for states_only in [false, true] {
+        let request = ListNodesRequest {
+            states_only,
+            ..ListNodesRequest::default()
+        };
+        let listed = served.nodes(request).await;
+        let watched = served.watch(WatchClusterRequest { states_only }).await;
+        assert!(findings_of(&listed) == findings);
+        assert!(findings_of(watched.nodes.values()) == findings);
+        for node in listed.iter().chain(watched.nodes.values()) {
+            assert_eq!(node.node.is_none(), states_only);
+        }
+    }
+}
+
+#[tokio::test]
+async fn nodes_carry_their_own_findings_and_those_that_compare_them() {
+    let fleet = Fleet::start("hgx-h100=3 --fault hgx-h100-1:pcie-width,hgx-h100-3:odd-node");
+    let mut served = Served::start(fleet.targets().into()).await;
+    let nodes = served.nodes(list_states()).await;
+    let codes: Vec<_> = nodes.iter().map(codes).collect();
+    assert_eq!(codes, [vec!["pcie-width"], vec![], vec!["odd-node"]]);
+
+    let findings = served.findings().await;
+    assert_nodes_carry(&mut served, &findings).await;
+}
+
+#[tokio::test]
+async fn domains_and_placements_agree_on_what_is_usable() {
+    let fleet = Fleet::start("gb200-nvl72=2 --fault gb200-nvl72-1:nvlink-down");
+    let mut served = Served::start(fleet.targets().into()).await;
+    let domains = served.client.list_domains(ListDomainsRequest {}).await;
+    assert_eq!(domains.unwrap().into_inner().domains[0].usable_gpus, 7);
+
+    for (gpus, fits) in [(7, true), (8, false)] {
+        let request = PlaceRequest {
+            gpus,
+            ..PlaceRequest::default()
+        };
+        let outcome = served.client.place(request).await.unwrap().into_inner();
+        let is_placed = matches!(
+            outcome.outcome,
+            Some(proto::place_response::Outcome::Placement(_))
+        );
+        assert_eq!(is_placed, fits);
+    }
+}
+
+/// Lists these nodes of a fleet in a file, which is replaced in one step.
+fn set_members(fleet: &Fleet, numbers: &[usize]) -> Members {
+    let all = fs::read_to_string(fleet.path("nodes.txt")).unwrap();
+    let lines: Vec<&str> = all.lines().collect();
+    let chosen: Vec<&str> = numbers.iter().map(|number| lines[number - 1]).collect();
+    fs::write(fleet.path("new"), chosen.join("\n")).unwrap();
+    fs::rename(fleet.path("new"), fleet.path("members")).unwrap();
+    Members::File(fleet.path("members"))
+}
+
+#[tokio::test]
+async fn a_watch_resends_a_node_whose_findings_change_because_of_another() {
+    let fleet = Fleet::start("hgx-h100=3 --fault hgx-h100-3:odd-node");
+    let mut served = Served::start(set_members(&fleet, &[1, 3])).await;
+    let mut mirror = served.watch(WATCH_STATES).await;
+    assert_eq!(findings_of(mirror.nodes.values()), []);
+    let bystander = mirror.nodes["hgx-h100-1"].clone();
+
+    set_members(&fleet, &[1, 2, 3]);
+    mirror.wait_for_codes("hgx-h100-3", &["odd-node"]).await;
+    set_members(&fleet, &[1, 3]);
+    mirror.wait_for_codes("hgx-h100-3", &[]).await;
+
+    assert!(!mirror.nodes.contains_key("hgx-h100-2"));
+    // Had it been resent, it would have a later heartbeat.
+    assert_eq!(mirror.nodes["hgx-h100-1"], bystander);
+}
+
+#[tokio::test]
+async fn a_watch_resends_a_node_when_another_claims_its_gpu() {
+    let fleet = Fleet::start("hgx-h100=2 --fault hgx-h100-2:duplicate-gpu");
+    let mut served = Served::start(set_members(&fleet, &[1])).await;
+    let mut mirror = served.watch(WATCH_STATES).await;
+    assert_eq!(findings_of(mirror.nodes.values()), []);
+
+    set_members(&fleet, &[1, 2]);
+    mirror
+        .wait_for_codes("hgx-h100-1", &["duplicate-gpu"])
+        .await;
+}
+
+#[tokio::test]
+async fn a_watch_carries_the_events_of_a_nic() {
+    let agent = Agent::start(amd_board::machine(), "");
+    let mut served = Served::start(agent.address().parse().unwrap()).await;
+    let mut mirror = served.watch(WATCH_STATES).await;
+
+    let state = "sys/class/infiniband/mlx5_0/ports/1/state";
+    agent.machine.write(state, "1: DOWN");
+    let port_down = in_time("the port's event comes", async {
+        loop {
+            let batches = mirror.advance().await.events.into_iter();
+            let mut events = batches.flat_map(|events| events.batch.unwrap().node_events);
+            if let Some(event) = events.find(|event| event.kind() == EventKind::PortDown) {
+                return event;
+            }
+        }
+    })
+    .await;
+    assert_eq!(port_down.subject.unwrap().nic, "mlx5_0");
+}
+
+#[tokio::test]
+async fn listed_nodes_show_their_latest_heartbeat() {
+    let fleet = Fleet::start("hgx-h100=1");
+    let mut served = Served::start(fleet.targets().into()).await;
+    let first = served.nodes(list_states()).await[0].freshness;
+    eventually_async("a later heartbeat shows", async || {
+        served.nodes(list_states()).await[0].freshness != first
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn pages_keep_to_their_size_and_to_the_nodes_asked_for() {
+    let fleet = Fleet::start("hgx-h100=5");
+    let mut served = Served::start(fleet.targets().into()).await;
+    let request = ListNodesRequest {
+        nodes: "hgx-h100-[4-5],hgx-h100-[1-2],hgx-h100-1".into(),
+        page_size: 2,
+        ..list_states()
+    };
+    let mut names: Vec<Vec<String>> = Vec::new();
+    for page in served.node_pages(request).await {
+        names.push(page.into_iter().map(|node| node.name).collect());
+    }
+    let expected = [["hgx-h100-1", "hgx-h100-2"], ["hgx-h100-4", "hgx-h100-5"]];
+    assert_eq!(names, expected);
+}
+
+#[tokio::test]
+async fn an_unknown_name_is_not_found_in_a_list_and_invalid_in_a_job() {
+    let fleet = Fleet::start("hgx-h100=1");
+    let mut served = Served::start(fleet.targets().into()).await;
+    let list = ListNodesRequest {
+        nodes: "nobody".into(),
+        ..ListNodesRequest::default()
+    };
+    let refusal = served.client.list_nodes(list).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::NotFound);
+
+    let job = PlaceRequest {
+        gpus: 1,
+        busy: vec![proto::NodeGpus {
+            node: "nobody".into(),
+            ..proto::NodeGpus::default()
+        }],
+        ..PlaceRequest::default()
+    };
+    let refusal = served.client.place(job).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::InvalidArgument);
+}
+
+#[tokio::test]
+async fn shutdown_ends_watches_and_removes_the_socket() {
+    let fleet = Fleet::start("hgx-h100=1");
+    let mut served = Served::start(fleet.targets().into()).await;
+    let mut mirror = served.watch(WATCH_STATES).await;
+
+    served.stop.send(()).unwrap();
+    let farewell = in_time("the watch ends", async {
+        loop {
+            if let Err(status) = mirror.replies.message().await {
+                return status;
+            }
+        }
+    })
+    .await;
+    assert_eq!(farewell.code(), Code::Unavailable);
+    let outcome = in_time("the server stops", served.task).await;
+    outcome.unwrap().unwrap();
+    assert!(!served.directory.path().join("socket").exists());
+}
+
+#[tokio::test]
+async fn plaintext_for_other_machines_is_refused_by_default() {
+    let options = Options::new(vec!["0.0.0.0:0".parse().unwrap()]);
+    let error = Server::bind(patient_client(), Vec::new().into(), options).unwrap_err();
+    assert!(matches!(error, ServeError::Listen(ListenError::Exposed(_))));
+}
+
+#[tokio::test]
+async fn replies_stay_within_the_message_limit_however_many_findings_there_are() {
+    let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = incoming.local_addr().unwrap();
+    let agent = GpuTopologyServer::new(WordyAgent);
+    tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(agent, incoming));
+    let members: Vec<String> = ('a'..='z')
+        .map(|name| format!("{name}={address}"))
+        .collect();
+    let mut served = Served::start(members.join(",").parse().unwrap()).await;
+
+    let findings = served.findings().await;
+    assert_eq!(findings.len(), members.len() * WordyAgent::FINDINGS);
+    assert_nodes_carry(&mut served, &findings).await;
+}
+
+/// An agent whose findings take 200 kB, so that those of 21 such nodes pass 4 MiB. Its epoch is 0,
+/// so each of its names counts as a node of its own.
+struct WordyAgent;
+
+impl WordyAgent {
+    const FINDINGS: usize = 200;
+    const MESSAGE_BYTES: usize = 1000;
+}
+
+type Reply<Message> = Result<Response<Message>, Status>;
+type Replies<Message> = BoxStream<'static, Result<Message, Status>>;
+
+fn only_watches<Message>() -> Reply<Message> {
+    Err(Status::unimplemented("this agent can only be watched"))
+}
+
+#[tonic::async_trait]
+impl GpuTopology for WordyAgent {
+    type WatchTopologyStream = Replies<proto::WatchTopologyResponse>;
+    type StreamTelemetryStream = Replies<proto::StreamTelemetryResponse>;
+
+    async fn watch_topology(
+        &self,
+        _: Request<proto::WatchTopologyRequest>,
+    ) -> Reply<Self::WatchTopologyStream> {
+        let finding = Finding {
+            severity: proto::Severity::Warn.into(),
+            message: "x".repeat(Self::MESSAGE_BYTES),
+            ..Finding::default()
+        };
+        let node = proto::Node {
+            agent: Some(proto::Agent::default()),
+            findings: vec![finding; Self::FINDINGS],
+            ..proto::Node::default()
+        };
+        let first = proto::WatchTopologyResponse {
+            update: Some(Update::Node(node)),
+            ..proto::WatchTopologyResponse::default()
+        };
+        let heartbeats = stream::repeat(()).then(|()| async {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            proto::WatchTopologyResponse::default()
+        });
+        let replies = stream::iter([first]).chain(heartbeats);
+        Ok(Response::new(replies.map(Ok).boxed()))
+    }
+
+    async fn list_devices(
+        &self,
+        _: Request<proto::ListDevicesRequest>,
+    ) -> Reply<proto::ListDevicesResponse> {
+        only_watches()
+    }
+
+    async fn get_nvlinks(
+        &self,
+        _: Request<proto::GetNvlinksRequest>,
+    ) -> Reply<proto::GetNvlinksResponse> {
+        only_watches()
+    }
+
+    async fn get_gpc_masks(
+        &self,
+        _: Request<proto::GetGpcMasksRequest>,
+    ) -> Reply<proto::GetGpcMasksResponse> {
+        only_watches()
+    }
+
+    async fn get_fabric(
+        &self,
+        _: Request<proto::GetFabricRequest>,
+    ) -> Reply<proto::GetFabricResponse> {
+        only_watches()
+    }
+
+    async fn get_topology(
+        &self,
+        _: Request<proto::GetTopologyRequest>,
+    ) -> Reply<proto::GetTopologyResponse> {
+        only_watches()
+    }
+
+    async fn stream_telemetry(
+        &self,
+        _: Request<proto::StreamTelemetryRequest>,
+    ) -> Reply<Self::StreamTelemetryStream> {
+        only_watches()
+    }
+}
