@@ -1,4 +1,5 @@
-# Alerts on topod's own metric names. The scrape job must be called gputopo.
+# Alerts on topod's findings. What counts as a fault is the agent's to say: a rule here only gives a
+# finding a name, and says how long it must stand. The scrape job must be called gputopo.
 groups:
   - name: gputopo-agent
     rules:
@@ -12,23 +13,14 @@ groups:
       # An operator who releases the GPUs makes them stale on purpose.
       - alert: GputopoAgentStale
         expr: |
-          gputopo_agent_stale == 1
+          gputopo_finding{code="stale"}
           unless on (job, instance) gputopo_agent_source{state="released"}
         for: 3m
         labels: {severity: critical}
         annotations:
           summary: "A GPU or driver on {{ $labels.instance }} has stopped answering"
 
-  - name: gputopo-gpu
-    rules:
-      - alert: GpuLost
-        expr: gputopo_gpu_status{status="lost"} == 1
-        for: 1m
-        labels: {severity: critical}
-        annotations:
-          summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} is gone"
-
-      # An agent started after the loss never knew the GPU, so only history shows it.
+      # An agent forgets its GPUs when it restarts, so only Prometheus can tell that it had more.
       - alert: GpuCountFell
         expr: gputopo_gpus < max_over_time(gputopo_gpus[1d])
         for: 10m
@@ -36,75 +28,89 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has {{ $value }} GPUs, fewer than in the last day"
 
-      # The Xids that `topoctl check` fails a GPU for. Applications cause many of the others.
+  - name: gputopo-findings
+    rules:
+      - alert: GpuLost
+        expr: gputopo_finding{code="gpu-lost", severity="fail"}
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} is gone"
+
       - alert: GpuFatalXid
-        expr: gputopo_gpu_recent_xids{xid=~"48|62|64|79|95|119|120|140|143"} > 0
+        expr: gputopo_finding{code="xid", severity="fail"}
         labels: {severity: critical}
         annotations:
           summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} reported Xid {{ $labels.xid }}"
 
       - alert: GpuUncorrectedMemoryErrors
-        expr: increase(gputopo_gpu_ecc_errors_total{kind="uncorrected"}[15m]) > 0
+        expr: gputopo_finding{code="ecc-errors", severity="fail"}
         labels: {severity: critical}
         annotations:
-          summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} has new uncorrected memory errors"
+          summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} has uncorrected memory errors"
 
-      # Idling and reaching the power cap are normal.
       - alert: GpuThrottled
-        expr: |
-          max without (reason) (
-            gputopo_gpu_throttled{reason=~"thermal|hardware-thermal|power-brake"}
-          )
+        expr: gputopo_finding{code="gpu-throttled", severity="warn"}
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "Heat or its power supply slows GPU {{ $labels.gpu }} on {{ $labels.instance }}"
 
-  - name: gputopo-interconnect
-    rules:
       - alert: GpuLinkDown
-        expr: count without (link) (gputopo_link_up == 0)
+        expr: gputopo_finding{code=~"nvlink-down|xgmi-down", severity="fail"}
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} has {{ $value }} link(s) down"
+          summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} has a link down"
 
-      # Healthy links replay a packet now and then; they do not keep retraining.
+      # The finding outlasts an error by five minutes, so one retraining does not fire this.
       - alert: GpuLinkRetraining
-        expr: increase(gputopo_link_recoveries_total[15m]) > 3
+        expr: gputopo_finding{code="link-errors", severity="warn"}
+        for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Link {{ $labels.link }} of GPU {{ $labels.gpu }} on {{ $labels.instance }} keeps retraining"
+          summary: "A link of GPU {{ $labels.gpu }} on {{ $labels.instance }} keeps having errors"
 
-      # Idle GPUs lower their generation, and some give up lanes too.
       - alert: GpuPcieNarrow
-        expr: |
-          gputopo_pcie_lanes < gputopo_pcie_max_lanes
-          unless gputopo_gpu_utilization_ratio == 0
+        expr: gputopo_finding{code="pcie-width", severity="warn"}
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} runs on {{ $value }} PCIe lanes"
+          summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} has too few PCIe lanes"
 
-      # Registration takes a few minutes after boot.
       - alert: GpuFabricDown
-        expr: gputopo_fabric_up == 0
-        for: 10m
+        expr: gputopo_finding{code=~"fabric-stuck|fabric-failed", severity="fail"}
+        for: 5m
         labels: {severity: critical}
         annotations:
           summary: "GPU {{ $labels.gpu }} on {{ $labels.instance }} has not joined its fabric"
 
       - alert: GpuFabricUnhealthy
-        expr: gputopo_fabric_healthy == 0
+        expr: gputopo_finding{code="fabric-unhealthy", severity="fail"}
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "The driver reports a fabric fault for GPU {{ $labels.gpu }} on {{ $labels.instance }}"
 
-      # A port that was never up is a spare.
+      # One alert is enough for all the GPUs that a port serves.
       - alert: RdmaPortDown
-        expr: gputopo_nic_port_up == 0 and max_over_time(gputopo_nic_port_up[1d]) == 1
+        expr: max without (gpu, uuid, serial, module) (gputopo_finding{code="nic-down", severity="fail"})
         for: 5m
-        labels: {severity: warning}
+        labels: {severity: critical}
         annotations:
           summary: "{{ $labels.nic }} port {{ $labels.port }} on {{ $labels.instance }} went down"
+
+      # These two take every finding that has no alert of its own, even one that a later agent adds.
+      - alert: GpuFailed
+        expr: gputopo_finding{severity="fail", code!~"gpu-lost|xid|ecc-errors|nvlink-down|xgmi-down|fabric-stuck|fabric-failed|fabric-unhealthy|nic-down"}
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has the finding {{ $labels.code }}{{ with $labels.gpu }} on GPU {{ . }}{{ end }}"
+
+      - alert: GpuNeedsALook
+        expr: gputopo_finding{severity!="fail", code!~"stale|gpu-throttled|link-errors|pcie-width"}
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} has the finding {{ $labels.code }}{{ with $labels.gpu }} on GPU {{ . }}{{ end }}"

@@ -43,12 +43,6 @@ pub async fn run(args: AgentArgs, security: Security) -> Result<()> {
     std::fs::read_dir(sysfs_root)
         .with_context(|| format!("--sysfs-root {}", sysfs_root.display()))?;
 
-    let hostname = || {
-        rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned()
-    };
     let hub = Hub::new(
         args.node_name.clone().unwrap_or_else(hostname),
         Origin::Hardware,
@@ -106,6 +100,13 @@ fn bind(listeners: &Listeners, address: &ListenAddress) -> Result<Socket> {
         }
         ListenError::Io(..) => error.into(),
     })
+}
+
+fn hostname() -> String {
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 fn notify_systemd(state: NotifyState) {

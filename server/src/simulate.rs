@@ -16,18 +16,22 @@ mod telemetry;
 
 use std::collections::HashMap;
 use std::io::Write;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use gputopo_shared::runtime::atomic_file;
-use gputopo_shared::runtime::listener::{self, ListenAddress, Listeners, Protocol, Security};
+use gputopo_shared::runtime::listener::{
+    self, ListenAddress, Listeners, Protocol, Security, StreamLimit,
+};
 use gputopo_shared::text::counted;
 use tower::util::Either;
 
 use crate::hub::{Clock, Hub};
+use crate::outputs::feature_file;
 use crate::outputs::grpc::Services;
+use crate::outputs::metrics::{self, MetricNames};
 use faults::{Fault, UPTIME_AT_START_MS};
 use fleet::{FleetEntry, MAX_NODES};
 use scenario::Scenario;
@@ -62,6 +66,12 @@ pub struct SimulateArgs {
     /// The port that every node listens on; 0 picks a free one
     #[arg(long, default_value_t = 0)]
     port: u16,
+    /// Also serve each node's /metrics, at the node's own address, on this port
+    #[arg(long, value_name = "PORT")]
+    metrics_port: Option<u16>,
+    /// Keep a Node Feature Discovery file for each node in this directory, under the node's name
+    #[arg(long, value_name = "DIR")]
+    feature_dir: Option<PathBuf>,
 }
 
 struct Member {
@@ -88,15 +98,22 @@ pub async fn run(args: SimulateArgs, security: Security) -> Result<()> {
     let mut nodes_file = Vec::new();
     let mut members = HashMap::new();
     for (scenario, position) in scenarios.into_iter().map(Arc::new).zip(0..) {
-        let address = SocketAddr::from((address_of(position), port));
-        writeln!(nodes_file, "{}={address}", scenario.name)?;
+        let address = address_of(position);
+        writeln!(nodes_file, "{}={address}:{port}", scenario.name)?;
         let hub = node::start(scenario.clone(), clock);
-        members.insert(address, Member { hub, scenario });
+        if let Some(directory) = &args.feature_dir {
+            feature_file::keep_current(directory.join(&scenario.name), hub.clone())?;
+        }
+        members.insert(address.into(), Member { hub, scenario });
+    }
+    let members = Arc::new(members);
+    if let Some(port) = args.metrics_port {
+        serve_metrics(&listeners, port, members.clone(), services.streams())?;
     }
     let nodes = counted(members.len(), "node");
     tracing::info!("simulating {nodes}; see {}", args.nodes_file.display());
     listeners.serve(socket, Protocol::Http2, move |dialled| {
-        let member = members.get(&dialled?)?;
+        let member = members.get(&dialled?.ip())?;
         Some(if member.scenario.is_silent_at(clock.uptime_ms()) {
             Either::Left(tower::service_fn(|_| std::future::pending()))
         } else {
@@ -106,5 +123,21 @@ pub async fn run(args: SimulateArgs, security: Security) -> Result<()> {
     atomic_file::write(&args.nodes_file, |file| file.write_all(&nodes_file))?;
     termination.await;
     listeners.close().await;
+    Ok(())
+}
+
+/// A silent node closes the connection.
+fn serve_metrics(
+    listeners: &Listeners,
+    port: u16,
+    members: Arc<HashMap<IpAddr, Member>>,
+    streams: StreamLimit,
+) -> Result<()> {
+    let socket = listeners.bind(&ListenAddress::WholeLoopback { port })?;
+    listeners.serve(socket, Protocol::Http1, move |dialled| {
+        let Member { hub, scenario } = members.get(&dialled?.ip())?;
+        let answers = !scenario.is_silent_at(hub.clock.uptime_ms());
+        answers.then(|| metrics::service(hub.clone(), MetricNames::Gputopo, streams.clone()))
+    });
     Ok(())
 }

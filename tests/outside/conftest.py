@@ -2,19 +2,24 @@
 
 import contextlib
 import itertools
+import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import time
+import urllib.parse
 from pathlib import Path
 
 import pytest
+import yaml
 
 pytest.register_assert_rewrite("rpc_cases")
 
 from grpcurl import CallError, Grpcurl  # noqa: E402
 from rpc_cases import CLUSTER_SERVICE, FAULT, FLEET, NAMES, NODE_SERVICE  # noqa: E402
+from scraping import fetch  # noqa: E402
 from waiting import until  # noqa: E402
 
 
@@ -112,3 +117,48 @@ def serve(binaries, simulate, spawn, free_port):
 def all_fresh(client):
     [reply] = client.call(f"{CLUSTER_SERVICE}/ListNodes", {"statesOnly": True})
     return [node["state"] for node in reply["nodes"]] == ["NODE_STATE_FRESH"] * len(NAMES)
+
+
+@pytest.fixture
+def rules_file(repository):
+    return repository / "deploy/prometheus/alerts.yml"
+
+
+@pytest.fixture
+def prometheus(spawn, free_port, tmp_path, rules_file):
+    """Starts Prometheus with our rules, and gives a function that asks it a query."""
+
+    def start(targets):
+        # promtool's tests cover the waiting times, which are minutes long.
+        rules = re.sub(r"(?m)^ +for: .*\n", "", rules_file.read_text())
+        (tmp_path / "alerts.yml").write_text(rules)
+        configuration = {
+            "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
+            "rule_files": ["alerts.yml"],
+            "scrape_configs": [{"job_name": "gputopo", "static_configs": [{"targets": targets}]}],
+        }
+        (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(configuration))
+        address = f"127.0.0.1:{free_port()}"
+        flags = [f"--web.listen-address={address}", "--storage.tsdb.path=data"]
+        spawn(["prometheus", "--config.file=prometheus.yml", *flags], cwd=tmp_path)
+
+        def query(expression):
+            url = f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
+            return json.loads(fetch(url))["data"]["result"]
+
+        scraped = f"count(sum_over_time(up[1m]) >= 4) == {len(targets)}"
+        until(lambda: query(scraped), OSError)
+        return query
+
+    return start
+
+
+@pytest.fixture
+def tmux(tmp_path):
+    def call(*words):
+        command = ["tmux", "-u", "-S", tmp_path / "tmux", *words]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    yield call
+    with contextlib.suppress(subprocess.CalledProcessError):
+        call("kill-server")

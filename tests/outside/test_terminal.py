@@ -6,16 +6,6 @@ import pytest
 from waiting import until
 
 
-@pytest.fixture
-def tmux(tmp_path):
-    def call(*words):
-        command = ["tmux", "-u", "-S", tmp_path / "tmux", *words]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-    yield call
-    call("kill-server")
-
-
 def start(tmux, command):
     tmux("new-session", "-d", "-x", "80", "-y", "24", f"{command}; echo exit $?; sleep 60")
 

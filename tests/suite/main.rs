@@ -18,6 +18,7 @@ mod nvidia_health;
 mod placement;
 mod security;
 mod service;
+mod simulation;
 mod streams;
 
 /// Edits a simulated cluster's snapshot, for states that the simulator has no fault for.
