@@ -7,6 +7,7 @@
 mod amd;
 mod bytes;
 mod host;
+mod library;
 pub mod notes;
 pub mod nvidia;
 pub mod opened;
@@ -14,6 +15,7 @@ pub mod outbox;
 mod power;
 pub mod protocol;
 mod sysfs;
+mod units;
 
 use clap::ValueEnum;
 use gputopo_proto::v1::{Aspect, Device, Problem, Vendor};

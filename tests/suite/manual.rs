@@ -10,26 +10,56 @@ fn page(name: &str) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name)).unwrap()
 }
 
-/// Each `$` line of the `console` blocks, and the lines shown under it.
-fn transcript(page: &str) -> Vec<(&str, Vec<&str>)> {
-    let mut commands: Vec<(&str, Vec<&str>)> = Vec::new();
-    for line in page
-        .split("```console\n")
-        .skip(1)
-        .flat_map(|block| block.split("```").next().unwrap().lines())
-    {
-        match line.strip_prefix("$ ") {
-            Some(command) => commands.push((command, Vec::new())),
-            None => commands.last_mut().unwrap().1.push(line),
+/// A `$` line of a `console` block, and the lines shown under it.
+struct Example<'a> {
+    command: &'a str,
+    shown: Vec<&'a str>,
+}
+
+fn transcript(page: &str) -> Vec<Example<'_>> {
+    let mut examples = Vec::new();
+    for block in page.split("```console\n").skip(1) {
+        for line in block.split("```").next().unwrap().lines() {
+            match line.strip_prefix("$ ") {
+                Some(command) => examples.push(Example {
+                    command,
+                    shown: Vec::new(),
+                }),
+                None => examples.last_mut().unwrap().shown.push(line),
+            }
         }
     }
-    commands
+    examples
+}
+
+/// The simulated cluster has faults, so `check` fails. One example shows a refusal.
+fn expected_status(command: &str) -> i32 {
+    let fails =
+        command.starts_with("topoctl check") || command.starts_with("topoctl place --gpus 80");
+    i32::from(fails)
+}
+
+fn squeezed(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// The first of the lines' pieces that `printed` lacks, or has out of order. A `…` stands for what is
+/// left out, or differs from run to run.
+fn first_missing(printed: &str, shown: &[&str]) -> Option<String> {
+    let mut rest = printed;
+    for piece in shown.iter().flat_map(|line| line.split('…')).map(squeezed) {
+        match rest.split_once(&piece) {
+            Some((_, after)) => rest = after,
+            None => return Some(piece),
+        }
+    }
+    None
 }
 
 #[test]
 fn every_command_shown_runs_and_prints_what_is_shown() {
     let readme = page("README.md");
-    let simulate = transcript(&readme)[0].0;
+    let simulate = transcript(&readme)[0].command;
     let fleet = Fleet::start(
         simulate
             .strip_prefix("topod simulate --fleet ")
@@ -44,7 +74,6 @@ fn every_command_shown_runs_and_prints_what_is_shown() {
         PathBuf::from("/bin"),
     ])
     .unwrap();
-    let squeezed = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
 
     for name in [
         "README.md",
@@ -54,33 +83,34 @@ fn every_command_shown_runs_and_prints_what_is_shown() {
         "docs/export.md",
     ] {
         let text = page(name);
-        for (command, shown) in transcript(&text)
-            .into_iter()
-            .filter(|(command, _)| *command != simulate)
-        {
+        for Example { command, shown } in transcript(&text) {
+            if command == simulate {
+                continue;
+            }
             let output = run(Command::new("sh")
                 .args(["-c", command])
                 .current_dir(fleet.path(""))
                 .env("PATH", &path)
                 .env("TOPOCTL_NODES", "@nodes.txt"));
             let printed = squeezed(&format!("{} {}", output.stdout, output.stderr));
-            assert!(output.code < 2, "{name}: {command}: {output:?}");
-            // A `…` stands for what is left out, or differs from run to run.
-            for piece in shown.iter().flat_map(|line| line.split('…')) {
-                assert!(
-                    printed.contains(&squeezed(piece)),
-                    "{name}: {command} does not print {piece:?}: {}{}",
-                    output.stdout,
-                    output.stderr
-                );
-            }
+            assert_eq!(
+                output.code,
+                expected_status(command),
+                "{name}: {command}: {output:?}"
+            );
+            assert_eq!(
+                first_missing(&printed, &shown),
+                None,
+                "{name}: {command}: {output:?}"
+            );
         }
     }
 }
 
 #[test]
 fn every_finding_and_command_is_in_the_manual() {
-    let (checks, cli) = (page("docs/checks.md"), page("docs/cli.md"));
+    let checks = page("docs/checks.md");
+    let cli = page("docs/cli.md");
     for code in Code::ALL {
         assert!(
             checks.contains(&format!("| `{}` |", code.name())),

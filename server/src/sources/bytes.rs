@@ -1,7 +1,5 @@
 //! Reads the fields of C structs that are held as bytes. A field past the end is absent.
 
-pub mod units;
-
 use std::ffi::CStr;
 
 pub fn field<const SIZE: usize>(bytes: &[u8], offset: usize) -> Option<[u8; SIZE]> {

@@ -1,7 +1,5 @@
 //! What a source is given, and what it gives back when it opens.
 
-pub mod library;
-
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 

@@ -1,7 +1,12 @@
 //! What the agent and a collector say to each other: protobuf messages, each behind its length as
 //! four big-endian bytes. Both are the same binary, so nothing here needs to stay compatible.
 
-use gputopo_proto::v1::*;
+use std::time::Duration;
+
+use gputopo_proto::v1::{
+    CudaProperties, Device, DeviceTelemetry, FabricCounterSet, GpcLayout, Host, Nic, PathClass,
+    Problem,
+};
 use prost::{Message, Oneof};
 
 /// The agent's first message.
@@ -101,7 +106,8 @@ pub struct Report {
 impl Report {
     pub fn set_telemetry(&mut self, telemetry: DeviceTelemetry) {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-        self.telemetry_read_at_us = now.tv_sec as u64 * 1_000_000 + now.tv_nsec as u64 / 1000;
+        let since_boot = Duration::new(now.tv_sec as u64, now.tv_nsec as u32);
+        self.telemetry_read_at_us = since_boot.as_micros() as u64;
         self.telemetry = Some(telemetry);
     }
 }

@@ -7,9 +7,9 @@ use gputopo_shared::ids::pci_address::PciAddress;
 use gputopo_shared::topology::{interconnect, network};
 
 use super::{pci, pcie};
-use crate::sources::bytes::units::MEGABIT;
 use crate::sources::notes::Notes;
 use crate::sources::sysfs;
+use crate::sources::units::MEGABIT;
 
 /// Reads the ports of the NIC that has this directory.
 type ReadPorts = fn(&Path, &mut Notes) -> Vec<NicPort>;

@@ -7,10 +7,10 @@ use std::path::Path;
 
 use gputopo_proto::v1::Cause;
 
-use crate::sources::bytes::units::GIGABIT;
 use crate::sources::bytes::{u8_at, u16_at, u32_at, u64_at};
 use crate::sources::notes::Notes;
 use crate::sources::sysfs;
+use crate::sources::units::GIGABIT;
 
 /// The values are the attribute ids of version 1.9.
 #[derive(Clone, Copy)]

@@ -12,9 +12,9 @@ use gputopo_proto::v1::{
 
 use super::gpu::Gpu;
 use super::gpu_metrics::{Metric, Metrics};
-use crate::sources::bytes::units::MEGABIT;
 use crate::sources::notes::Notes;
 use crate::sources::sysfs;
+use crate::sources::units::MEGABIT;
 
 const MICROWATTS_PER_WATT: f64 = 1e6;
 const HERTZ_PER_MEGAHERTZ: u64 = 1_000_000;

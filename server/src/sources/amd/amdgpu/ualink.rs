@@ -8,9 +8,9 @@ use gputopo_shared::ids::pci_address::PciAddress;
 use uuid::Uuid;
 
 use super::gpu::Gpu;
-use crate::sources::bytes::units::MEGABIT;
 use crate::sources::notes::Notes;
 use crate::sources::sysfs;
+use crate::sources::units::MEGABIT;
 
 /// What the kernel shows for a number that has not been set.
 const UNSET: u32 = u32::MAX;

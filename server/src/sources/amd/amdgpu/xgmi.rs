@@ -9,8 +9,8 @@ use super::gpu::Gpu;
 use super::gpu_metrics::{Metric, Metrics, XGMI_PORTS};
 use super::xgmi_wiring::{self, Route, Wiring};
 use super::{kfd, models};
-use crate::sources::bytes::units::{KIBIBYTE, MEGABYTE};
 use crate::sources::notes::Notes;
+use crate::sources::units::{KIBIBYTE, MEGABYTE};
 
 /// Whether each port is up, by number. A port that does not say is left out.
 type PortStates = BTreeMap<u32, bool>;

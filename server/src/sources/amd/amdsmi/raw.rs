@@ -10,8 +10,8 @@ use gputopo_shared::ids::pci_address::PciAddress;
 
 use crate::sources::bytes;
 use crate::sources::host::pci;
+use crate::sources::library::{Failure, Library, call};
 use crate::sources::notes::problem;
-use crate::sources::opened::library::{Failure, Library, call};
 
 const LIBRARY_NAMES: [&str; 3] = ["libamd_smi.so.27", "libamd_smi.so.26", "libamd_smi.so"];
 const ROCM_DIRECTORY: &str = "/opt/rocm/lib";

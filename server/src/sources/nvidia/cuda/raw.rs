@@ -6,8 +6,8 @@ use std::ffi::c_int;
 use gputopo_proto::v1::{Aspect, Cause, Problem};
 
 use crate::sources::bytes;
+use crate::sources::library::{Failure, Library, call};
 use crate::sources::notes::problem;
-use crate::sources::opened::library::{Failure, Library, call};
 
 pub const LIBRARY: &str = "libcuda.so.1";
 

@@ -9,8 +9,8 @@ use nvml_wrapper_sys::bindings::field_id::{
 
 use super::errors::failed_with;
 use super::raw::Gpu;
-use crate::sources::bytes::units::rate_from_megabytes;
 use crate::sources::notes::Notes;
+use crate::sources::units::rate_from_megabytes;
 
 const LINK_ACTIVE: u64 = 1;
 

@@ -10,8 +10,8 @@ use gputopo_proto::v1::{Aspect, ErrorCounters, LinkTelemetry, NvlinkVersion, Tra
 use nvml_wrapper_sys::bindings::field_id;
 
 use super::raw::Gpu;
-use crate::sources::bytes::units::KIBIBYTE;
 use crate::sources::notes::Notes;
+use crate::sources::units::KIBIBYTE;
 
 /// Errors are read about once a second, however fast traffic is.
 const ERRORS_LIFETIME: Duration = Duration::from_millis(950);

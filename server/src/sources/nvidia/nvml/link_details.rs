@@ -13,8 +13,8 @@ use nvml_wrapper_sys::bindings::field_id::{
 };
 
 use super::raw::Gpu;
-use crate::sources::bytes::units::rate_from_megabytes;
 use crate::sources::notes::Notes;
+use crate::sources::units::rate_from_megabytes;
 
 /// The generation that a GPU's links should have, going by its chip.
 pub fn expected_version(gpu: Gpu, architecture: &str) -> NvlinkVersion {

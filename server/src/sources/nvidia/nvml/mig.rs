@@ -6,8 +6,8 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::NVML_DEVICE_MIG_ENABLE;
 
 use super::raw::Gpu;
-use crate::sources::bytes::units::MEBIBYTE;
 use crate::sources::notes::Notes;
+use crate::sources::units::MEBIBYTE;
 
 /// A GPU's MIG mode as last read.
 #[derive(Default)]

@@ -12,8 +12,8 @@ use nvml_wrapper_sys::bindings::field_id::{
 };
 
 use super::raw::Gpu;
-use crate::sources::bytes::units::KIBIBYTE;
 use crate::sources::notes::Notes;
+use crate::sources::units::KIBIBYTE;
 
 /// The PCIe totals have 32 bits. Two reads this far apart see at most one wrap, on any link.
 const TOTALS_WINDOW: Duration = Duration::from_millis(20);
