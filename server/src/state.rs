@@ -218,6 +218,7 @@ impl NodeState {
         assembly
             .events
             .extend(self.findings.update(&mut verdict.findings, now_unix_ms));
+        assembly.node.judged = true;
         assembly.node.findings = verdict.findings;
         assembly.node.not_checked = verdict.not_checked;
     }

@@ -169,13 +169,11 @@ fn assert_layered(folder: &str, layers: &str) {
 }
 
 #[test]
-#[ignore = "some cycles remain"]
 fn shared_is_layered() {
     assert_layered("shared", "text ids topology health runtime");
 }
 
 #[test]
-#[ignore = "some cycles remain"]
 fn the_agent_is_layered() {
     assert_layered(
         "server",

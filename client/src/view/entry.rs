@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use gputopo_proto::Encoded;
 use gputopo_proto::v1::{Agent, ClusterNode, Freshness, GetTopologyResponse, Node, NodeState};
-use gputopo_shared::health::Code;
+use gputopo_shared::health::{Code, Verdict};
 
 use super::node_data::NodeData;
 use super::traits::Model;
@@ -53,7 +53,12 @@ impl Entry {
         encoded: Encoded<GetTopologyResponse>,
     ) -> Result<Self, Failure> {
         let reply = encoded.to_message().map_err(Failure::garbled)?;
-        let data = NodeData::new(encoded, &reply.node.unwrap_or_default(), reply.freshness)?;
+        let data = NodeData::new(
+            encoded,
+            &reply.node.unwrap_or_default(),
+            reply.freshness,
+            Verdict::of_live,
+        )?;
         Ok(Self::answered(target, data, reply.freshness))
     }
 
@@ -62,7 +67,7 @@ impl Entry {
         node: Node,
         freshness: Option<Freshness>,
     ) -> Result<Self, Failure> {
-        let data = NodeData::from_node(node, freshness)?;
+        let data = NodeData::from_node(node, freshness, Verdict::of_live)?;
         Ok(Self::answered(target, data, freshness))
     }
 
@@ -77,7 +82,11 @@ impl Entry {
     /// The node is past a limit on its size, or its GPUs are not numbered from 0.
     pub fn from_message(message: ClusterNode) -> Result<Self, Failure> {
         let data = match message.node {
-            Some(node) => Some(NodeData::from_node(node, message.freshness)?),
+            Some(node) => Some(NodeData::from_node(
+                node,
+                message.freshness,
+                Verdict::of_stored,
+            )?),
             None => None,
         };
         let entry = Self::new(&message.name, &message.address, data, message.freshness);

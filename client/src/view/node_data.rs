@@ -14,6 +14,9 @@ use super::facts::Fingerprint;
 use super::traits::Traits;
 use crate::transport::connection::Failure;
 
+/// [`Verdict::of_live`] or [`Verdict::of_stored`].
+type VerdictOf = fn(&Node, Circumstances) -> Verdict;
+
 pub struct NodeData {
     /// This takes a quarter of the memory of the decoded node.
     encoded: Encoded<GetTopologyResponse>,
@@ -47,13 +50,14 @@ impl NodeData {
         encoded: Encoded<GetTopologyResponse>,
         node: &Node,
         freshness: Option<Freshness>,
+        verdict_of: VerdictOf,
     ) -> Result<Self, Failure> {
         validate(node).map_err(Failure::garbled)?;
         let circumstances = Circumstances {
             uptime_ms: freshness.map(|freshness| freshness.uptime_ms),
             is_stale: freshness.is_some_and(|freshness| freshness.stale),
         };
-        let verdict = Verdict::of(node, circumstances);
+        let verdict = verdict_of(node, circumstances);
         Ok(Self {
             encoded,
             agent: node.agent.clone().unwrap_or_default(),
@@ -68,13 +72,22 @@ impl NodeData {
         })
     }
 
-    pub fn from_node(node: Node, freshness: Option<Freshness>) -> Result<Self, Failure> {
+    pub fn from_node(
+        node: Node,
+        freshness: Option<Freshness>,
+        verdict_of: VerdictOf,
+    ) -> Result<Self, Failure> {
         let reply = GetTopologyResponse {
             node: Some(node),
             freshness: None,
         };
         let encoded = Encoded::new(&reply);
-        Self::new(encoded, &reply.node.unwrap_or_default(), freshness)
+        Self::new(
+            encoded,
+            &reply.node.unwrap_or_default(),
+            freshness,
+            verdict_of,
+        )
     }
 
     pub fn node(&self) -> Node {

@@ -36,11 +36,26 @@ impl Verdict {
         }
     }
 
-    /// The verdict that a node carries. One that comes without findings, as a file does, is judged here.
-    pub fn of(node: &Node, circumstances: Circumstances) -> Self {
-        if node.findings.is_empty() {
-            return Self::judge(node, circumstances);
+    /// The verdict of a node that its agent has just sent. If that agent makes none, it is made here.
+    pub fn of_live(node: &Node, circumstances: Circumstances) -> Self {
+        if node.judged {
+            Self::carried_by(node)
+        } else {
+            Self::judge(node, circumstances)
         }
+    }
+
+    /// The verdict of a node from a file or a program. Its hardware may have been edited since an agent
+    /// saw it, so a node without findings is judged again.
+    pub fn of_stored(node: &Node, circumstances: Circumstances) -> Self {
+        if node.findings.is_empty() {
+            Self::judge(node, circumstances)
+        } else {
+            Self::carried_by(node)
+        }
+    }
+
+    fn carried_by(node: &Node) -> Self {
         let mut findings = node.findings.clone();
         for finding in &mut findings {
             // A newer agent may have a severity that this release does not know.

@@ -10,7 +10,7 @@ use gputopo_proto::v1::{
 
 use crate::topology::domain::domain_of;
 use crate::topology::pcie;
-pub use crate::topology::wiring::far_gpu;
+use crate::topology::wiring::far_gpu;
 use crate::topology::wiring::is_up;
 
 /// Links that are up and lead to one place.

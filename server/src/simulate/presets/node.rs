@@ -1,8 +1,7 @@
 //! Builds a node from a preset's figures. The same preset and rank always give the same node.
 
-use clap::ValueEnum;
 use fastrand::Rng;
-use gputopo_proto::v1::{FabricCounterSet, Host, Node, NumaNode, Socket, Source, SourceState};
+use gputopo_proto::v1::{FabricCounterSet, Host, Node, NumaNode, Socket};
 
 use super::fabric::{self, Tray};
 use super::spec::{NODES_PER_RACK, Spec, Wiring};
@@ -35,7 +34,6 @@ impl Preset {
             devices,
             nics: nic::nics(spec),
             host: Some(host(spec)),
-            sources: vec![self.source()],
             ..Node::default()
         }
     }
@@ -61,15 +59,6 @@ impl Preset {
     /// Each of the three has bits of its own in the seed, so no two owners share a series.
     fn random_numbers(self, owner: Owner, number: u32) -> Rng {
         Rng::with_seed((self as u64) << 48 | (owner as u64) << 32 | u64::from(number))
-    }
-
-    fn source(self) -> Source {
-        let choice = self.to_possible_value().unwrap_or_default();
-        Source {
-            name: "simulation".into(),
-            state: SourceState::Active.into(),
-            detail: choice.get_name().into(),
-        }
     }
 }
 

@@ -344,7 +344,7 @@ fn a_newer_agents_finding_is_believed_and_what_is_unknown_in_it_counts_against_t
             ..Finding::default()
         });
     });
-    let verdict = Verdict::of(&node, Circumstances::default());
+    let verdict = Verdict::of_stored(&node, Circumstances::default());
     assert_eq!(summary(&verdict), ["unknown from-the-future [1]"]);
     assert_eq!(Code::of(&verdict.findings[0]), None);
     assert_eq!(
@@ -353,6 +353,16 @@ fn a_newer_agents_finding_is_believed_and_what_is_unknown_in_it_counts_against_t
             .to_string(),
         "0"
     );
+}
+
+#[test]
+fn a_live_agent_that_found_nothing_is_believed_and_an_edited_file_is_not() {
+    let mut node = board(7, |_| {});
+    let circumstances = Circumstances::default();
+    assert_eq!(Verdict::of_live(&node, circumstances).findings.len(), 1);
+    node.judged = true;
+    assert_eq!(Verdict::of_live(&node, circumstances).findings.len(), 0);
+    assert_eq!(Verdict::of_stored(&node, circumstances).findings.len(), 1);
 }
 
 #[test]
