@@ -1,6 +1,10 @@
 //! Configuration for Slurm and Kubernetes.
 
-use gputopo_tests::{Agent, Fleet, Machine, eventually, h100s};
+use std::fs;
+use std::path::Path;
+
+use gputopo_client::export::{self, ExportError, Format, Obstacle, Options};
+use gputopo_tests::{Agent, Fleet, Machine, eventually, h100s, patient_client};
 
 use crate::Edited;
 
@@ -20,64 +24,136 @@ fn gres_has_true_links_cores_and_device_files() {
     assert_eq!(gres.lines().count(), 1 + 3 * 8);
 }
 
+/// Two racks, the second of four nodes, and a node that is in no rack and no group.
+struct Site {
+    fleet: Fleet,
+    groups: Edited,
+}
+
+impl Site {
+    fn start() -> Self {
+        Self {
+            fleet: Fleet::start("gb200-nvl72=22,hgx-h100=1"),
+            groups: Edited::from_text(
+                "SwitchName=b Nodes=gb200-nvl72-[19-22]\nSwitchName=a Nodes=gb200-nvl72-[1-18]\n",
+            ),
+        }
+    }
+
+    fn export(&self, format: &str) -> String {
+        let command = format!("export {format} --groups {}", self.groups);
+        self.fleet.ctl(&command).expect(0, "").stdout
+    }
+}
+
+#[track_caller]
+fn assert_contains(text: &str, piece: &str) {
+    assert!(text.contains(piece), "{text}");
+}
+
 #[test]
-fn topology_is_stable_whatever_the_order_of_nodes() {
-    let fleet = Fleet::start("gb200-nvl72=22,hgx-h100=1");
-    let groups = Edited::from_text(
-        "SwitchName=b Nodes=gb200-nvl72-[19-22]\nSwitchName=a Nodes=gb200-nvl72-[1-18]\n",
+fn exports_are_the_same_whatever_the_order_of_nodes() {
+    let site = Site::start();
+    let formats = ["gres", "topology-conf", "topology-yaml", "labels"];
+    let first = formats.map(|format| site.export(format));
+
+    let path = site.fleet.path("nodes.txt");
+    let listed = fs::read_to_string(&path).unwrap();
+    let reversed: Vec<&str> = listed.lines().rev().collect();
+    fs::write(path, reversed.join("\n")).unwrap();
+    assert_eq!(formats.map(|format| site.export(format)), first);
+}
+
+#[test]
+fn slurm_gets_a_tree_of_the_groups_and_a_block_for_each_domain() {
+    let site = Site::start();
+    let conf = site.export("topology-conf");
+    let additions = concat!(
+        "SwitchName=gputopo-ungrouped Nodes=hgx-h100-1\n",
+        "SwitchName=gputopo-root Switches=a,b,gputopo-ungrouped\n",
     );
-    let all = || {
-        ["gres", "topology-conf", "topology-yaml", "labels"].map(|format| {
-            fleet
-                .ctl(&format!("export {format} --groups {groups}"))
-                .expect(0, "")
-                .stdout
-        })
-    };
-    let (first, lines) = (
-        all(),
-        std::fs::read_to_string(fleet.path("nodes.txt")).unwrap(),
+    assert!(conf.ends_with(additions), "{conf}");
+    assert_contains(
+        &site.export("topology-yaml"),
+        "- topology: fabric\n  cluster_default: true\n  block:\n    block_sizes: [4]\n",
     );
-    std::fs::write(
-        fleet.path("nodes.txt"),
-        lines.lines().rev().collect::<Vec<_>>().join("\n"),
-    )
-    .unwrap();
-    assert_eq!(all(), first);
-    assert!(first[1].ends_with("SwitchName=gputopo-ungrouped Nodes=hgx-h100-1\nSwitchName=gputopo-root Switches=a,b,gputopo-ungrouped\n"), "{}", first[1]);
-    assert!(
-        first[2].contains(
-            "- topology: fabric\n  cluster_default: true\n  block:\n    block_sizes: [4]\n"
-        ),
-        "{}",
-        first[2]
-    );
-    assert!(
-        first[3].contains("gputopo.io/fabric-domain: \"node-hgx-h100-1\"")
-            && first[3].contains("gputopo.io/group-level-0: \"b\"")
-    );
-    fleet
+    site.fleet
         .ctl("export topology-conf --block-nodes 18")
         .expect(0, ".32766 Nodes=gb200-nvl72-[1-18]\n")
         .expect(0, "BlockSizes=18\n");
-    fleet.ctl(&format!("export kueue --groups {groups}")).expect(0, "group-level-0\n    - nodeLabel: gputopo.io/fabric-domain\n    - nodeLabel: kubernetes.io/hostname\n");
+}
+
+#[test]
+fn kubernetes_gets_a_level_for_the_groups_and_one_for_the_domains() {
+    let site = Site::start();
+    let labels = site.export("labels");
+    assert_contains(&labels, r#"gputopo.io/fabric-domain: "node-hgx-h100-1""#);
+    assert_contains(&labels, r#"gputopo.io/group-level-0: "b""#);
+    let levels = concat!(
+        "    - nodeLabel: gputopo.io/group-level-0\n",
+        "    - nodeLabel: gputopo.io/fabric-domain\n",
+        "    - nodeLabel: kubernetes.io/hostname\n",
+    );
+    assert_contains(&site.export("kueue"), levels);
+}
+
+/// The switches of the topology.conf that is exported for a fleet with these groups.
+fn tree(fleet: &Fleet, groups: &str) -> Vec<String> {
+    let groups = Edited::from_text(groups);
+    let conf = fleet.ctl(&format!("export topology-conf --groups {groups}"));
+    let switches = conf.stdout.lines().filter(|line| !line.starts_with('#'));
+    switches.map(String::from).collect()
 }
 
 #[test]
 fn a_switch_with_no_node_below_it_is_left_out_of_the_tree() {
-    let groups = Edited::from_text(
-        "SwitchName=a Nodes=hgx-h100-1\nSwitchName=spare\nSwitchName=row Switches=spare\nSwitchName=top Switches=a,row\n",
+    let groups = concat!(
+        "SwitchName=a Nodes=hgx-h100-1\n",
+        "SwitchName=spare\n",
+        "SwitchName=row Switches=spare\n",
+        "SwitchName=top Switches=a,row\n",
     );
-    let tree = Fleet::start("hgx-h100=1").ctl(&format!("export topology-conf --groups {groups}"));
-    let lines: Vec<&str> = tree
-        .stdout
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .collect();
     assert_eq!(
-        lines,
+        tree(&Fleet::start("hgx-h100=1"), groups),
         ["SwitchName=a Nodes=hgx-h100-1", "SwitchName=top Switches=a"]
     );
+}
+
+#[test]
+fn an_earlier_export_can_serve_as_the_groups_after_a_node_joins() {
+    let earlier = tree(&Fleet::start("hgx-h100=2"), "SwitchName=a Nodes=hgx-h100-1");
+    assert_eq!(
+        tree(&Fleet::start("hgx-h100=3"), &earlier.join("\n")),
+        [
+            "SwitchName=a Nodes=hgx-h100-1",
+            "SwitchName=gputopo-ungrouped Nodes=hgx-h100-2",
+            "SwitchName=gputopo-ungrouped-2 Nodes=hgx-h100-3",
+            "SwitchName=gputopo-root Switches=a,gputopo-ungrouped",
+            "SwitchName=gputopo-root-2 Switches=gputopo-root,gputopo-ungrouped-2",
+        ]
+    );
+}
+
+#[tokio::test]
+async fn a_caller_can_tell_that_a_topology_needs_groups() {
+    let fleet = Fleet::start("hgx-h100=1");
+    let cluster = patient_client().fetch(fleet.targets()).await;
+    let error = export::render(&cluster, Format::TopologyConf, &Options::default()).unwrap_err();
+    assert_eq!(error, ExportError::Impossible(Obstacle::NoTopology));
+    fleet.ctl("export topology-yaml").expect(2, "give --groups");
+}
+
+#[tokio::test]
+async fn a_format_refuses_only_the_gaps_that_would_make_it_wrong() {
+    for (fault, is_gres_refused) in [("fabric-stuck", false), ("gpu-lost", true)] {
+        let fleet = Fleet::start(&format!("gb200-nvl72=2 --fault gb200-nvl72-2:{fault}"));
+        let cluster = patient_client().fetch(fleet.targets()).await;
+        let refusals = [Format::Gres, Format::Labels, Format::Kueue].map(|format| {
+            let outcome = export::render(&cluster, format, &Options::default());
+            matches!(outcome, Err(ExportError::Partial(_)))
+        });
+        assert_eq!(refusals, [is_gres_refused, true, false], "{fault}");
+    }
 }
 
 #[test]
@@ -107,7 +183,12 @@ fn an_export_of_no_nodes_leaves_the_file_alone() {
         broken.ctl(&command).expect(3, "no node with a GPU is left");
         without_gpus.ctl(&command).expect(2, "no node has a GPU");
     }
-    assert_eq!(std::fs::read_to_string(file.to_string()).unwrap(), "good");
+    assert_eq!(fs::read_to_string(file.to_string()).unwrap(), "good");
+}
+
+fn has_features(path: &Path, lines: &str) -> bool {
+    fs::read_to_string(path)
+        .is_ok_and(|file| file.starts_with("# +expiry-time=") && file.contains(lines))
 }
 
 #[test]
@@ -115,12 +196,9 @@ fn the_agent_keeps_a_feature_file_current() {
     let machine = Machine::nvidia(&h100s(2));
     let path = machine.path("features");
     let agent = Agent::start(machine, &format!("--feature-file {}", path.display()));
-    let holds = |text: &str| {
-        std::fs::read_to_string(&path)
-            .is_ok_and(|file| file.starts_with("# +expiry-time=") && file.contains(text))
-    };
     eventually("the labels are written", || {
-        holds(
+        has_features(
+            &path,
             "count=2\ngputopo.io/fabric-domain=node-n\ngputopo.io/health=ok\ngputopo.io/interconnect=nvswitch\n",
         )
     });
@@ -128,6 +206,9 @@ fn the_agent_keeps_a_feature_file_current() {
         .machine
         .set(&serde_json::json!({ "gpus": [{ "fabric": [3, 0, 17, 9, 0, 0] }, { "lost": true }] }));
     eventually("the labels follow", || {
-        holds("count=1\ngputopo.io/fabric-domain=11111111-1111-1111-1111-111111111111.9\n")
+        has_features(
+            &path,
+            "count=1\ngputopo.io/fabric-domain=11111111-1111-1111-1111-111111111111.9\n",
+        )
     });
 }

@@ -1,135 +1,129 @@
-//! Configuration for schedulers, in a stable order: a diff of it means that the hardware changed.
+//! Configuration for schedulers. It is written in a stable order, so that a difference between two
+//! exports means that the cluster has changed.
+//!
+//! Each format is a module with a `write` function, and a row in the table below. A format without
+//! a row does not compile, and neither does a module that no row uses.
+#![deny(dead_code)]
 
+mod completeness;
+mod error;
 mod gres;
-mod kubernetes;
-mod slurm_topology;
+mod group_labels;
+mod kueue;
+mod labels;
+mod node;
+mod options;
+mod slurm_layout;
+mod topology_conf;
+mod topology_yaml;
+mod yaml;
 
-use gputopo_proto::v1::{Gap, NodeState};
+use completeness::{Needs, split_by_completeness};
+pub use error::{ExportError, Obstacle};
+use node::WholeNode;
+pub use options::Options;
 
-use crate::analysis::assessment::{AssessedNode, Assessment};
-use crate::discovery::groups::Groups;
-use crate::discovery::hosts::{compress, natural_order};
-use crate::input::excerpt;
+use crate::analysis::assessment::Assessment;
 use crate::view::cluster::Cluster;
 
+/// A kind of configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Format {
-    /// Slurm's gres.conf
+    /// Slurm's gres.conf lists each node's GPUs, with their cores and links.
     #[cfg_attr(feature = "cli", value(alias = "gres.conf"))]
     Gres,
-    /// Slurm's topology.conf: blocks of fabric domains, or with --groups a tree
+    /// Slurm's topology.conf has a block for each fabric domain, or a tree if there are groups.
     #[cfg_attr(feature = "cli", value(alias = "topology.conf"))]
     TopologyConf,
-    /// Slurm's topology.yaml, for 25.05 and later
+    /// Slurm's topology.yaml has both the blocks and the tree, and needs Slurm 25.05 or later.
     #[cfg_attr(feature = "cli", value(alias = "topology.yaml"))]
     TopologyYaml,
-    /// Kubernetes node labels, for `kubectl apply --server-side`; Volcano reads them too
+    /// Kubernetes node labels are for `kubectl apply --server-side`. Volcano reads them too.
     Labels,
-    /// Kueue's Topology and ResourceFlavor
+    /// Kueue's Topology and ResourceFlavor make it place jobs by those labels.
     Kueue,
 }
 
-#[derive(Clone, Default)]
-pub struct Options {
-    /// Leaves out the nodes that are not whole, in place of refusing.
-    pub allow_partial: bool,
-    pub groups: Groups,
-    /// Slurm's base block size. By default it is that of the smallest domain.
-    pub block_nodes: Option<usize>,
+/// How one format is written.
+struct Row {
+    needs: Needs,
+    /// The nodes are in name order.
+    write: fn(&[WholeNode], &Options) -> Result<String, ExportError>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ExportError {
-    /// Configuration from it would describe a smaller cluster than there is. With `allow_partial`,
-    /// this means that no node is left.
-    #[error("the view is partial: {0}")]
-    Partial(String),
-    #[error("{0}")]
-    Impossible(String),
+impl Format {
+    fn row(self) -> Row {
+        match self {
+            Self::Gres => Row {
+                needs: Needs::Gpus,
+                write: gres::write,
+            },
+            Self::TopologyConf => Row {
+                needs: Needs::GpusAndDomains,
+                write: topology_conf::write,
+            },
+            Self::TopologyYaml => Row {
+                needs: Needs::GpusAndDomains,
+                write: topology_yaml::write,
+            },
+            Self::Labels => Row {
+                needs: Needs::GpusAndDomains,
+                write: labels::write,
+            },
+            Self::Kueue => Row {
+                needs: Needs::NoNodes,
+                write: kueue::write,
+            },
+        }
+    }
 }
 
+/// A configuration that is ready to be written to a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Export {
+    /// This is the whole content of the file.
     pub text: String,
-    /// With `allow_partial`, the nodes left out and why. Empty when there are none.
+    /// With [`Options::allow_partial`], this says which nodes were left out and why, for a person
+    /// to read. It is empty when none was.
     pub left_out: String,
 }
 
-/// Names go into files that have no way to quote them.
-fn plain_name(name: &str) -> Result<&str, ExportError> {
-    let is_plain = name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    if is_plain {
-        Ok(name)
-    } else {
-        Err(ExportError::Impossible(format!(
-            "{} is no name for a scheduler; name nodes as NAME=HOST:PORT",
-            excerpt(name)
-        )))
-    }
-}
-
-/// Why configuration that is written from a node now would be wrong later.
-fn shortfall(node: AssessedNode, format: Format) -> Option<&'static str> {
-    let fitness = node.fitness();
-    if node.entry().state() != NodeState::Fresh {
-        Some("no current answer")
-    } else if fitness.has_gap(Gap::UnlistedGpu) {
-        Some("a GPU is missing")
-    } else if fitness.has_gap(Gap::UndescribedGpu) {
-        Some("a GPU is lost, unreadable or claimed twice")
-    } else if fitness.has_gap(Gap::FabricDomain) && format != Format::Gres {
-        Some("the fabric is not up")
-    } else {
-        None
-    }
-}
-
+/// Writes the configuration for those nodes of a view that have GPUs.
+///
+/// ```
+/// use gputopo_client::export::{self, Format, Options};
+/// use gputopo_client::{Cluster, import};
+///
+/// let matrix = "\tGPU0\tGPU1\tCPU Affinity\nGPU0\t X \tNV4\t0-7\nGPU1\tNV4\t X \t0-7\n";
+/// let cluster = Cluster::new(import::parse("node-1", matrix)?);
+///
+/// let labels = export::render(&cluster, Format::Labels, &Options::default())?;
+/// assert!(labels.text.contains(r#"name: "node-1""#));
+/// assert!(labels.text.contains(r#"gputopo.io/count: "2""#));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+///
+/// It fails with [`ExportError::Partial`] if a node is not fresh, or its description lacks what the
+/// format needs. It fails with [`ExportError::Impossible`] if the format cannot describe the cluster.
 pub fn render(cluster: &Cluster, format: Format, options: &Options) -> Result<Export, ExportError> {
+    let row = format.row();
     let assessment = Assessment::new(cluster);
-    let mut whole = Vec::new();
-    let mut gaps = std::collections::BTreeMap::<&str, Vec<&str>>::new();
-    for node in assessment.nodes() {
-        match shortfall(node, format) {
-            Some(reason) => gaps.entry(reason).or_default().push(node.name()),
-            None if node.gpus().is_empty() => {}
-            None => whole.push(node),
-        }
-    }
-    whole.sort_by_key(|node| natural_order(node.name()));
-    // An empty configuration must not replace a good one. Kueue's objects name no node.
-    let is_empty = format != Format::Kueue && whole.is_empty();
-    let mut whole_nodes = whole
-        .iter()
-        .filter_map(|node| Some((node.name(), node.entry().node()?)));
-    let text =
-        match format {
-            Format::Gres => gres::render(&mut whole_nodes),
-            Format::TopologyConf => slurm_topology::Layout::of(&mut whole_nodes, options)
-                .and_then(|layout| layout.conf()),
-            Format::TopologyYaml => slurm_topology::Layout::of(&mut whole_nodes, options)
-                .and_then(|layout| layout.yaml()),
-            Format::Labels => kubernetes::labels(&whole, &options.groups),
-            Format::Kueue => Ok(kubernetes::kueue(&options.groups)),
-        };
-    let left_out = gaps
-        .into_iter()
-        .map(|(reason, names)| format!("{} ({reason})", compress(names)))
-        .collect::<Vec<_>>()
-        .join("; ");
-    if !left_out.is_empty() && (is_empty || !options.allow_partial) {
-        return Err(ExportError::Partial(left_out));
+    let split = split_by_completeness(&assessment, row.needs);
+
+    // An empty configuration must not replace a good one.
+    let is_empty = split.whole.is_empty() && row.needs != Needs::NoNodes;
+    if !split.left_out.is_empty() && (is_empty || !options.allow_partial) {
+        return Err(ExportError::Partial(split.left_out));
     }
     if is_empty {
-        return Err(ExportError::Impossible(
-            "no node has a GPU, so there is nothing to export".into(),
-        ));
+        return Err(Obstacle::NoGpus.into());
     }
     Ok(Export {
-        text: text?,
-        left_out,
+        text: (row.write)(&split.whole, options)?,
+        left_out: split.left_out,
     })
 }

@@ -1,121 +1,168 @@
 //! Slurm's `gres.conf`, with the link counts that its own detection misses on NVSwitch and XGMI.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 
 use gputopo_proto::v1::{Device, Node, Vendor};
 use gputopo_shared::ids::id_set::IdSet;
 use gputopo_shared::topology::graph::LinkGraph;
+use gputopo_shared::topology::wiring::has_mig_on;
 
-use super::{ExportError, plain_name};
+use super::error::{ExportError, Obstacle};
+use super::node::{WholeNode, plain_name};
+use super::options::Options;
 use crate::discovery::hosts::compress;
 
 const HEADER: &str =
     "# Written by topoctl export. Links are in PCI order, and Cores counts cores, not threads.\n";
 
-pub(super) fn render(nodes: &mut dyn Iterator<Item = (&str, Node)>) -> Result<String, ExportError> {
-    // Alike nodes share their lines.
-    let (mut kinds, mut positions) = (Vec::<(Vec<String>, Vec<&str>)>::new(), HashMap::new());
-    for (name, node) in nodes {
-        let lines =
-            lines(&node).map_err(|cause| ExportError::Impossible(format!("{name}: {cause}")))?;
-        let position = *positions.entry(lines.clone()).or_insert(kinds.len());
-        if position == kinds.len() {
-            kinds.push((lines, Vec::new()));
-        }
-        kinds[position].1.push(plain_name(name)?);
-    }
+/// No real node has more, and listing the cores of one that claims to would take long.
+const MAX_CORES: u32 = 65_536;
+
+/// Nodes that are alike, and so share their lines.
+struct Kind<'a> {
+    /// There is one for each device file.
+    lines: Vec<String>,
+    names: Vec<&'a str>,
+}
+
+pub(super) fn write(nodes: &[WholeNode], _: &Options) -> Result<String, ExportError> {
     let mut text = HEADER.to_owned();
-    for (lines, names) in kinds {
-        let names = compress(names);
-        for (position, line) in lines.iter().enumerate() {
+    for kind in kinds_of(nodes)? {
+        let names = compress(kind.names);
+        for (number, line) in kind.lines.iter().enumerate() {
             // With detection on, Slurm drains a node whose Links differ from what it finds.
-            text += &format!(
-                "NodeName={names}{} Name=gpu {line}\n",
-                if position == 0 { " AutoDetect=off" } else { "" }
-            );
+            let detection = if number == 0 { " AutoDetect=off" } else { "" };
+            text += &format!("NodeName={names}{detection} Name=gpu {line}\n");
         }
     }
     Ok(text)
 }
 
-fn lines(node: &Node) -> Result<Vec<String>, &'static str> {
+/// The kinds are in the order of their first nodes.
+fn kinds_of<'a>(nodes: &[WholeNode<'a>]) -> Result<Vec<Kind<'a>>, Obstacle> {
+    let mut kinds: Vec<Kind> = Vec::new();
+    let mut position_by_lines = HashMap::<Vec<String>, usize>::new();
+    for node in nodes {
+        let lines = lines_of(node.name(), &node.decode())?;
+        let name = plain_name(node.name())?;
+        if let Some(position) = position_by_lines.get(&lines) {
+            kinds[*position].names.push(name);
+        } else {
+            position_by_lines.insert(lines.clone(), kinds.len());
+            let names = vec![name];
+            kinds.push(Kind { lines, names });
+        }
+    }
+    Ok(kinds)
+}
+
+/// How Slurm finds the GPUs of one vendor, and hands them to a job.
+struct VendorSettings {
+    file_prefix: &'static str,
+    flags: &'static str,
+}
+
+impl VendorSettings {
+    fn of(gpu: &Device) -> Self {
+        match gpu.vendor() {
+            Vendor::Amd => Self {
+                file_prefix: "/dev/dri/renderD",
+                flags: "amd_gpu_env",
+            },
+            _ => Self {
+                file_prefix: "/dev/nvidia",
+                flags: "nvidia_gpu_env",
+            },
+        }
+    }
+}
+
+fn lines_of(name: &str, node: &Node) -> Result<Vec<String>, Obstacle> {
     let graph = LinkGraph::new(&node.devices);
     let is_partitioned = node.devices.iter().any(|gpu| !gpu.partitions.is_empty());
     let mut lines = Vec::new();
     for (index, gpu) in node.devices.iter().enumerate() {
-        let (file, flags) = match gpu.vendor() {
-            _ if gputopo_shared::topology::wiring::has_mig_on(gpu) => {
-                return Err(
-                    "MIG slices need capability files that only Slurm's AutoDetect=nvml finds",
-                );
-            }
-            Vendor::Amd => ("/dev/dri/renderD", "amd_gpu_env"),
-            _ => ("/dev/nvidia", "nvidia_gpu_env"),
-        };
-        let count = |peer| match graph.direct(index, peer).links {
-            _ if peer == index => "-1".into(),
-            0 => graph.switched(index, peer).links.to_string(),
-            links => links.to_string(),
-        };
-        let words = gpu
-            .model
-            .split(|character: char| !character.is_ascii_alphanumeric())
-            .filter(|word| !word.is_empty());
-        let settings = [
-            Some(words.collect::<Vec<_>>().join("_").to_lowercase())
-                .filter(|model| !model.is_empty())
-                .map(|model| format!("Type={model}")),
-            cores(node, gpu).map(|cores| format!("Cores={cores}")),
-            // Links has one entry for each line, and partitions have no links of their own.
-            (!is_partitioned).then(|| {
-                format!(
-                    "Links={}",
-                    (0..node.devices.len())
-                        .map(count)
-                        .collect::<Vec<_>>()
-                        .join(",")
-                )
-            }),
-            Some(format!("Flags={flags}")),
-        ];
-        let minors = gpu
-            .partitions
-            .iter()
-            .map(|partition| partition.render_minor)
-            .chain(gpu.partitions.is_empty().then_some(gpu.minor));
-        for minor in minors {
-            let minor = minor
-                .ok_or("a GPU's device file is unknown; its number need not be the GPU's index")?;
-            let [model, rest @ ..] = settings.clone();
-            lines.push(
-                [model, Some(format!("File={file}{minor}"))]
-                    .into_iter()
-                    .chain(rest)
-                    .flatten()
-                    .collect::<Vec<_>>()
-                    .join(" "),
-            );
+        if has_mig_on(gpu) {
+            return Err(Obstacle::Mig(name.into()));
+        }
+        let vendor = VendorSettings::of(gpu);
+        let gpu_type = setting("Type", gpu_type(gpu));
+        let cores = setting("Cores", cores(node, gpu));
+        // Links has one entry for each line, and partitions have no links of their own.
+        let counts = (!is_partitioned).then(|| link_counts(&graph, index, node.devices.len()));
+        let links = setting("Links", counts);
+        for minor in device_minors(gpu) {
+            let minor = minor.ok_or_else(|| Obstacle::UnknownDeviceFile(name.into()))?;
+            let file = format!("File={}{minor} ", vendor.file_prefix);
+            lines.push(format!(
+                "{gpu_type}{file}{cores}{links}Flags={}",
+                vendor.flags
+            ));
         }
     }
     Ok(lines)
 }
 
-/// Slurm counts cores socket by socket, and takes only whole sockets.
-fn cores(node: &Node, gpu: &Device) -> Option<IdSet> {
-    let near: IdSet = gpu.cpu_affinity.parse().ok()?;
-    let (mut first, mut all) = (0u32, Vec::new());
-    for socket in &node.host.as_ref()?.sockets {
-        let next = first
-            .checked_add(socket.cores)
-            .filter(|next| *next <= 1 << 16)?;
-        if socket.cpus.parse::<IdSet>().ok()?.intersects(&near) {
-            all.push(first..next);
-        }
-        first = next;
+/// A setting and the space after it, or nothing if its value is unknown.
+fn setting(key: &str, value: Option<impl Display>) -> String {
+    match value {
+        Some(value) => format!("{key}={value} "),
+        None => String::new(),
     }
-    match &all[..] {
+}
+
+/// The number of the GPU's device file, or that of each of its partitions.
+fn device_minors(gpu: &Device) -> Vec<Option<u32>> {
+    if gpu.partitions.is_empty() {
+        return vec![gpu.minor];
+    }
+    let partitions = gpu.partitions.iter();
+    partitions.map(|partition| partition.render_minor).collect()
+}
+
+/// The model as one word, such as `nvidia_h100_80gb_hbm3`.
+fn gpu_type(gpu: &Device) -> Option<String> {
+    let words: Vec<&str> = gpu
+        .model
+        .split(|character: char| !character.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    (!words.is_empty()).then(|| words.join("_").to_lowercase())
+}
+
+/// The links from one GPU to each GPU of its node. Slurm marks the GPU itself with -1.
+fn link_counts(graph: &LinkGraph, gpu: usize, gpu_count: usize) -> String {
+    let mut counts = Vec::with_capacity(gpu_count);
+    for peer in 0..gpu_count {
+        counts.push(match graph.direct(gpu, peer).links {
+            _ if peer == gpu => "-1".into(),
+            0 => graph.switched(gpu, peer).links.to_string(),
+            direct => direct.to_string(),
+        });
+    }
+    counts.join(",")
+}
+
+/// The cores of the GPU's socket, or all cores if it is near several. Slurm counts cores socket by
+/// socket, and takes only whole sockets.
+fn cores(node: &Node, gpu: &Device) -> Option<IdSet> {
+    let near_cpus: IdSet = gpu.cpu_affinity.parse().ok()?;
+    let mut near_sockets = Vec::new();
+    let mut core_count = 0u32;
+    for socket in &node.host.as_ref()?.sockets {
+        let first_core = core_count;
+        core_count = core_count.saturating_add(socket.cores);
+        if core_count > MAX_CORES {
+            return None;
+        }
+        if socket.cpus.parse::<IdSet>().ok()?.intersects(&near_cpus) {
+            near_sockets.push(first_core..core_count);
+        }
+    }
+    match &near_sockets[..] {
         [] => None,
-        [one] => Some(one.clone().collect()),
-        _ => Some((0..first).collect()),
+        [only] => Some(only.clone().collect()),
+        _ => Some((0..core_count).collect()),
     }
 }

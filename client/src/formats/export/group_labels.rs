@@ -1,0 +1,30 @@
+//! The Kubernetes labels that place a node among the site's groups.
+
+use gputopo_shared::topology::labels::label_value;
+
+use crate::discovery::groups::Groups;
+
+/// Kueue takes 16 levels, and the fabric domain and the host name are two of them.
+const MAX_LEVELS: usize = 14;
+
+/// The key of each level's label, from the leaves up.
+pub(super) fn keys(groups: &Groups) -> Vec<String> {
+    let levels = groups.all.iter().map(|group| group.level + 1).max();
+    (0..levels.unwrap_or(0).min(MAX_LEVELS))
+        .map(|level| format!("gputopo.io/group-level-{level}"))
+        .collect()
+}
+
+/// Kueue leaves out a node that lacks a level, so each node has a value at every one. It is the
+/// node's highest group up to that level, or else the node itself.
+pub(super) fn value(groups: &Groups, node_name: &str, level: usize) -> String {
+    let highest = groups
+        .lineage(groups.of_node.get(node_name).copied())
+        .map(|position| &groups.all[position])
+        .take_while(|group| group.level <= level)
+        .last();
+    match highest {
+        Some(group) => label_value(&group.name),
+        None => label_value(&format!("node-{node_name}")),
+    }
+}
