@@ -7,6 +7,7 @@ mod checks;
 mod cluster;
 mod export;
 mod faults;
+mod graph;
 mod import;
 mod layers;
 mod limits;
