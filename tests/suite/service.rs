@@ -377,6 +377,7 @@ impl GpuTopology for WordyAgent {
         let node = proto::Node {
             agent: Some(proto::Agent::default()),
             findings: vec![finding; Self::FINDINGS],
+            judged: true,
             ..proto::Node::default()
         };
         let first = proto::WatchTopologyResponse {
