@@ -1,46 +1,153 @@
-//! Placement: a pure, deterministic function of a view and of what the caller says is busy.
+//! Choosing the GPUs for a job.
 //!
-//! The best set on one node, if any fits; else one fabric domain; else the fewest domains, groups
-//! and nodes.
+//! Placement is a pure function of a view and of what the caller says is busy, and it keeps no
+//! allocations. It prefers the best set on one node, then one fabric domain, and then the fewest
+//! domains, groups and nodes. It has no rule about health: an [`Assessment`](crate::Assessment)
+//! says which GPUs are usable. Start with [`Placer`].
 
 mod bottleneck;
 mod busy;
-mod held;
-mod index;
+mod candidates;
+mod classes;
+mod describe;
+mod guarantee;
+mod ids;
 mod job;
+mod listed;
+mod names;
 mod offer;
 mod one_node;
+mod partition_set;
 mod partitions;
+mod placer;
 mod refusal;
 mod search;
+mod selection;
 mod shape;
+mod solve;
 mod spread;
 #[cfg(test)]
 mod tests;
+mod unmet;
 
-use gputopo_proto::v1::{NodeGpus, PlaceRequest, PlacedGpu, PlacedNode, Placement, Refusal};
+use std::fmt;
 
-pub use busy::Busy;
-use held::Held;
-pub use index::Placer;
-use job::{Job, Size};
-
-pub use refusal::bottleneck_text;
-
-use crate::input::InputError;
-use crate::view::cluster::bits;
+use gputopo_proto::v1::{NodeGpus, PlaceRequest, Placement, Refusal};
 use gputopo_shared::ids::gpu_set::GpuSet;
 
+pub use bottleneck::bottleneck_text;
+pub use busy::Busy;
+pub use guarantee::Guarantee;
+pub use placer::Placer;
+pub use unmet::Unmet;
+
+use crate::input::{InputError, invalid};
+use describe::describe;
+use job::Job;
+use listed::ListedGpus;
+use selection::Selection;
+
+/// Why a request got no placement.
 #[derive(Debug, thiserror::Error)]
 pub enum PlaceError {
-    /// The request makes no sense, or names what is not there.
+    /// The request makes no sense, or it names what the view does not have.
+    /// [`InputError::kind`] tells which.
     #[error(transparent)]
     Invalid(#[from] InputError),
+    /// The request is sound, but the job does not fit now. [`Unmet::of`] tells what is in its way.
     #[error("no placement: {}", .0.message)]
     Refused(Box<Refusal>),
 }
 
-/// The GPUs chosen for a job, not yet described. It belongs to the [`Placer`] that made it.
+impl Placer {
+    /// Finds the best GPUs for a job, among those that `request.busy` does not list.
+    ///
+    /// ```
+    /// use gputopo_client::place::Placer;
+    /// use gputopo_client::proto::{NodeGpus, PlaceRequest};
+    /// use gputopo_client::{Cluster, Groups, import};
+    ///
+    /// // NVLink joins GPU 0 to GPU 1, and GPU 2 to GPU 3.
+    /// let matrix = "\tGPU0\tGPU1\tGPU2\tGPU3\tCPU Affinity\n\
+    ///     GPU0\t X \tNV4\tPHB\tPHB\t0-7\n\
+    ///     GPU1\tNV4\t X \tPHB\tPHB\t0-7\n\
+    ///     GPU2\tPHB\tPHB\t X \tNV4\t0-7\n\
+    ///     GPU3\tPHB\tPHB\tNV4\t X \t0-7\n";
+    /// let cluster = Cluster::new(import::parse("node-1", matrix)?);
+    /// let placer = Placer::new(cluster.into(), Groups::default());
+    ///
+    /// let placement = placer.place(&PlaceRequest {
+    ///     gpus: 2,
+    ///     busy: vec![NodeGpus { node: "node-1".into(), indexes: vec![0], names: Vec::new() }],
+    ///     ..PlaceRequest::default()
+    /// })?;
+    /// let indexes: Vec<u32> = placement.nodes[0].gpus.iter().map(|gpu| gpu.index).collect();
+    /// assert_eq!(indexes, [2, 3]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The error is [`PlaceError::Refused`] if the job does not fit, because a guarantee is never
+    /// relaxed. It is [`PlaceError::Invalid`] if the request gives no size or two, or if it names a
+    /// node, a GPU or a partition that the view does not have.
+    pub fn place(&self, request: &PlaceRequest) -> Result<Placement, PlaceError> {
+        let busy = ListedGpus::from_list(self, &request.busy)?;
+        Ok(self.choose_avoiding(request, &busy)?.describe())
+    }
+
+    /// Does the work of [`Self::place`] in less time, for a scheduler that keeps a [`Busy`] between
+    /// calls. It avoids the GPUs of both `busy` and `request.busy`.
+    ///
+    /// # Errors
+    ///
+    /// The errors are those of [`Self::place`].
+    pub fn choose(&self, request: &PlaceRequest, busy: &Busy) -> Result<Choice<'_>, PlaceError> {
+        let mut all_busy = busy.listed_in(self);
+        for gpus in &request.busy {
+            all_busy.to_mut().add(self, gpus)?;
+        }
+        self.choose_avoiding(request, &all_busy)
+    }
+
+    fn choose_avoiding(
+        &self,
+        request: &PlaceRequest,
+        busy: &ListedGpus,
+    ) -> Result<Choice<'_>, PlaceError> {
+        let job = Job::new(self, request, busy)?;
+        match solve::best(&job) {
+            Some(selection) => Ok(Choice {
+                placer: self,
+                selection,
+            }),
+            None => Err(PlaceError::Refused(refusal::of(&job).into())),
+        }
+    }
+
+    /// Describes and rates a set of GPUs that someone else chose, whatever their health.
+    ///
+    /// # Errors
+    ///
+    /// It is an error to name what the view does not have, or a node that has never answered.
+    pub fn explain(&self, gpus: &[NodeGpus]) -> Result<Placement, InputError> {
+        let listed = ListedGpus::from_list(self, gpus)?;
+        for named in gpus {
+            if let Some(entry) = self.cluster().get(&named.node)
+                && entry.agent().is_none()
+            {
+                return invalid!("{} has not answered", named.node);
+            }
+        }
+        let selection = Selection {
+            shares: listed.shares().collect(),
+            ..Selection::default()
+        };
+        Ok(describe(self, &selection))
+    }
+}
+
+/// The GPUs that [`Placer::choose`] chose for a job. They are described only if you ask.
 #[derive(Clone)]
 pub struct Choice<'a> {
     placer: &'a Placer,
@@ -48,136 +155,20 @@ pub struct Choice<'a> {
 }
 
 impl<'a> Choice<'a> {
-    /// Each node's name and its GPUs, in the view's order.
+    /// Gives each node's name and its GPUs, in the view's order.
     pub fn nodes(&self) -> impl Iterator<Item = (&'a str, GpuSet)> {
-        let nodes = self.selection.nodes.iter();
-        nodes.map(|(position, gpus)| (self.placer.name(*position), GpuSet::from_bits(*gpus)))
+        let shares = self.selection.shares.iter();
+        shares.map(|share| (self.placer.name(share.node), share.gpus))
     }
 
-    /// The whole answer, with UUIDs, CPUs, NICs and the bottleneck.
+    /// Gives the whole answer, with UUIDs, CPUs, NICs and the bottleneck.
     pub fn describe(&self) -> Placement {
-        self.placer.describe(&self.selection)
+        describe(self.placer, &self.selection)
     }
 }
 
-impl std::fmt::Debug for Choice<'_> {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl fmt::Debug for Choice<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.debug_map().entries(self.nodes()).finish()
     }
-}
-
-#[derive(Clone, Default)]
-struct Selection {
-    /// Each node's position in the cluster, and its GPUs as bits by index. Ascending.
-    nodes: Vec<(usize, u64)>,
-    /// For a request of partitions: those of each chosen GPU, as bits.
-    partitions: Vec<u64>,
-    is_approximate: bool,
-}
-
-impl Placer {
-    /// The best GPUs for a job, among those that `request.busy` does not list.
-    pub fn place(&self, request: &PlaceRequest) -> Result<Placement, PlaceError> {
-        Ok(self
-            .choose_around(request, &self.held(&request.busy)?)?
-            .describe())
-    }
-
-    /// The same in less time, for a scheduler that keeps a [`Busy`] between calls. It avoids the GPUs
-    /// of both `busy` and `request.busy`.
-    pub fn choose(&self, request: &PlaceRequest, busy: &Busy) -> Result<Choice<'_>, PlaceError> {
-        let mut held = busy.held_in(self);
-        for gpus in &request.busy {
-            held.to_mut().add(self, gpus)?;
-        }
-        self.choose_around(request, &held)
-    }
-
-    fn choose_around(&self, request: &PlaceRequest, busy: &Held) -> Result<Choice<'_>, PlaceError> {
-        let job = Job::new(self, request, busy)?;
-        let selection =
-            attempt(&job).ok_or_else(|| PlaceError::Refused(refusal::explain(job).into()))?;
-        Ok(Choice {
-            placer: self,
-            selection,
-        })
-    }
-
-    /// Rates a set that someone else chose, whatever its health.
-    pub fn explain(&self, gpus: &[NodeGpus]) -> Result<Placement, InputError> {
-        let named = self.held(gpus)?;
-        if let Some(unknown) = gpus.iter().find(|gpus| {
-            self.cluster
-                .get(&gpus.node)
-                .is_some_and(|entry| entry.agent().is_none())
-        }) {
-            return Err(InputError::invalid(format!(
-                "{} has not answered",
-                unknown.node
-            )));
-        }
-        let nodes = (0..self.nodes.len())
-            .map(|node| (node, named.touched(node)))
-            .filter(|(_, gpus)| *gpus != 0)
-            .collect();
-        Ok(self.describe(&Selection {
-            nodes,
-            ..Selection::default()
-        }))
-    }
-
-    fn describe(&self, choice: &Selection) -> Placement {
-        let node = |&(position, gpus): &(usize, u64)| {
-            let offer = self.offer(position);
-            let gpu = |(rank, index): (usize, usize)| {
-                let given = bits(choice.partitions.get(rank).copied().unwrap_or(0));
-                PlacedGpu {
-                    partitions: given
-                        .map(|partition| offer.partitions[index][partition].clone())
-                        .collect(),
-                    ..offer.gpus[index].clone()
-                }
-            };
-            PlacedNode {
-                name: self.name(position).into(),
-                gpus: bits(gpus).enumerate().map(gpu).collect(),
-            }
-        };
-        Placement {
-            nodes: choice.nodes.iter().map(node).collect(),
-            bottleneck: bottleneck::of(self, &choice.nodes),
-            domain_id: self
-                .common_domain(&choice.nodes)
-                .map(|domain| self.domains[domain].id.clone())
-                .unwrap_or_default(),
-            health_assumed: choice
-                .nodes
-                .iter()
-                .any(|(position, _)| self.offer(*position).is_imported),
-            approximate: choice.is_approximate,
-        }
-    }
-}
-
-fn attempt(job: &Job) -> Option<Selection> {
-    let guarantees = &job.guarantees;
-    if let Size::Partitions(count) = job.size {
-        return partitions::best(job, count);
-    }
-    let classes = job.candidates();
-    let on_one_node = job
-        .size
-        .on_one_node()
-        .and_then(|count| one_node::best(job, &classes, count));
-    if on_one_node.is_some()
-        || guarantees.one_node
-        || matches!(job.size, Size::PerNode { nodes: 1, .. } | Size::Total(1))
-    {
-        return on_one_node;
-    }
-    let classes = job.narrowed_for_spanning(classes);
-    let may_use_network =
-        !guarantees.one_domain && !guarantees.linked && guarantees.min_bytes_per_second == 0;
-    spread::in_one_domain(job, &classes)
-        .or_else(|| may_use_network.then(|| spread::across_domains(job, &classes))?)
 }

@@ -2,20 +2,24 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::{Arc, Weak};
 
 use gputopo_proto::v1::NodeGpus;
+use gputopo_shared::ids::gpu_set::GpuSet;
 
-use super::Placer;
-use super::held::Held;
+use super::listed::ListedGpus;
+use super::names::find_node;
+use super::offer::Offer;
+use super::placer::Placer;
 use crate::input::InputError;
 use crate::view::cluster::Cluster;
 
 /// The GPUs that other jobs hold, for [`Placer::choose`].
 ///
 /// It remembers nodes by name and GPUs by PCI address. So it stays right with any later [`Placer`],
-/// while nodes join, leave and come back. If a GPU that it holds is no longer on its node, the whole
-/// node counts as busy until you [`set`](Self::set) or [`free`](Self::free) that node.
+/// while nodes join, leave and come back. If a GPU that it holds is no longer on its node, the
+/// whole node counts as busy until you [`set`](Self::set) or [`free`](Self::free) that node.
 ///
 /// ```
 /// use gputopo_client::place::{Busy, Placer};
@@ -37,29 +41,29 @@ use crate::view::cluster::Cluster;
 #[derive(Clone, Default)]
 pub struct Busy {
     by_node: HashMap<String, NodeGpus>,
-    /// The view that `held` was worked out for.
+    /// It says the same as `by_node`, with the names looked up in `view`.
+    listed: ListedGpus,
     view: Weak<Cluster>,
-    held: Held,
 }
 
 impl Busy {
     /// Replaces what is held on one node. As in a request, naming no GPU means all of them.
     ///
+    /// # Errors
+    ///
     /// A name that matches nothing is an error, and leaves the record as it was.
     pub fn set(&mut self, placer: &Placer, gpus: NodeGpus) -> Result<(), InputError> {
-        let position = placer.position(&gpus.node)?;
+        let node = find_node(placer, &gpus.node)?;
         self.follow(placer);
-        self.held.set(position, 0);
-        if let Err(error) = self.held.add(placer, &gpus) {
-            // The record is untouched, and the bits are worked out from it again.
+        self.listed.set(node, GpuSet::NONE);
+        if let Err(error) = self.listed.add(placer, &gpus) {
+            // `by_node` is untouched, and the next use will look it up again.
             self.view = Weak::new();
             return Err(error);
         }
         self.forget(placer, &gpus.node);
-        self.by_node.insert(
-            placer.name(position).into(),
-            by_pci_address(placer, position, gpus),
-        );
+        let lasting = by_pci_address(placer.offer(node), gpus);
+        self.by_node.insert(placer.name(node).into(), lasting);
         Ok(())
     }
 
@@ -67,125 +71,93 @@ impl Busy {
     pub fn free(&mut self, placer: &Placer, node: &str) {
         self.follow(placer);
         self.forget(placer, node);
-        if let Ok(position) = placer.position(node) {
-            self.held.set(position, 0);
+        if let Ok(node) = find_node(placer, node) {
+            self.listed.set(node, GpuSet::NONE);
         }
     }
 
     /// Prepares it for a new [`Placer`]. This only saves time: without it, each call of
     /// [`Placer::choose`] looks all names up again.
     pub fn follow(&mut self, placer: &Placer) {
-        if let Cow::Owned(held) = self.held_in(placer) {
-            self.held = held;
-            self.view = Arc::downgrade(&placer.cluster);
+        if let Cow::Owned(listed) = self.listed_in(placer) {
+            self.listed = listed;
+            self.view = Arc::downgrade(placer.cluster());
         }
     }
 
-    /// An agent that is in the view under two names is one node.
-    fn forget(&mut self, placer: &Placer, node: &str) {
-        self.by_node.remove(node);
-        if let Ok(position) = placer.position(node) {
-            self.by_node.remove(placer.name(position));
+    /// An agent that is in the view under two names is one node, so both names are forgotten.
+    fn forget(&mut self, placer: &Placer, name: &str) {
+        self.by_node.remove(name);
+        if let Ok(node) = find_node(placer, name) {
+            self.by_node.remove(placer.name(node));
         }
     }
 
-    pub(super) fn held_in(&self, placer: &Placer) -> Cow<'_, Held> {
-        if self.view.as_ptr() == Arc::as_ptr(&placer.cluster) {
-            return Cow::Borrowed(&self.held);
+    pub(super) fn listed_in(&self, placer: &Placer) -> Cow<'_, ListedGpus> {
+        if self.view.as_ptr() == Arc::as_ptr(placer.cluster()) {
+            return Cow::Borrowed(&self.listed);
         }
-        let mut held = Held::nothing_in(placer);
+        let mut listed = ListedGpus::nothing_in(placer);
         for gpus in self.by_node.values() {
-            let Ok(position) = placer.position(&gpus.node) else {
-                continue;
-            };
-            if held.add(placer, gpus).is_err() {
-                held.set(position, placer.nodes[position].all);
+            if let Ok(node) = find_node(placer, &gpus.node)
+                && listed.add(placer, gpus).is_err()
+            {
+                listed.set(node, placer.facts(node).all_gpus);
             }
         }
-        Cow::Owned(held)
+        Cow::Owned(listed)
     }
 }
 
-impl std::fmt::Debug for Busy {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl fmt::Debug for Busy {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.debug_set().entries(self.by_node.values()).finish()
     }
 }
 
 /// Indexes shift when a node comes back without one of its GPUs. Addresses do not.
-fn by_pci_address(placer: &Placer, position: usize, gpus: NodeGpus) -> NodeGpus {
-    let known = &placer.offer(position).gpus;
-    let mut stable = NodeGpus {
+fn by_pci_address(offer: &Offer, gpus: NodeGpus) -> NodeGpus {
+    let mut lasting = NodeGpus {
         indexes: Vec::new(),
         ..gpus
     };
     for index in gpus.indexes {
-        match known
-            .get(index as usize)
-            .filter(|gpu| !gpu.pci_address.is_empty())
-        {
-            Some(gpu) => stable.names.push(gpu.pci_address.clone()),
-            None => stable.indexes.push(index),
+        let gpu = offer.gpus().get(index as usize);
+        match gpu.map(|gpu| &gpu.description.pci_address) {
+            Some(address) if !address.is_empty() => lasting.names.push(address.clone()),
+            _ => lasting.indexes.push(index),
         }
     }
-    stable
+    lasting
 }
 
 #[cfg(test)]
 mod tests {
-    use gputopo_proto::v1::*;
+    use gputopo_proto::v1::{Device, PlaceRequest};
 
     use super::*;
-    use crate::discovery::groups::Groups;
-    use crate::view::entry::Entry;
+    use crate::place::tests::{TestNode, job_of, on, placer_of, shares};
 
     /// Each node has a GPU on each of the buses.
-    fn placer(nodes: &[&str], buses: &[u32]) -> Placer {
-        let gpu = |(bus, index): (&u32, u32)| Device {
-            index,
-            status: DeviceStatus::Ok.into(),
-            pci_address: format!("0000:{bus:02x}:00.0"),
-            ..Device::default()
-        };
-        let entry = |name: &&str| {
-            let devices = buses.iter().zip(0..).map(gpu).collect();
-            let message = ClusterNode {
-                name: (*name).into(),
-                state: NodeState::Fresh.into(),
-                node: Some(Node {
-                    agent: Some(Agent::default()),
-                    devices,
-                    ..Node::default()
-                }),
-                ..ClusterNode::default()
-            };
-            Entry::from_message(message).unwrap()
-        };
-        Placer::new(
-            Cluster::new(nodes.iter().map(entry)).into(),
-            Groups::default(),
-        )
+    fn placer(names: &[&str], buses: &[u32]) -> Placer {
+        placer_of(names.iter().map(|name| {
+            let mut node = TestNode::new(name, buses.len() as u32);
+            for (gpu, bus) in node.devices.iter_mut().zip(buses) {
+                put_on_bus(gpu, *bus);
+            }
+            node
+        }))
     }
 
-    fn on(node: &str, indexes: &[u32]) -> NodeGpus {
-        NodeGpus {
-            node: node.into(),
-            indexes: indexes.into(),
-            names: Vec::new(),
-        }
+    fn put_on_bus(gpu: &mut Device, bus: u32) {
+        gpu.pci_address = format!("0000:{bus:02x}:00.0");
     }
 
     /// The largest job that fits, as `node:gpus` for each node.
     fn all_free(placer: &Placer, busy: &Busy) -> Vec<String> {
-        let request = |gpus| PlaceRequest {
-            gpus,
-            ..PlaceRequest::default()
-        };
-        let largest = (1..10)
-            .rev()
-            .find_map(|gpus| placer.choose(&request(gpus), busy).ok());
-        let nodes = largest.iter().flat_map(|choice| choice.nodes());
-        nodes.map(|(node, gpus)| format!("{node}:{gpus}")).collect()
+        let mut sizes = (1..10).rev();
+        let largest = sizes.find_map(|gpus| placer.choose(&job_of(gpus), busy).ok());
+        largest.as_ref().map(shares).unwrap_or_default()
     }
 
     #[test]

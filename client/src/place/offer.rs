@@ -1,17 +1,18 @@
-//! What one node has to offer, worked out once for each state of the node.
+//! What placement needs to know of one node's hardware.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use gputopo_proto::v1::*;
+use gputopo_proto::v1::{Device, Node, Origin, Partition, PathClass, PlacedGpu, Vendor};
+use gputopo_shared::ids::gpu_set::GpuSet;
+use gputopo_shared::topology::graph::links_are_known;
 use gputopo_shared::topology::network::{Network, Port};
 use gputopo_shared::topology::pcie::home_numa_node;
 use gputopo_shared::topology::wiring::has_mig_on;
 
 use super::shape::Shape;
-use crate::view::cluster::{bit_set, bits};
 
-/// What makes GPUs interchangeable.
+/// All that a request can ask of a GPU's type. GPUs of one kind are interchangeable.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Kind {
     pub vendor: Vendor,
@@ -19,128 +20,174 @@ pub struct Kind {
     pub memory_bytes: Option<u64>,
 }
 
+impl Kind {
+    fn of(gpu: &Device) -> Self {
+        let model = match gpu.pci_device_id {
+            Some(id) if gpu.model.is_empty() => format!("device {id:04x}"),
+            _ => gpu.model.clone(),
+        };
+        Self {
+            vendor: gpu.vendor(),
+            model,
+            memory_bytes: gpu.memory_total_bytes,
+        }
+    }
+}
+
+/// The GPUs of a node that are of one kind.
+pub struct KindShare {
+    pub kind: Kind,
+    pub gpus: GpuSet,
+}
+
+/// What one node has to offer, whatever its health and whatever is busy.
+///
+/// It is worked out once for each state of the node, and shared by all the views that hold that
+/// state. The default is the offer of a node that has never answered.
 #[derive(Default)]
 pub struct Offer {
-    pub(super) shape: Arc<Shape>,
-    pub(super) shape_hash: u64,
-    /// Each kind, and its GPUs as bits.
-    pub(super) kinds: Vec<(Kind, u64)>,
-    /// By index, as they are handed out.
-    pub(super) gpus: Vec<PlacedGpu>,
-    pub(super) partitions: Vec<Vec<Partition>>,
-    /// By index, the ids of each GPU's ports.
-    gpu_ports: Vec<Vec<usize>>,
-    /// By id.
+    pub shape: Arc<Shape>,
+    pub shape_hash: u64,
+    pub kinds: Vec<KindShare>,
+    gpus: Vec<OfferedGpu>,
+    /// The rate of each NIC port, by the port's id.
     port_bytes_per_second: Vec<Option<u64>>,
-    /// Of the ports that its GPUs get. Empty when unknown.
-    pub(super) link_layer: String,
-    pub(super) near_a_nic: u64,
+    /// The link layer of the ports that its GPUs get, if that is known.
+    pub link_layer: Option<String>,
+    pub near_a_nic: GpuSet,
     /// The GPUs that can be used whole, because they are not under MIG.
-    pub(super) whole: u64,
-    pub(super) partitioned: u64,
-    pub(super) links_unknown: u64,
-    pub(super) is_imported: bool,
+    pub whole: GpuSet,
+    pub partitioned: GpuSet,
+    pub with_unknown_links: GpuSet,
+    pub is_imported: bool,
+}
+
+pub struct OfferedGpu {
+    /// What a job is told when it gets the whole GPU.
+    pub description: PlacedGpu,
+    pub partitions: Vec<Partition>,
+    port_ids: Vec<usize>,
 }
 
 impl Offer {
     pub fn of(node: &Node) -> Self {
         let shape = Shape::of(&node.devices);
-        let mut hasher = DefaultHasher::new();
-        shape.hash(&mut hasher);
-        let those = |test: fn(&Device) -> bool| {
-            bit_set(
-                node.devices
-                    .iter()
-                    .filter(|gpu| test(gpu))
-                    .map(|gpu| gpu.index),
-            )
-        };
-        let mut offer = Self {
-            shape: shape.into(),
-            shape_hash: hasher.finish(),
-            links_unknown: those(|gpu| !gputopo_shared::topology::graph::links_are_known(gpu)),
-            whole: those(|gpu| !has_mig_on(gpu)),
-            partitioned: those(|gpu| !gpu.partitions.is_empty()),
-            is_imported: node
-                .agent
-                .as_ref()
-                .is_some_and(|agent| agent.origin() == Origin::Imported),
-            ..Self::default()
-        };
-        offer.port_bytes_per_second = Port::all_of(node)
-            .iter()
-            .map(Port::bytes_per_second)
-            .collect();
         let network = Network::working(node);
-        offer.link_layer = network.link_layer().into();
-        let mut first_choices = vec![0; offer.port_bytes_per_second.len()];
-        for gpu in &node.devices {
-            let ports = network.best_for(gpu);
-            // It depends on the node alone, so two jobs never disagree about it.
-            let first = ports.iter().min_by_key(|port| first_choices[port.id]);
-            if let Some(first) = first {
-                first_choices[first.id] += 1;
-                offer.near_a_nic |= u64::from(is_near(first, gpu)) << gpu.index;
-            }
-            offer.add_kind(gpu);
-            offer.partitions.push(gpu.partitions.clone());
-            offer
-                .gpu_ports
-                .push(ports.iter().map(|port| port.id).collect());
-            offer.gpus.push(PlacedGpu {
-                index: gpu.index,
-                uuid: gpu.uuid.clone(),
-                pci_address: gpu.pci_address.clone(),
-                cpus: gpu.cpu_affinity.clone(),
-                numa_node: home_numa_node(gpu),
-                nic: first.and_then(Port::name).unwrap_or_default(),
-                nics: ports.iter().filter_map(Port::name).collect(),
-                nic_distance: first
-                    .map(|port| port.distance_to(gpu))
-                    .unwrap_or_default()
-                    .into(),
-                partitions: Vec::new(),
-            });
-        }
+        let link_layer = network.link_layer();
+        let origin = node.agent.as_ref().map(|agent| agent.origin());
+        let mut offer = Self {
+            shape_hash: BuildHasherDefault::<DefaultHasher>::default().hash_one(&shape),
+            shape: shape.into(),
+            kinds: kind_shares(node),
+            gpus: Vec::with_capacity(node.devices.len()),
+            port_bytes_per_second: port_rates(node),
+            link_layer: (!link_layer.is_empty()).then(|| link_layer.into()),
+            near_a_nic: GpuSet::NONE,
+            whole: gpus_where(node, |gpu| !has_mig_on(gpu)),
+            partitioned: gpus_where(node, |gpu| !gpu.partitions.is_empty()),
+            with_unknown_links: gpus_where(node, |gpu| !links_are_known(gpu)),
+            is_imported: origin == Some(Origin::Imported),
+        };
+        offer.add_gpus(node, &network);
         offer
     }
 
-    /// The rate of some GPUs' ports together, with each port counted once. `None` when a GPU has no
-    /// port, or a rate is unknown.
-    pub(super) fn network_bytes_per_second(&self, gpus: u64) -> Option<u64> {
-        let mut ports = Vec::new();
-        for gpu in bits(gpus) {
-            ports.extend(Some(&self.gpu_ports[gpu]).filter(|own| !own.is_empty())?);
+    /// Each GPU gets one main port, and GPUs that share ports get different ones. The choice
+    /// depends on the node alone, so two jobs never disagree about it.
+    fn add_gpus(&mut self, node: &Node, network: &Network) {
+        let mut times_chosen = vec![0; self.port_bytes_per_second.len()];
+        for gpu in &node.devices {
+            let ports = network.best_for(gpu);
+            let main_port = ports.iter().min_by_key(|port| times_chosen[port.id]);
+            if let Some(port) = main_port {
+                times_chosen[port.id] += 1;
+                if is_near(port, gpu) {
+                    self.near_a_nic.insert(gpu.index);
+                }
+            }
+            self.gpus.push(OfferedGpu {
+                description: describe(gpu, &ports, main_port),
+                partitions: gpu.partitions.clone(),
+                port_ids: ports.iter().map(|port| port.id).collect(),
+            });
         }
-        ports.sort_unstable();
-        ports.dedup();
-        ports.into_iter().try_fold(0u64, |sum, port: &usize| {
-            sum.checked_add(self.port_bytes_per_second[*port]?)
-        })
     }
 
-    fn add_kind(&mut self, gpu: &Device) {
-        let by_id = gpu
-            .pci_device_id
-            .filter(|_| gpu.model.is_empty())
-            .map(|id| format!("device {id:04x}"));
-        let kind = Kind {
-            vendor: gpu.vendor(),
-            model: by_id.unwrap_or(gpu.model.clone()),
-            memory_bytes: gpu.memory_total_bytes,
-        };
-        match self.kinds.iter_mut().find(|(known, _)| *known == kind) {
-            Some((_, gpus)) => *gpus |= 1 << gpu.index,
-            None => self.kinds.push((kind, 1 << gpu.index)),
+    /// Its GPUs, in the order of their indexes.
+    pub fn gpus(&self) -> &[OfferedGpu] {
+        &self.gpus
+    }
+
+    /// The GPU with this index, which the node must have.
+    pub fn gpu(&self, index: u32) -> &OfferedGpu {
+        &self.gpus[index as usize]
+    }
+
+    /// The rate of some GPUs' ports together, with each port counted once. It is `None` when a GPU
+    /// has no port, or a rate is unknown.
+    pub fn network_bytes_per_second(&self, gpus: GpuSet) -> Option<u64> {
+        let mut port_ids = Vec::new();
+        for gpu in gpus.iter().map(|index| self.gpu(index)) {
+            if gpu.port_ids.is_empty() {
+                return None;
+            }
+            port_ids.extend_from_slice(&gpu.port_ids);
         }
+        port_ids.sort_unstable();
+        port_ids.dedup();
+        port_ids.into_iter().try_fold(0u64, |sum, id| {
+            sum.checked_add(self.port_bytes_per_second[id]?)
+        })
     }
 }
 
-/// Under the GPU's host bridge; on Grace, on its CPU.
+fn gpus_where(node: &Node, holds: impl Fn(&Device) -> bool) -> GpuSet {
+    let matching = node.devices.iter().filter(|gpu| holds(gpu));
+    matching.map(|gpu| gpu.index).collect()
+}
+
+fn port_rates(node: &Node) -> Vec<Option<u64>> {
+    let ports = Port::all_of(node);
+    ports.iter().map(Port::bytes_per_second).collect()
+}
+
+fn kind_shares(node: &Node) -> Vec<KindShare> {
+    let mut shares: Vec<KindShare> = Vec::new();
+    for gpu in &node.devices {
+        let kind = Kind::of(gpu);
+        match shares.iter_mut().find(|share| share.kind == kind) {
+            Some(share) => share.gpus.insert(gpu.index),
+            None => shares.push(KindShare {
+                kind,
+                gpus: GpuSet::only(gpu.index),
+            }),
+        }
+    }
+    shares
+}
+
+fn describe(gpu: &Device, ports: &[Port], main_port: Option<&Port>) -> PlacedGpu {
+    let nic_distance = main_port.map(|port| port.distance_to(gpu));
+    PlacedGpu {
+        index: gpu.index,
+        uuid: gpu.uuid.clone(),
+        pci_address: gpu.pci_address.clone(),
+        cpus: gpu.cpu_affinity.clone(),
+        numa_node: home_numa_node(gpu),
+        nic: main_port.and_then(Port::name).unwrap_or_default(),
+        nics: ports.iter().filter_map(Port::name).collect(),
+        nic_distance: nic_distance.unwrap_or_default().into(),
+        partitions: Vec::new(),
+    }
+}
+
+/// A port is near a GPU when it is under the GPU's host bridge or, on Grace, on the GPU's CPU.
 fn is_near(port: &Port, gpu: &Device) -> bool {
-    let shares_a_cpu = port.nic.numa_node.is_some() && port.nic.numa_node == home_numa_node(gpu);
-    matches!(
+    let shares_a_host_bridge = matches!(
         port.distance_to(gpu),
         PathClass::Pix | PathClass::Pxb | PathClass::Phb
-    ) || (gpu.c2c.is_some() && shares_a_cpu)
+    );
+    let shares_a_cpu = port.nic.numa_node.is_some() && port.nic.numa_node == home_numa_node(gpu);
+    let is_on_grace = gpu.c2c.is_some();
+    shares_a_host_bridge || (is_on_grace && shares_a_cpu)
 }

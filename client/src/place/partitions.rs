@@ -1,121 +1,229 @@
-//! MIG slices and AMD partitions: packed onto the fewest GPUs of one node, so that whole GPUs stay
-//! free, and then onto the best-linked ones.
+//! Jobs of MIG slices or AMD partitions.
+//!
+//! They are packed onto the fewest GPUs of one node, so that whole GPUs stay free, and then onto
+//! the best-linked ones.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::Selection;
+use gputopo_proto::v1::{Partition, PlaceRequest};
+use gputopo_shared::MAX_GPUS_PER_NODE;
+use gputopo_shared::ids::gpu_set::GpuSet;
+
+use super::guarantee::best_set;
+use super::ids::NodeId;
 use super::job::Job;
-use super::one_node::quality;
-use crate::view::cluster::{bit_set, bits};
+use super::partition_set::PartitionSet;
+use super::placer::KindOnNode;
+use super::search::{Found, Quality, Query};
+use super::selection::{NodeShare, Selection};
 
-/// One node's free partitions of one class and profile, as bits for each GPU.
-type Stock = [u64; 64];
+/// The lesser is the better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    gpu_count: u32,
+    quality: Reverse<Quality>,
+    free_on_chosen_gpus: u32,
+    free_on_node: u32,
+    node: NodeId,
+}
 
-/// Calls `visit` with each node's position and stock.
-pub(super) fn for_each_stock(job: &Job, mut visit: impl FnMut(usize, &Stock)) {
-    let request = job.request;
-    for holdings in job.placer.holdings.chunk_by(|a, b| a.node == b.node) {
-        let (position, mut stocks) = (
-            holdings[0].node as usize,
-            BTreeMap::<(usize, &str), Stock>::new(),
-        );
-        let partitioned = holdings.iter().filter_map(|holding| {
-            job.suitable(holding)
-                .map(|(class, gpus)| (class, gpus & holding.partitioned))
-        });
-        for (class, gpu) in
-            partitioned.flat_map(|(class, gpus)| bits(gpus).map(move |gpu| (class, gpu)))
-        {
-            let held = job.busy.held_partitions(position, gpu);
-            for (rank, partition) in job.placer.offer(position).partitions[gpu]
-                .iter()
-                .enumerate()
-                .filter(|(rank, _)| held >> rank & 1 == 0)
-            {
-                let has_profile = request.partition_profile.is_empty()
-                    || request.partition_profile == partition.profile;
-                if has_profile && partition.memory_bytes() >= request.min_memory_bytes {
-                    stocks.entry((class, &partition.profile)).or_insert([0; 64])[gpu] |= 1 << rank;
-                }
-            }
+struct Contender {
+    rank: Rank,
+    selection: Selection,
+}
+
+pub fn best(job: &Job, count: u32) -> Option<Selection> {
+    let mut best = None;
+    visit_free_partitions(job, |free| {
+        if let Some(better) = improve_on(best.as_ref(), job, free, count) {
+            best = Some(better);
         }
-        stocks.values().for_each(|stock| visit(position, stock));
+    });
+    best.map(|best| best.selection)
+}
+
+/// The most partitions that any one node could give the job.
+pub fn most_on_one_node(job: &Job) -> u32 {
+    let mut most = 0;
+    visit_free_partitions(job, |free| most = most.max(free.count()));
+    most
+}
+
+/// The best way to take `count` of some free partitions, if it is better than `best`.
+fn improve_on(
+    best: Option<&Contender>,
+    job: &Job,
+    free: &FreePartitions,
+    count: u32,
+) -> Option<Contender> {
+    let fullest_first = free.gpus_by_most_free();
+    let gpu_count = free.gpus_needed(&fullest_first, count)?;
+    if best.is_some_and(|best| best.rank.gpu_count < gpu_count) {
+        return None;
+    }
+    let found = best_gpus(job, free, gpu_count, count)?;
+    let rank = Rank {
+        gpu_count,
+        quality: Reverse(found.quality(job.placer.shape(free.node))),
+        free_on_chosen_gpus: free.count_on(found.gpus),
+        free_on_node: free.count(),
+        node: free.node,
+    };
+    if best.is_some_and(|best| best.rank <= rank) {
+        return None;
+    }
+    let selection = Selection {
+        shares: vec![NodeShare {
+            node: free.node,
+            gpus: found.gpus,
+        }],
+        partitions: free.take(count, found.gpus, &fullest_first),
+        is_approximate: false,
+    };
+    Some(Contender { rank, selection })
+}
+
+/// The best set of `gpu_count` GPUs that has `count` free partitions. Among sets that are as good,
+/// it is the one that leaves the fewest over.
+fn best_gpus(job: &Job, free: &FreePartitions, gpu_count: u32, count: u32) -> Option<Found> {
+    let shape = job.placer.shape(free.node);
+    let query = Query {
+        free: free.gpus,
+        required: GpuSet::NONE,
+        count: gpu_count,
+    };
+    let mut best = best_set(&job.guarantees, shape, query, |gpus| {
+        free.count_on(gpus) >= count
+    })?;
+    loop {
+        let tighter_counts = count..free.count_on(best.gpus);
+        let tighter = best_set(&job.guarantees, shape, query, |gpus| {
+            tighter_counts.contains(&free.count_on(gpus))
+        });
+        match tighter {
+            Some(tighter) if tighter.quality(shape) == best.quality(shape) => best = tighter,
+            _ => return Some(best),
+        }
     }
 }
 
-pub(super) fn best(job: &Job, count: u32) -> Option<Selection> {
-    let mut best = None;
-    for_each_stock(job, |position, stock| {
-        let free_on = |gpu: usize| stock[gpu].count_ones();
-        let with_stock = bit_set((0..64).filter(|gpu| stock[*gpu as usize] != 0));
-        let mut fullest_first: Vec<usize> = bits(with_stock).collect();
-        fullest_first.sort_by_key(|gpu| Reverse(free_on(*gpu)));
-        let total = |gpus: usize| {
-            fullest_first[..gpus]
-                .iter()
-                .map(|gpu| free_on(*gpu))
-                .sum::<u32>()
-        };
-        let Some(gpus) = (1..=fullest_first.len()).find(|gpus| total(*gpus) >= count) else {
-            return;
-        };
-        if best.as_ref().is_some_and(
-            |((Reverse(fewest), ..), _): &((Reverse<usize>, _, _, _), _)| *fewest < gpus,
-        ) {
-            return;
+/// One node's free partitions that may go into one job together.
+struct FreePartitions {
+    node: NodeId,
+    /// The GPUs that have any.
+    gpus: GpuSet,
+    by_gpu: [PartitionSet; MAX_GPUS_PER_NODE],
+}
+
+impl FreePartitions {
+    fn none_on(node: NodeId) -> Self {
+        Self {
+            node,
+            gpus: GpuSet::NONE,
+            by_gpu: [PartitionSet::NONE; MAX_GPUS_PER_NODE],
         }
+    }
 
-        let (shape, in_set) = (job.placer.shape(position), |set| {
-            bits(set).map(free_on).sum::<u32>()
-        });
-        let Some(found) = job.search(shape, with_stock, 0, gpus as u32, |set| {
-            in_set(set) >= count
-        }) else {
-            return;
-        };
-        // Among sets that are as good, the one that leaves the fewest partitions over.
-        let tighter = |most| {
-            job.search(shape, with_stock, 0, gpus as u32, |set| {
-                (count..most).contains(&in_set(set))
-            })
-            .filter(|other| quality(shape, *other) == quality(shape, found))
-        };
-        let set = std::iter::successors(Some(found), |found| tighter(in_set(found.set)))
-            .last()
-            .unwrap_or(found)
-            .set;
+    fn insert(&mut self, gpu: u32, partition: u32) {
+        self.gpus.insert(gpu);
+        self.by_gpu[gpu as usize].insert(partition);
+    }
 
-        let rank = (
-            Reverse(gpus),
-            quality(shape, found),
-            Reverse(in_set(set)),
-            Reverse((total(fullest_first.len()), position)),
-        );
-        if best.as_ref().is_none_or(|(best, _)| rank > *best) {
-            let (mut missing, mut taken) = (count as usize, [0; 64]);
-            // The fullest GPU gives last, so that what is left over is in one place.
-            for gpu in fullest_first
-                .iter()
-                .rev()
-                .filter(|gpu| set >> **gpu & 1 == 1)
-            {
-                taken[*gpu] = bit_set(
-                    bits(stock[*gpu])
-                        .take(missing)
-                        .map(|partition| partition as u32),
-                );
-                missing -= taken[*gpu].count_ones() as usize;
+    fn of_gpu(&self, gpu: u32) -> PartitionSet {
+        self.by_gpu[gpu as usize]
+    }
+
+    fn count(&self) -> u32 {
+        self.count_on(self.gpus)
+    }
+
+    fn count_on(&self, gpus: GpuSet) -> u32 {
+        gpus.iter().map(|gpu| self.of_gpu(gpu).len()).sum()
+    }
+
+    fn gpus_by_most_free(&self) -> Vec<u32> {
+        let mut gpus: Vec<u32> = self.gpus.iter().collect();
+        gpus.sort_by_key(|gpu| Reverse(self.of_gpu(*gpu).len()));
+        gpus
+    }
+
+    /// The fewest GPUs that have `count` free partitions between them.
+    fn gpus_needed(&self, fullest_first: &[u32], count: u32) -> Option<u32> {
+        let mut total = 0;
+        for (gpu, gpus_so_far) in fullest_first.iter().zip(1..) {
+            total += self.of_gpu(*gpu).len();
+            if total >= count {
+                return Some(gpus_so_far);
             }
-            best = Some((
-                rank,
-                Selection {
-                    nodes: vec![(position, set)],
-                    partitions: bits(set).map(|gpu| taken[gpu]).collect(),
-                    is_approximate: false,
-                },
-            ));
         }
-    });
-    best.map(|(_, choice)| choice)
+        None
+    }
+
+    /// What each of `gpus` gives towards `count` partitions. The one with the most free gives last,
+    /// so that what is left over is in one place.
+    fn take(&self, count: u32, gpus: GpuSet, fullest_first: &[u32]) -> Vec<PartitionSet> {
+        let mut taken = Self::none_on(self.node);
+        let mut missing = count;
+        for &gpu in fullest_first.iter().rev() {
+            if gpus.contains(gpu) {
+                let given = self.of_gpu(gpu).lowest(missing);
+                taken.by_gpu[gpu as usize] = given;
+                missing -= given.len();
+            }
+        }
+        gpus.iter().map(|gpu| taken.of_gpu(gpu)).collect()
+    }
+}
+
+/// What the partitions of one job have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PartitionType<'a> {
+    class: usize,
+    profile: &'a str,
+}
+
+/// Visits the free partitions of each class and profile, on each node in turn.
+fn visit_free_partitions(job: &Job, mut visit: impl FnMut(&FreePartitions)) {
+    let kinds_on_nodes = &job.placer.kinds_on_nodes;
+    for on_one_node in kinds_on_nodes.chunk_by(|one, next| one.node == next.node) {
+        let mut by_type = BTreeMap::new();
+        for present in on_one_node {
+            add_free_partitions(job, present, &mut by_type);
+        }
+        by_type.values().for_each(&mut visit);
+    }
+}
+
+fn add_free_partitions<'a>(
+    job: &Job<'a>,
+    present: &KindOnNode,
+    by_type: &mut BTreeMap<PartitionType<'a>, FreePartitions>,
+) {
+    let Some(suitable) = job.suitable(present) else {
+        return;
+    };
+    let node = present.node;
+    for gpu in (suitable.gpus & present.partitioned).iter() {
+        let busy = job.busy.partitions_of(node, gpu);
+        for partition in &job.placer.offer(node).gpu(gpu).partitions {
+            if busy.contains(partition.index) || !suits(partition, job.request) {
+                continue;
+            }
+            let partition_type = PartitionType {
+                class: suitable.class,
+                profile: &partition.profile,
+            };
+            by_type
+                .entry(partition_type)
+                .or_insert_with(|| FreePartitions::none_on(node))
+                .insert(gpu, partition.index);
+        }
+    }
+}
+
+fn suits(partition: &Partition, request: &PlaceRequest) -> bool {
+    let has_profile =
+        request.partition_profile.is_empty() || request.partition_profile == partition.profile;
+    has_profile && partition.memory_bytes() >= request.min_memory_bytes
 }

@@ -1,244 +1,263 @@
-//! The best set of GPUs within one node: the highest minimum cut, then the most links, then the
-//! closest, then the most links and closeness left for later jobs, then the lowest indexes.
+//! The best set of GPUs within one node.
+//!
+//! The best has the heaviest minimum cut, then the most links, and then the closest GPUs. After
+//! that it leaves the most links and closeness for later jobs, and then it has the lowest indexes.
 //!
 //! Every set is visited, at a few nanoseconds each. A set's weakest GPU bounds its cut, and the
-//! other criteria are sums over pairs, so both are carried along. The real cut is worked out only
-//! for a set that may be the best so far.
+//! other criteria are sums over pairs, so both are updated as each GPU is added. The real cut is
+//! worked out only for a set that may be the best so far.
 
-use super::shape::{MAX_DEGREE, Shape};
-use crate::view::cluster::bits;
+mod lanes;
+mod score;
+#[cfg(test)]
+mod tests;
 
-/// With more GPUs to choose from, the search is greedy.
-pub const EXACT_LIMIT: u32 = 16;
+use std::cmp::Reverse;
 
-/// The four sums share one number, each in bits of its own, so that one comparison ranks them.
-const FIELD_BITS: u32 = 15;
+use gputopo_shared::MAX_GPUS_PER_NODE;
+use gputopo_shared::ids::gpu_set::GpuSet;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Found {
-    pub set: u64,
-    pub cut: i32,
-    /// Links, then closeness, within the set. It compares across nodes.
-    pub cohesion: i64,
+use super::shape::{Shape, Weight};
+use lanes::{Lanes, PartialSet};
+use score::{Cohesion, Score};
+
+/// With more free GPUs than this, the search is greedy.
+pub const MAX_GPUS_FOR_EXACT_SEARCH: usize = 16;
+
+/// Most nodes have no more GPUs than this, and they get smaller and faster tables.
+const USUAL_GPUS: usize = 8;
+
+const REMEMBERED_CUTS: usize = 4;
+
+/// Which sets to choose among.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Query {
+    pub free: GpuSet,
+    /// The GPUs that the set must have. They are all free.
+    pub required: GpuSet,
+    pub count: u32,
 }
 
+impl Query {
+    /// Whether the search may miss the best set.
+    pub fn is_approximate(self) -> bool {
+        let free_count = self.free.len();
+        free_count as usize > MAX_GPUS_FOR_EXACT_SEARCH && free_count > self.count
+    }
+}
+
+/// What a set must have to be of any use.
 #[derive(Clone, Copy)]
-pub struct Query<'a> {
-    pub free: u64,
-    /// Part of `free`.
-    pub required: u64,
-    pub count: u32,
-    /// Sets with a lower cut are of no use.
-    pub min_cut: i32,
-    /// Asked of a set and its cut before it becomes the best.
-    pub accepts: &'a dyn Fn(u64, i32) -> bool,
+pub struct Condition<'a> {
+    pub least_cut: Weight,
+    /// It is asked about a set and its cut only when that set would become the best.
+    pub accepts: &'a dyn Fn(GpuSet, Weight) -> bool,
+}
+
+/// The best set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Found {
+    pub gpus: GpuSet,
+    cut: Weight,
+    cohesion: Cohesion,
+}
+
+/// How good a set is, in terms that can be compared between nodes. The greater is the better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Quality {
+    /// The minimum cut in bytes a second or, where the rate is unknown, in links.
+    cut: u64,
+    cohesion: Cohesion,
+}
+
+impl Found {
+    /// `shape` is the one that the set was found in.
+    pub fn quality(self, shape: &Shape) -> Quality {
+        Quality {
+            cut: shape.bytes_per_second(self.cut).unwrap_or(self.cut as u64),
+            cohesion: self.cohesion,
+        }
+    }
 }
 
 pub fn best(shape: &Shape, query: Query) -> Option<Found> {
-    match query.free.count_ones() {
-        free if free < query.count || query.required.count_ones() > query.count => None,
-        0..=8 => Search::<8>::new(shape, query).exhaustive(),
-        9..=EXACT_LIMIT => Search::<16>::new(shape, query).exhaustive(),
-        _ => Search::<64>::new(shape, query).greedy(),
+    let any_set = Condition {
+        least_cut: 0,
+        accepts: &|_, _| true,
+    };
+    best_where(shape, query, any_set)
+}
+
+pub fn best_where(shape: &Shape, query: Query, condition: Condition) -> Option<Found> {
+    let free_count = query.free.len();
+    if free_count < query.count {
+        return None;
+    }
+    let missing = query.count.checked_sub(query.required.len())? as usize;
+    let mut contest = Contest::new(shape, query.free, condition);
+    if free_count as usize <= USUAL_GPUS {
+        let lanes = lanes_for::<USUAL_GPUS>(shape, query);
+        enter_every_set(&mut contest, &lanes, missing);
+    } else if free_count as usize <= MAX_GPUS_FOR_EXACT_SEARCH {
+        let lanes = lanes_for::<MAX_GPUS_FOR_EXACT_SEARCH>(shape, query);
+        enter_every_set(&mut contest, &lanes, missing);
+    } else {
+        enter_greedy_sets(&mut contest, query, missing);
+    }
+    contest.winner()
+}
+
+#[inline]
+fn lanes_for<const N: usize>(shape: &Shape, query: Query) -> Lanes<N> {
+    let optional = query.free - query.required;
+    Lanes::new(shape, optional, query.required, query.count)
+}
+
+fn enter_every_set<const N: usize>(contest: &mut Contest, lanes: &Lanes<N>, missing: usize) {
+    if missing == 0 {
+        contest.enter(&lanes.start);
+    } else {
+        enter_completions(contest, lanes, &lanes.start, 0, missing);
     }
 }
 
-/// A set under construction. Lanes are the free GPUs, in order.
-#[derive(Clone, Copy)]
-struct Partial<const N: usize> {
-    set: u64,
-    score: i64,
-    /// Each GPU's links into the set. Those outside it are raised out of the way.
-    degrees: [i16; N],
-    /// What adding each GPU would add to the score.
-    gains: [i64; N],
+/// Enters each set that adds `missing` GPUs to `set`, from `first_lane` on. Lower indexes come
+/// first, and so win ties.
+fn enter_completions<const N: usize>(
+    contest: &mut Contest,
+    lanes: &Lanes<N>,
+    set: &PartialSet<N>,
+    first_lane: usize,
+    missing: usize,
+) {
+    let still_missing = missing - 1;
+    // The limit of `N` changes nothing, but it spares the loops their bounds checks.
+    let end = (lanes.optional_count() - still_missing).min(N);
+    if still_missing == 0 {
+        for lane in first_lane..end {
+            contest.enter(&lanes.add(set, lane));
+        }
+    } else {
+        for lane in first_lane..end {
+            let larger = lanes.add(set, lane);
+            enter_completions(contest, lanes, &larger, lane + 1, still_missing);
+        }
+    }
 }
 
-struct Search<'a, const N: usize> {
+/// Grows a set from each GPU in turn, always by the GPU that adds most to its score.
+///
+/// It is not inlined, so that only this rare search has its large tables on the stack.
+#[inline(never)]
+fn enter_greedy_sets(contest: &mut Contest, query: Query, missing: usize) {
+    let lanes = lanes_for::<MAX_GPUS_PER_NODE>(contest.shape, query);
+    if missing == 0 {
+        contest.enter(&lanes.start);
+        return;
+    }
+    for first_lane in 0..lanes.optional_count() {
+        let mut set = lanes.add(&lanes.start, first_lane);
+        while set.gpus.len() < query.count
+            && let Some(lane) = most_gainful_lane(&lanes, &set)
+        {
+            set = lanes.add(&set, lane);
+        }
+        contest.enter(&set);
+    }
+}
+
+fn most_gainful_lane<const N: usize>(lanes: &Lanes<N>, set: &PartialSet<N>) -> Option<usize> {
+    let outside = lanes.outside(set);
+    outside.min_by_key(|lane| Reverse(set.gains[*lane]))
+}
+
+/// The best of the sets that have been entered so far.
+struct Contest<'a> {
     shape: &'a Shape,
-    query: Query<'a>,
-    lanes: usize,
-    gpu_of_lane: [u8; N],
-    degree_rows: [[i16; N]; N],
-    gain_rows: [[i64; N]; N],
-    empty: Partial<N>,
-    /// (cut, score) to beat, and the set that has it.
-    best: (i32, i64),
-    best_set: Option<u64>,
-    /// Sides of recent minimum cuts. One of them usually shows at once that the next set is weak too.
-    weak_sides: [u64; 4],
+    free: GpuSet,
+    condition: Condition<'a>,
+    best_gpus: Option<GpuSet>,
+    best_cut: Weight,
+    best_score: Score,
+    /// One side of each of some recent minimum cuts. One of them usually shows at once that the
+    /// next set is weak too.
+    weak_sides: [GpuSet; REMEMBERED_CUTS],
 }
 
-impl<'a, const N: usize> Search<'a, N> {
-    fn new(shape: &'a Shape, query: Query<'a>) -> Self {
-        let outside = MAX_DEGREE as i16;
-        let mut search = Self {
+impl<'a> Contest<'a> {
+    fn new(shape: &'a Shape, free: GpuSet, condition: Condition<'a>) -> Self {
+        Self {
             shape,
-            query,
-            lanes: query.free.count_ones() as usize,
-            gpu_of_lane: [0; N],
-            degree_rows: [[0; N]; N],
-            gain_rows: [[0; N]; N],
-            empty: Partial {
-                set: 0,
-                score: 0,
-                degrees: [outside; N],
-                gains: [0; N],
-            },
-            best: (query.min_cut - 1, i64::MAX),
-            best_set: None,
-            weak_sides: [0; 4],
-        };
-        for (lane, gpu) in bits(query.free).enumerate() {
-            let switch = shape.to_switch[gpu];
-            let switch_links = i64::from(switch.links) << FIELD_BITS;
-            let mut gain = if query.count > 1 {
-                switch_links << (2 * FIELD_BITS)
-            } else {
-                0
-            } - switch_links;
-            for (other_lane, other) in bits(query.free).enumerate() {
-                let edge = shape.edge(gpu, other);
-                let value = i64::from(edge.links) << FIELD_BITS | i64::from(edge.closeness);
-                // Taking a GPU takes all its pairs from what is left; a pair inside the set only once.
-                gain -= value;
-                search.gain_rows[lane][other_lane] = value << (2 * FIELD_BITS) | value;
-                search.degree_rows[lane][other_lane] = edge.weight;
-            }
-            search.gpu_of_lane[lane] = gpu as u8;
-            search.degree_rows[lane][lane] = -outside;
-            search.empty.degrees[lane] += switch.weight;
-            search.empty.gains[lane] = gain;
-        }
-        search
-    }
-
-    fn degrees_with(&self, partial: &Partial<N>, lane: usize) -> [i16; N] {
-        std::array::from_fn(|other| {
-            partial.degrees[other].wrapping_add(self.degree_rows[lane][other])
-        })
-    }
-
-    fn with(&self, partial: &Partial<N>, lane: usize) -> Partial<N> {
-        Partial {
-            set: partial.set | 1 << self.gpu_of_lane[lane],
-            score: partial.score + partial.gains[lane],
-            degrees: self.degrees_with(partial, lane),
-            gains: std::array::from_fn(|other| partial.gains[other] + self.gain_rows[lane][other]),
+            free,
+            condition,
+            best_gpus: None,
+            // Exactly the sets that have the least cut will beat this.
+            best_cut: condition.least_cut - 1,
+            best_score: Score::MAX,
+            weak_sides: [GpuSet::NONE; REMEMBERED_CUTS],
         }
     }
 
-    /// The required GPUs as a set, and the other lanes as bits.
-    fn start(&self) -> (Partial<N>, u64) {
-        let is_required = |lane: &usize| self.query.required >> self.gpu_of_lane[*lane] & 1 == 1;
-        let optional = (0..self.lanes)
-            .filter(|lane| !is_required(lane))
-            .fold(0, |lanes, lane| lanes | 1 << lane);
-        (
-            (0..self.lanes)
-                .filter(is_required)
-                .fold(self.empty, |partial, lane| self.with(&partial, lane)),
-            optional,
-        )
-    }
-
-    fn exhaustive(&mut self) -> Option<Found> {
-        let (start, optional) = self.start();
-        match self.query.count - start.set.count_ones() {
-            0 => self.consider(start.set, &start.degrees, start.score),
-            missing => self.extend(&start, optional, optional.count_ones(), missing),
-        }
-        self.found()
-    }
-
-    fn extend(&mut self, partial: &Partial<N>, mut lanes: u64, mut lanes_left: u32, missing: u32) {
-        while lanes_left >= missing {
-            let lane = lanes.trailing_zeros() as usize % N;
-            (lanes, lanes_left) = (lanes & (lanes - 1), lanes_left - 1);
-            if missing > 1 {
-                self.extend(&self.with(partial, lane), lanes, lanes_left, missing - 1);
-            } else {
-                self.consider(
-                    partial.set | 1 << self.gpu_of_lane[lane],
-                    &self.degrees_with(partial, lane),
-                    partial.score + partial.gains[lane],
-                );
-            }
+    #[inline(always)]
+    fn enter<const N: usize>(&mut self, set: &PartialSet<N>) {
+        if self.would_lead(set.cut_ceiling(), set.score) {
+            self.examine(set.gpus, set.score);
         }
     }
 
     #[inline]
-    fn consider(&mut self, set: u64, degrees: &[i16; N], score: i64) {
-        let weakest_gpu = degrees.iter().copied().fold(i16::MAX, i16::min);
-        if (i32::from(weakest_gpu), score) > self.best {
-            self.weigh(set, score);
-        }
+    fn would_lead(&self, cut: Weight, score: Score) -> bool {
+        cut > self.best_cut || (cut == self.best_cut && score > self.best_score)
     }
 
+    /// Few sets get this far. It is not inlined, so that the loop over all of them stays small.
     #[inline(never)]
-    fn weigh(&mut self, set: u64, score: i64) {
-        let rules_out = |side: &u64| {
-            set & side != 0
-                && set & !side != 0
-                && (
-                    self.shape
-                        .crossing(set & side, set & !side, |edge| edge.weight.into()),
-                    score,
-                ) <= self.best
-        };
-        if let Some(position) = self.weak_sides.iter().position(rules_out) {
-            return self.weak_sides.swap(0, position);
+    fn examine(&mut self, gpus: GpuSet, score: Score) {
+        let mut weak_sides = self.weak_sides.iter();
+        if let Some(position) = weak_sides.position(|side| self.loses_at(*side, gpus, score)) {
+            self.weak_sides.swap(0, position);
+            return;
         }
-        let (cut, side) = self.shape.min_cut(set);
-        if side.count_ones() > 1 {
+        let cut = self.shape.min_cut(gpus);
+        // A cut around one GPU is not worth remembering, because a set's ceiling covers it.
+        if cut.side.len() > 1 {
             self.weak_sides.rotate_right(1);
-            self.weak_sides[0] = self.widen(side, set & !side);
+            self.weak_sides[0] = self.widen(cut.side, gpus - cut.side);
         }
-        if (cut, score) > self.best && (self.query.accepts)(set, cut) {
-            (self.best, self.best_set) = ((cut, score), Some(set));
+        if self.would_lead(cut.weight, score) && (self.condition.accepts)(gpus, cut.weight) {
+            self.best_gpus = Some(gpus);
+            self.best_cut = cut.weight;
+            self.best_score = score;
         }
     }
 
-    /// Puts every other free GPU on the side that holds it more tightly, so that the cut suits other sets.
-    fn widen(&self, mut side: u64, mut other: u64) -> u64 {
-        for gpu in bits(self.query.free & !side & !other) {
-            let pull = |towards| {
-                self.shape
-                    .crossing(1 << gpu, towards, |edge| edge.weight.into())
-            };
-            if pull(side) > pull(other) {
-                side |= 1 << gpu
+    /// Whether `side` splits a set so easily that the set cannot lead.
+    fn loses_at(&self, side: GpuSet, gpus: GpuSet, score: Score) -> bool {
+        let one = gpus & side;
+        let other = gpus - side;
+        !one.is_empty()
+            && !other.is_empty()
+            && !self.would_lead(self.shape.weight_between(one, other), score)
+    }
+
+    /// Puts every other free GPU on the side of a cut that holds it more tightly, so that the cut
+    /// suits other sets too. It returns what `one` has become.
+    fn widen(&self, mut one: GpuSet, mut other: GpuSet) -> GpuSet {
+        for gpu in (self.free - one - other).iter().map(GpuSet::only) {
+            if self.shape.weight_between(gpu, one) > self.shape.weight_between(gpu, other) {
+                one |= gpu;
             } else {
-                other |= 1 << gpu
+                other |= gpu;
             }
         }
-        side
+        one
     }
 
-    /// Grows a set from each GPU in turn, always by the GPU that adds most.
-    fn greedy(&mut self) -> Option<Found> {
-        let (start, optional) = self.start();
-        for first in bits(optional) {
-            let (mut partial, mut lanes, mut next) = (start, optional, Some(first));
-            while let Some(lane) = next.filter(|_| partial.set.count_ones() < self.query.count) {
-                (partial, lanes) = (self.with(&partial, lane), lanes & !(1 << lane));
-                next = bits(lanes).min_by_key(|lane| -partial.gains[*lane]);
-            }
-            self.consider(partial.set, &partial.degrees, partial.score);
-        }
-        if optional == 0 {
-            self.consider(start.set, &start.degrees, start.score);
-        }
-        self.found()
-    }
-
-    fn found(&self) -> Option<Found> {
-        // The two lower fields are never above zero, so rounding up leaves the upper two.
-        let cohesion = -(-self.best.1 >> (2 * FIELD_BITS));
-        self.best_set.map(|set| Found {
-            set,
-            cut: self.best.0,
-            cohesion,
+    fn winner(&self) -> Option<Found> {
+        Some(Found {
+            gpus: self.best_gpus?,
+            cut: self.best_cut,
+            cohesion: self.best_score.cohesion(),
         })
     }
 }

@@ -1,0 +1,46 @@
+//! The numbers that stand for things within one view. Each takes four bytes, because a request
+//! reads some of them for every node.
+
+/// Defines a number that is a position in one list.
+macro_rules! position_type {
+    ($(#[$documentation:meta])* $name:ident) => {
+        $(#[$documentation])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(u32);
+
+        impl $name {
+            pub fn at(position: usize) -> Self {
+                Self(position as u32)
+            }
+
+            pub fn position(self) -> usize {
+                self.0 as usize
+            }
+        }
+    };
+}
+
+position_type! {
+    /// A node, by its position in the view.
+    NodeId
+}
+
+position_type! {
+    /// A fabric domain, by its position among the view's domains in the order of their ids.
+    DomainId
+}
+
+position_type! {
+    /// A switch or a block, by its position in the site's groups.
+    GroupId
+}
+
+position_type! {
+    /// One of the distinct shapes that the view's nodes have.
+    ShapeId
+}
+
+position_type! {
+    /// One of the distinct kinds of GPU in the view.
+    KindId
+}
