@@ -92,9 +92,13 @@ groups:
         annotations:
           summary: "The driver reports a fabric fault for GPU {{ $labels.gpu }} on {{ $labels.instance }}"
 
-      # One alert is enough for all the GPUs that a port serves.
+      # One alert is enough for all the GPUs that a port serves. An agent that restarts takes a dead
+      # port for a spare, so the alert goes on for a day while the port stays down.
       - alert: RdmaPortDown
-        expr: max without (gpu, uuid, serial, module) (gputopo_finding{code="nic-down", severity="fail"})
+        expr: |
+          max without (gpu, uuid, serial, module) (
+            max_over_time(gputopo_finding{code="nic-down", severity="fail"}[1d])
+          ) unless on (job, instance, nic, port) gputopo_nic_port_up == 1
         for: 5m
         labels: {severity: critical}
         annotations:

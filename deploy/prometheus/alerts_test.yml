@@ -206,6 +206,22 @@ tests:
             exp_annotations:
               summary: mlx5_0 port 1 on n went down
 
+  - name: a dead port through a restart of the agent, until it is up
+    interval: 1m
+    input_series:
+      - series: 'gputopo_finding{job="gputopo",instance="n",code="nic-down",severity="fail",gpu="0",nic="mlx5_0",port="1"}'
+        values: 1x5 stale
+      - series: 'gputopo_nic_port_up{job="gputopo",instance="n",nic="mlx5_0",port="1"}'
+        values: 0x30 1x5
+    alert_rule_test:
+      - {alertname: RdmaPortDown, eval_time: 32m, exp_alerts: []}
+      - alertname: RdmaPortDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {job: gputopo, instance: "n", code: nic-down, nic: mlx5_0, port: "1", severity: critical}
+            exp_annotations:
+              summary: mlx5_0 port 1 on n went down
+
   - name: a failure with no alert of its own
     interval: 1m
     input_series:

@@ -45,6 +45,8 @@ pub struct Assembly {
     pub events: Vec<Event>,
     /// Whether a GPU or an essential source is not answering.
     pub is_stale: bool,
+    /// Whether a driver has yet to list its GPUs for the first time.
+    pub awaits_first_listing: bool,
     at_ms: u64,
 }
 
@@ -204,6 +206,10 @@ impl NodeState {
             node,
             events,
             is_stale,
+            awaits_first_listing: self
+                .sources
+                .values()
+                .any(|source| source.awaits_first_listing(now_ms)),
             at_ms: now_ms,
         }
     }
@@ -213,6 +219,7 @@ impl NodeState {
         let circumstances = Circumstances {
             uptime_ms: Some(assembly.at_ms),
             is_stale: assembly.is_stale,
+            awaits_first_listing: assembly.awaits_first_listing,
         };
         let mut verdict = Verdict::judge(&assembly.node, circumstances);
         assembly

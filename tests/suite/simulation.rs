@@ -145,3 +145,17 @@ fn a_fault_that_cannot_be_played_is_refused_with_the_reason() {
         run(&mut command).expect(2, reason);
     }
 }
+
+#[test]
+fn a_dead_port_fails_only_its_own_gpu_against_a_baseline_too() {
+    let sound = Fleet::start("hgx-h100=1");
+    let baseline = sound.path("baseline.json").display().to_string();
+    sound.ctl(&format!("snapshot {baseline}")).expect(0, "");
+    let broken = Fleet::start("hgx-h100=1 --fault hgx-h100-1:nic-down:2");
+    broken
+        .ctl(&format!("check --baseline {baseline} --gpu 2"))
+        .expect(1, "below-baseline");
+    broken
+        .ctl(&format!("check --baseline {baseline} --gpu 5"))
+        .expect(0, "1 ok");
+}

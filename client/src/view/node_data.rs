@@ -56,6 +56,7 @@ impl NodeData {
         let circumstances = Circumstances {
             uptime_ms: freshness.map(|freshness| freshness.uptime_ms),
             is_stale: freshness.is_some_and(|freshness| freshness.stale),
+            ..Circumstances::default()
         };
         let verdict = verdict_of(node, circumstances);
         Ok(Self {

@@ -193,8 +193,9 @@ impl Slot {
         } else {
             device.last_seen_uptime_ms = self.answered_ms();
         }
+        let slowdowns = self.history.slowdowns.lasting(now_ms);
         if describes_gpu(condition.status) {
-            device.slowdowns = self.history.slowdowns.lasting();
+            device.slowdowns = slowdowns;
         } else if self.known.is_some() {
             forget_live_state(&mut device);
         }

@@ -27,6 +27,7 @@ impl Steady {
 pub struct Slowdowns {
     heat: Steady,
     power_brake: Steady,
+    noted_ms: u64,
 }
 
 impl Slowdowns {
@@ -40,12 +41,16 @@ impl Slowdowns {
         let is_braked = throttle
             .reasons()
             .any(|reason| reason == ThrottleReason::PowerBrake);
+        self.noted_ms = now_ms;
         self.heat.note(is_hot, now_ms);
         self.power_brake.note(is_braked, now_ms);
     }
 
-    /// The value for `Device.slowdowns`.
-    pub fn lasting(&self) -> Vec<i32> {
+    /// The value for `Device.slowdowns`. It describes the present, so it lapses when the readings stop.
+    pub fn lasting(&mut self, now_ms: u64) -> Vec<i32> {
+        if now_ms - self.noted_ms > LASTING_MS {
+            *self = Self::default();
+        }
         let heat = self.heat.is_on.then_some(Slowdown::Heat);
         let power_brake = self.power_brake.is_on.then_some(Slowdown::PowerBrake);
         heat.into_iter().chain(power_brake).map(i32::from).collect()

@@ -81,6 +81,7 @@ impl SourceRecord {
         self.opened_ms = now_ms;
         self.answers = vec![None; opened.units as usize];
         self.withheld_addresses = opened.withheld_addresses;
+        self.was_ever_complete |= opened.units == 0;
     }
 
     /// Notes that its collector has ended by plan.
@@ -206,6 +207,12 @@ impl SourceRecord {
             SourceState::Active if is_still_listing => SourceState::Starting,
             state => state,
         })
+    }
+
+    pub fn awaits_first_listing(&self, now_ms: u64) -> bool {
+        self.kind.vendor_found().is_some()
+            && !self.was_ever_complete
+            && self.served_state(now_ms) == Some(SourceState::Starting)
     }
 
     /// Whether the node is stale for want of this source.

@@ -336,3 +336,32 @@ fn heat_is_a_finding_once_it_has_lasted_and_until_it_has_stayed_away() {
     );
     assert_eq!(run_for(&mut bench, 1, ThrottleReason::Idle), NOTHING);
 }
+
+#[test]
+fn heat_lapses_when_the_readings_stop() {
+    let mut bench = Bench::with_gpus(&[1]);
+    assert_eq!(
+        run_for(&mut bench, 11, ThrottleReason::Thermal),
+        ["gpu-throttled"]
+    );
+    bench.wait(10_001, &[0]);
+    assert_eq!(bench.codes(), NOTHING);
+}
+
+#[test]
+fn a_fault_stands_while_the_gpus_are_released_and_taken_back() {
+    let mut bench = Bench::with_gpus(&[]);
+    assert_eq!(bench.codes(), ["no-gpus"]);
+    bench.state.release();
+    bench.tell(SourceKind::Nvml, News::Ended(None));
+    bench.state.take_back();
+    bench.state.order_for(SourceKind::Nvml, &Node::default(), 0);
+    assert_eq!(bench.news(), ["finding-raised stale []"]);
+}
+
+#[test]
+fn a_driver_that_starts_slowly_makes_the_node_stale_and_no_more() {
+    let mut bench = Bench::with_bus(&[1, 2]);
+    bench.state.order_for(SourceKind::Nvml, &Node::default(), 0);
+    assert_eq!(bench.codes(), ["stale"]);
+}

@@ -14,6 +14,8 @@ pub struct Circumstances {
     pub uptime_ms: Option<u64>,
     /// Whether a GPU or an essential source is not answering.
     pub is_stale: bool,
+    /// Whether a driver has yet to list its GPUs for the first time. The node is stale until it has.
+    pub awaits_first_listing: bool,
 }
 
 pub(super) struct Inspection<'a> {

@@ -227,14 +227,13 @@ impl<'a> Network<'a> {
         self.ports_where(|port| ids.contains(&port.id))
     }
 
-    /// The GPUs to which a port is nearest, or for which it is best.
-    pub fn gpus_served_by(&self, wanted: &NicPort) -> GpuSet {
-        let mut served = GpuSet::NONE;
+    /// By `Port.id`, the GPUs to which each port is nearest, or for which it is best. A port that
+    /// serves no GPU is left out.
+    fn served_gpus(&self) -> BTreeMap<usize, GpuSet> {
+        let mut served = BTreeMap::<usize, GpuSet>::new();
         for gpu in self.gpus {
-            let ports = self.nearest_or_best_for(gpu);
-            let mut ports = ports.iter().filter_map(|port| port.port);
-            if ports.any(|port| std::ptr::eq(port, wanted)) {
-                served.insert(gpu.index);
+            for port in self.nearest_or_best_for(gpu) {
+                served.entry(port.id).or_default().insert(gpu.index);
             }
         }
         served
@@ -267,6 +266,30 @@ impl<'a> Network<'a> {
         self.gpus
             .iter()
             .any(|gpu| port.distance_to(gpu) == PathClass::Pix)
+    }
+}
+
+/// Which GPUs depend on each of a node's ports, whether or not it works now.
+pub struct Dependants {
+    by_port_id: BTreeMap<usize, GpuSet>,
+    all_gpus: GpuSet,
+}
+
+impl Dependants {
+    pub fn of(node: &Node) -> Self {
+        Self {
+            by_port_id: Network::intended(node).served_gpus(),
+            all_gpus: GpuSet::first(node.devices.len()),
+        }
+    }
+
+    /// A port whose place in the machine is unknown might serve any GPU.
+    pub fn on(&self, port: &Port) -> GpuSet {
+        let mut distances = port.nic.gpu_distances();
+        if distances.all(|distance| distance == PathClass::Unspecified) {
+            return self.all_gpus;
+        }
+        self.by_port_id.get(&port.id).copied().unwrap_or_default()
     }
 }
 

@@ -47,6 +47,15 @@ pub fn take_down(machine: &mut Machine, strike: Strike) -> Result<()> {
     Ok(())
 }
 
+pub fn take_xgmi_down(machine: &mut Machine, strike: Strike) -> Result<()> {
+    let mut links = machine.gpus[strike.gpu].device.links.iter();
+    ensure!(
+        links.any(|link| link.kind() == LinkKind::Xgmi),
+        "it has no XGMI link"
+    );
+    take_down(machine, strike)
+}
+
 pub fn remove(machine: &mut Machine, strike: Strike) -> Result<()> {
     for end in both_ends(machine, strike)? {
         machine.gpus[end.gpu].device.links.remove(end.link);

@@ -49,7 +49,7 @@ fn judge_fabric(inspection: &mut Inspection, fabric: &Fabric) -> Vec<Observation
         return vec![Observation::warn(Code::FabricStarting, message)];
     }
     let mut observations = Vec::new();
-    if is_only_ready(fabric) && has_lasted_too_long(inspection, is_only_ready) {
+    if is_only_ready(fabric) && has_lasted_too_long(inspection, fabric) {
         let message = "ready, but not activated after two minutes; its address translation is off";
         observations.push(Observation::warn(Code::FabricUnhealthy, message));
     }
@@ -71,7 +71,7 @@ fn judge_outsider(inspection: &mut Inspection, fabric: &Fabric) -> Observation {
             Code::FabricUnhealthy,
             "the fabric's state is unreadable, or one that this release does not know",
         ),
-        _ if has_lasted_too_long(inspection, domain::is_down) => {
+        _ if has_lasted_too_long(inspection, fabric) => {
             let message = format!("the fabric has been {state} for two minutes or more");
             Observation::fail(Code::FabricStuck, message)
         }
@@ -102,14 +102,8 @@ fn is_only_ready(fabric: &Fabric) -> bool {
     FabricState::of(fabric) == FabricState::Pod(AcceleratorState::Ready)
 }
 
-/// GPUs in one state wait together and share one finding, so the last to enter it sets the time.
-fn has_lasted_too_long(inspection: &mut Inspection, is_in_state: fn(&Fabric) -> bool) -> bool {
-    let since_ms = inspection
-        .described_gpus()
-        .filter_map(|gpu| gpu.fabric.as_ref())
-        .filter(|fabric| is_in_state(fabric))
-        .filter_map(|fabric| fabric.state_since_uptime_ms)
-        .max();
+fn has_lasted_too_long(inspection: &mut Inspection, fabric: &Fabric) -> bool {
+    let since_ms = fabric.state_since_uptime_ms;
     let (Some(now_ms), Some(since_ms)) = (inspection.circumstances.uptime_ms, since_ms) else {
         return false;
     };

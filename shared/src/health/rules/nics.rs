@@ -1,73 +1,102 @@
 //! RDMA ports that carry no traffic.
 
-use gputopo_proto::v1::{Nic, NicPort, Node, PathClass, PortState, Severity};
+use std::collections::BTreeMap;
+
+use gputopo_proto::v1::{NicPort, Node, PortState, Severity};
 
 use crate::health::inspection::Inspection;
 use crate::health::{Code, Observation};
 use crate::ids::gpu_set::GpuSet;
 use crate::text::word;
-use crate::topology::network::Network;
+use crate::topology::network::{Dependants, Port};
 
 pub(super) fn inspect(inspection: &mut Inspection) {
-    let node = inspection.node;
-    for nic in &node.nics {
-        for port in nic.ports.iter().filter(|port| is_idle(port)) {
-            if let Some(observation) = judge_idle_port(node, nic, port) {
-                inspection.report(observation);
-            }
-        }
-    }
     if inspection.is_imported() {
         inspection.skip_for_format("NIC state");
     }
+    let node = inspection.node;
+    if !all_ports(node).any(is_idle) {
+        return;
+    }
+    let context = Context {
+        dependants: Dependants::of(node),
+        census: Census::of(node),
+    };
+    for port in Port::all_of(node) {
+        if let Some(observation) = context.judge(&port) {
+            inspection.report(observation);
+        }
+    }
+}
+
+fn all_ports(node: &Node) -> impl Iterator<Item = &NicPort> {
+    node.nics.iter().flat_map(|nic| &nic.ports)
 }
 
 fn is_idle(port: &NicPort) -> bool {
     matches!(port.state(), PortState::Down | PortState::Initializing)
 }
 
-fn judge_idle_port(node: &Node, nic: &Nic, port: &NicPort) -> Option<Observation> {
-    let mut severity = Severity::Warn;
-    let mut served = GpuSet::NONE;
-    let history = if port.was_active {
-        served = served_gpus(node, nic, port);
-        if served.is_empty() {
-            "it was active, but the GPUs use other ports"
+/// What one port is judged against.
+struct Context<'a> {
+    dependants: Dependants,
+    census: Census<'a>,
+}
+
+impl Context<'_> {
+    fn judge(&self, way_out: &Port) -> Option<Observation> {
+        let port = way_out.port.filter(|port| is_idle(port))?;
+        let mut severity = Severity::Warn;
+        let mut served = GpuSet::NONE;
+        let history = if port.was_active {
+            served = self.dependants.on(way_out);
+            if served.is_empty() {
+                "it was active, but the GPUs use other ports"
+            } else {
+                severity = Severity::Fail;
+                "it was active"
+            }
+        } else if port.state() == PortState::Initializing {
+            "no subnet manager has activated it"
+        } else if self.census.makes_it_stand_out(port) {
+            "the agent has never seen it active, so it may be a spare"
         } else {
-            severity = Severity::Fail;
-            "it was active"
-        }
-    } else if port.state() == PortState::Initializing {
-        "no subnet manager has activated it"
-    } else if stands_out(node, port) {
-        "the agent has never seen it active, so it may be a spare"
-    } else {
-        return None;
-    };
-    let state = word(port.state());
-    let message = format!("{} port {} is {state}; {history}", nic.name, port.number);
-    let observation = Observation::new(severity, Code::NicDown, message);
-    Some(observation.on_nic(&nic.name, Some(port.number), served))
-}
-
-/// The GPUs that would use a port if it worked. One whose place is unknown might serve any.
-fn served_gpus(node: &Node, nic: &Nic, port: &NicPort) -> GpuSet {
-    let mut distances = nic.gpu_distances();
-    if distances.all(|distance| distance == PathClass::Unspecified) {
-        return GpuSet::first(node.devices.len());
+            return None;
+        };
+        let nic = &way_out.nic.name;
+        let state = word(port.state());
+        let message = format!("{nic} port {} is {state}; {history}", port.number);
+        let observation = Observation::new(severity, Code::NicDown, message);
+        Some(observation.on_nic(nic, Some(port.number), served))
     }
-    Network::intended(node).gpus_served_by(port)
 }
 
-/// Dual-port cards often have one cable. So a port that has never been active counts only if most
-/// ports of its link layer are active, or if it is the node's only port.
-fn stands_out(node: &Node, port: &NicPort) -> bool {
-    let all_ports = node.nics.iter().flat_map(|nic| &nic.ports);
-    let alike = all_ports
-        .clone()
-        .filter(|other| other.link_layer == port.link_layer);
-    let active = alike
-        .clone()
-        .filter(|other| other.state() == PortState::Active);
-    2 * active.count() > alike.count() || all_ports.count() == 1
+#[derive(Default)]
+struct PortCount {
+    all: usize,
+    active: usize,
+}
+
+/// A node's ports by link layer.
+struct Census<'a>(BTreeMap<&'a str, PortCount>);
+
+impl<'a> Census<'a> {
+    fn of(node: &'a Node) -> Self {
+        let mut counts = BTreeMap::<&str, PortCount>::new();
+        for port in all_ports(node) {
+            let count = counts.entry(&port.link_layer).or_default();
+            count.all += 1;
+            count.active += usize::from(port.state() == PortState::Active);
+        }
+        Self(counts)
+    }
+
+    /// Dual-port cards often have one cable. So a port that has never been active counts only if most
+    /// ports of its link layer are active, or if it is the node's only port.
+    fn makes_it_stand_out(&self, port: &NicPort) -> bool {
+        self.0.get(port.link_layer.as_str()).is_some_and(|count| {
+            let is_only_port = count.all == 1 && self.0.len() == 1;
+            2 * count.active > count.all || is_only_port
+        })
+    }
 }

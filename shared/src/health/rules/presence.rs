@@ -78,6 +78,7 @@ fn inspect_status(inspection: &mut Inspection, gpu: &Device) {
             Code::GpuUnreadable,
             "the agent gives a status that this release does not know",
         ),
+        DeviceStatus::Unreadable if inspection.circumstances.awaits_first_listing => return,
         DeviceStatus::Unreadable if is_withheld(gpu) => {
             return inspection.skip("GPU health", "the agent may not open some GPUs");
         }
@@ -93,11 +94,7 @@ fn inspect_status(inspection: &mut Inspection, gpu: &Device) {
 
 /// Baseboards hold 4, 8 or 16 GPUs, and guests get a power of two of them.
 fn inspect_count(inspection: &mut Inspection) {
-    // A source that is starting has not listed all its GPUs yet.
-    let mut sources = inspection.node.sources.iter();
-    if inspection.circumstances.is_stale
-        && sources.any(|source| source.state() == SourceState::Starting)
-    {
+    if inspection.circumstances.awaits_first_listing {
         return;
     }
     let count = inspection.node.devices.len();

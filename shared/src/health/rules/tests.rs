@@ -80,7 +80,7 @@ fn board(gpus: u32, edit: impl FnOnce(&mut Node)) -> Node {
 fn verdict_at(node: &Node, uptime_ms: u64) -> Verdict {
     let circumstances = Circumstances {
         uptime_ms: Some(uptime_ms),
-        is_stale: false,
+        ..Circumstances::default()
     };
     Verdict::judge(node, circumstances)
 }
@@ -172,17 +172,14 @@ fn a_missing_gpu_fails_the_node_and_leaves_the_others_usable() {
 }
 
 #[test]
-fn a_gpu_is_not_missing_while_its_driver_is_still_listing() {
+fn a_gpu_is_neither_missing_nor_unreadable_while_its_driver_is_still_listing() {
     let node = board(7, |node| {
-        node.sources.push(Source {
-            name: "nvml".into(),
-            state: SourceState::Starting.into(),
-            detail: String::new(),
-        });
+        node.devices[0].set_status(DeviceStatus::Unreadable)
     });
     let circumstances = Circumstances {
         uptime_ms: Some(0),
         is_stale: true,
+        awaits_first_listing: true,
     };
     assert_eq!(
         summary(&Verdict::judge(&node, circumstances)),
@@ -312,6 +309,17 @@ fn a_fabric_is_stuck_after_two_minutes_and_its_gpus_wait_from_the_start() {
     let stuck = verdict_at(&node, 121_000);
     assert_eq!(summary(&stuck), ["fail fabric-stuck [0, 1]"]);
     assert_eq!(stuck.findings, verdict_at(&node, 9_000_000).findings);
+
+    let mut restless = node.clone();
+    restless.devices[1]
+        .fabric
+        .as_mut()
+        .unwrap()
+        .state_since_uptime_ms = Some(120_000);
+    assert_eq!(
+        summary(&verdict_at(&restless, 121_000)),
+        ["fail fabric-stuck [0]", "warn fabric-starting [1]"]
+    );
 }
 
 #[test]
