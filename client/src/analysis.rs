@@ -6,3 +6,4 @@ pub mod check;
 pub mod diff;
 pub mod domains;
 mod report;
+pub mod summary;

@@ -26,6 +26,7 @@ mod transport;
 mod view;
 
 pub use analysis::assessment::{AssessedNode, Assessment};
+pub use analysis::summary::{NodeKind, NodeSummary, Summary, Tally};
 pub use analysis::{check, diff, domains};
 pub use discovery::groups::Groups;
 pub use discovery::hosts;

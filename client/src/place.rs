@@ -5,11 +5,13 @@
 //! domains, groups and nodes. It has no rule about health: an [`Assessment`](crate::Assessment)
 //! says which GPUs are usable. Start with [`Placer`].
 
+mod bind;
 mod bottleneck;
 mod busy;
 mod candidates;
 mod classes;
 mod describe;
+mod explain;
 mod guarantee;
 mod ids;
 mod job;
@@ -35,8 +37,10 @@ use std::fmt;
 use gputopo_proto::v1::{NodeGpus, PlaceRequest, Placement, Refusal};
 use gputopo_shared::ids::gpu_set::GpuSet;
 
+pub use bind::{BindError, Environment, Variable};
 pub use bottleneck::bottleneck_text;
 pub use busy::Busy;
+pub use explain::Explanation;
 pub use guarantee::Guarantee;
 pub use placer::Placer;
 pub use unmet::Unmet;
