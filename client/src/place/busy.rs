@@ -102,7 +102,7 @@ impl Busy {
             if let Ok(node) = find_node(placer, &gpus.node)
                 && listed.add(placer, gpus).is_err()
             {
-                listed.set(node, placer.facts(node).all_gpus);
+                listed.set(node, placer.facts(node).all_gpus());
             }
         }
         Cow::Owned(listed)

@@ -22,12 +22,12 @@ impl Candidates {
     /// The candidates of every class, even of one that lacks a GPU which the job must get.
     pub fn of_every_class(job: &Job) -> Self {
         let mut classes = vec![Vec::<Candidate>::new(); job.classes.count()];
-        for present in &job.placer.kinds_on_nodes {
+        for present in &job.placer.whole_gpus {
             let Some(suitable) = job.suitable(present) else {
                 continue;
             };
             let node = present.node;
-            let free = (suitable.gpus & present.whole) - job.busy.on(node);
+            let free = suitable.gpus - job.busy.on(node);
             let class = &mut classes[suitable.class];
             match class.last_mut() {
                 Some(last) if last.node == node => last.free |= free,

@@ -83,7 +83,8 @@ pub fn best_set(
 /// A set with a lighter cut than this cannot keep the guarantees. It is 0 where PCIe might do.
 fn least_cut(guarantees: &Guarantees, shape: &Shape) -> Weight {
     let least_rate = guarantees.min_bytes_per_second;
-    if guarantees.linked || least_rate > shape.fastest_unlinked_bytes_per_second() {
+    let is_too_fast_for_pcie = least_rate > 0 && !shape.may_reach_without_links(least_rate);
+    if guarantees.linked || is_too_fast_for_pcie {
         shape.weight_needed_for(least_rate).max(1)
     } else {
         0

@@ -1,20 +1,24 @@
-//! The numbers that stand for things within one view. Each takes four bytes, because a request
-//! reads some of them for every node.
+//! The numbers that stand for things within one view.
+//!
+//! A request reads some of them for every node, so each takes only four bytes. They count from 1
+//! inside, so that an `Option` of one takes no more.
+
+use std::num::NonZeroU32;
 
 /// Defines a number that is a position in one list.
 macro_rules! position_type {
     ($(#[$documentation:meta])* $name:ident) => {
         $(#[$documentation])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(u32);
+        pub struct $name(NonZeroU32);
 
         impl $name {
             pub fn at(position: usize) -> Self {
-                Self(position as u32)
+                Self(NonZeroU32::MIN.saturating_add(position as u32))
             }
 
             pub fn position(self) -> usize {
-                self.0 as usize
+                self.0.get() as usize - 1
             }
         }
     };

@@ -80,7 +80,7 @@ impl ListedGpus {
     /// A name that matches nothing is an error, because a typing mistake must not free a busy GPU.
     pub fn add(&mut self, placer: &Placer, gpus: &NodeGpus) -> Result<(), InputError> {
         let node = find_node(placer, &gpus.node)?;
-        let all_gpus = placer.facts(node).all_gpus;
+        let all_gpus = placer.facts(node).all_gpus();
         // The names cannot be checked on a node that has never answered, and it has nothing to hand
         // out.
         if all_gpus.is_empty() && placer.entry(node).agent().is_none() {

@@ -36,7 +36,7 @@ pub fn check_index(placer: &Placer, node: NodeId, index: u32) -> Result<(), Inpu
              name its GPUs by UUID or PCI address"
         );
     }
-    if !facts.all_gpus.contains(index) {
+    if !facts.all_gpus().contains(index) {
         return Err(unknown_name(format!("it has no GPU {index}")));
     }
     Ok(())

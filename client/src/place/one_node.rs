@@ -112,7 +112,7 @@ impl Comparison<'_> {
                 self.memos.resize_with(placer.shapes.len(), || None);
             }
             let memo = self.memos[facts.shape.position()]
-                .get_or_insert_with(|| Memo::new(&self.search, shared, facts.all_gpus));
+                .get_or_insert_with(|| Memo::new(&self.search, shared, facts.all_gpus()));
             if !memo.might_beat(self.best.as_ref(), fit) {
                 return;
             }
@@ -120,13 +120,15 @@ impl Comparison<'_> {
         } else {
             self.search.run(shared, candidate.free)
         };
-        if let Some(found) = found {
-            let quality = found.quality(&shared.shape);
-            self.best = self.best.max(Some(Contender {
-                rank: Rank { quality, fit },
-                gpus: found.gpus,
-                out_of: candidate.free,
-            }));
+        let Some(found) = found else { return };
+        let quality = found.quality(&shared.shape);
+        let contender = Contender {
+            rank: Rank { quality, fit },
+            gpus: found.gpus,
+            out_of: candidate.free,
+        };
+        if self.best.is_none_or(|best| contender > best) {
+            self.best = Some(contender);
         }
     }
 

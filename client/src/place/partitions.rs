@@ -185,8 +185,8 @@ struct PartitionType<'a> {
 
 /// Visits the free partitions of each class and profile, on each node in turn.
 fn visit_free_partitions(job: &Job, mut visit: impl FnMut(&FreePartitions)) {
-    let kinds_on_nodes = &job.placer.kinds_on_nodes;
-    for on_one_node in kinds_on_nodes.chunk_by(|one, next| one.node == next.node) {
+    let partitioned_gpus = &job.placer.partitioned_gpus;
+    for on_one_node in partitioned_gpus.chunk_by(|one, next| one.node == next.node) {
         let mut by_type = BTreeMap::new();
         for present in on_one_node {
             add_free_partitions(job, present, &mut by_type);
@@ -204,7 +204,7 @@ fn add_free_partitions<'a>(
         return;
     };
     let node = present.node;
-    for gpu in (suitable.gpus & present.partitioned).iter() {
+    for gpu in suitable.gpus.iter() {
         let busy = job.busy.partitions_of(node, gpu);
         for partition in &job.placer.offer(node).gpu(gpu).partitions {
             if busy.contains(partition.index) || !suits(partition, job.request) {

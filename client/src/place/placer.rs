@@ -48,8 +48,10 @@ pub struct Placer {
     nodes: Vec<NodeFacts>,
     pub(super) shapes: Vec<SharedShape>,
     pub(super) kinds: Vec<Kind>,
-    /// They are in the view's order.
-    pub(super) kinds_on_nodes: Vec<KindOnNode>,
+    /// The GPUs that can be used whole, in the view's order.
+    pub(super) whole_gpus: Vec<KindOnNode>,
+    /// The GPUs that have partitions, in the view's order.
+    pub(super) partitioned_gpus: Vec<KindOnNode>,
     pub(super) domains: Vec<DomainFacts>,
     /// The GPUs that must stay out of jobs that span nodes. Few nodes have any.
     pub(super) without_network: Vec<NodeShare>,
@@ -62,11 +64,17 @@ pub struct NodeFacts {
     pub group: Option<GroupId>,
     /// Its GPUs that are in `domain` and have a link to the switches.
     pub in_domain: GpuSet,
-    pub all_gpus: GpuSet,
+    gpu_count: u8,
     /// Whether a GPU is missing that was never seen, so that indexes may have shifted.
     pub has_doubtful_indexes: bool,
     /// Whether it has a `fail` finding, and so is likely to be drained.
     pub is_failing: bool,
+}
+
+impl NodeFacts {
+    pub fn all_gpus(&self) -> GpuSet {
+        GpuSet::first(self.gpu_count.into())
+    }
 }
 
 pub struct SharedShape {
@@ -74,16 +82,25 @@ pub struct SharedShape {
     pub node_count: usize,
 }
 
-/// One node's GPUs of one kind. The last three sets repeat those of the node's [`Offer`], so that a
-/// request finds all free GPUs in one pass through memory.
+/// Some GPUs of one node that are of one kind. It has all that a request asks about them, so that
+/// finding the free ones takes one pass through memory.
 pub struct KindOnNode {
     pub node: NodeId,
     pub kind: KindId,
     pub usable: GpuSet,
     pub usable_or_degraded: GpuSet,
-    pub whole: GpuSet,
-    pub partitioned: GpuSet,
     pub near_a_nic: GpuSet,
+}
+
+impl KindOnNode {
+    /// The part of it that is among `gpus`, if any of that part can be handed out.
+    fn among(&self, gpus: GpuSet) -> Option<Self> {
+        self.usable_or_degraded.overlaps(gpus).then(|| Self {
+            usable: self.usable & gpus,
+            usable_or_degraded: self.usable_or_degraded & gpus,
+            ..*self
+        })
+    }
 }
 
 pub struct DomainFacts {
@@ -179,7 +196,8 @@ impl Placer {
             nodes: Vec::with_capacity(offers.len()),
             shapes: Vec::new(),
             kinds: Vec::new(),
-            kinds_on_nodes: Vec::with_capacity(offers.len()),
+            whole_gpus: Vec::with_capacity(offers.len()),
+            partitioned_gpus: Vec::new(),
             domains: Vec::new(),
             without_network: Vec::new(),
         };
@@ -224,7 +242,7 @@ impl Placer {
             domain: None,
             group: group.map(GroupId::at),
             in_domain: GpuSet::NONE,
-            all_gpus: GpuSet::first(entry.gpu_count().unwrap_or(0)),
+            gpu_count: entry.gpu_count().unwrap_or(0) as u8,
             has_doubtful_indexes: fitness.has_gap(Gap::UnlistedGpu),
             is_failing: fitness.worst() == Some(Severity::Fail),
         });
@@ -246,15 +264,15 @@ impl Placer {
                 self.kinds.push(share.kind.clone());
                 KindId::at(self.kinds.len() - 1)
             });
-            self.kinds_on_nodes.push(KindOnNode {
+            let all = KindOnNode {
                 node,
                 kind,
                 usable: share.gpus & fitness.usable(),
                 usable_or_degraded: share.gpus & fitness.usable_or_degraded(),
-                whole: offer.whole,
-                partitioned: offer.partitioned,
                 near_a_nic: offer.near_a_nic,
-            });
+            };
+            self.whole_gpus.extend(all.among(offer.whole));
+            self.partitioned_gpus.extend(all.among(offer.partitioned));
         }
     }
 

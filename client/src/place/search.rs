@@ -123,6 +123,9 @@ fn enter_every_set<const N: usize>(contest: &mut Contest, lanes: &Lanes<N>, miss
 
 /// Enters each set that adds `missing` GPUs to `set`, from `first_lane` on. Lower indexes come
 /// first, and so win ties.
+///
+/// It is inlined, so that adding the last GPU, which is most of the work, takes no call.
+#[inline(always)]
 fn enter_completions<const N: usize>(
     contest: &mut Contest,
     lanes: &Lanes<N>,
@@ -130,18 +133,26 @@ fn enter_completions<const N: usize>(
     first_lane: usize,
     missing: usize,
 ) {
-    let still_missing = missing - 1;
-    // The limit of `N` changes nothing, but it spares the loops their bounds checks.
-    let end = (lanes.optional_count() - still_missing).min(N);
-    if still_missing == 0 {
-        for lane in first_lane..end {
-            contest.enter(&lanes.add(set, lane));
-        }
-    } else {
-        for lane in first_lane..end {
-            let larger = lanes.add(set, lane);
-            enter_completions(contest, lanes, &larger, lane + 1, still_missing);
-        }
+    if missing > 1 {
+        branch_on_next_gpu(contest, lanes, set, first_lane, missing - 1);
+        return;
+    }
+    for lane in first_lane..lanes.optional_count() {
+        contest.enter(&lanes.add(set, lane));
+    }
+}
+
+/// Tries each GPU as the next of `set`, if enough follow it for those that are `still_missing`.
+fn branch_on_next_gpu<const N: usize>(
+    contest: &mut Contest,
+    lanes: &Lanes<N>,
+    set: &PartialSet<N>,
+    first_lane: usize,
+    still_missing: usize,
+) {
+    for lane in first_lane..lanes.optional_count().saturating_sub(still_missing) {
+        let larger = lanes.add(set, lane);
+        enter_completions(contest, lanes, &larger, lane + 1, still_missing);
     }
 }
 

@@ -50,12 +50,12 @@ struct UnlinkedPath {
 pub struct Shape {
     gpu_count: usize,
     /// There is one for each pair, at [`Self::pair_position`], as there is in `unlinked_paths`.
-    direct: Vec<Edge>,
-    unlinked_paths: Vec<UnlinkedPath>,
-    to_switch: Vec<Edge>,
+    direct: Box<[Edge]>,
+    unlinked_paths: Box<[UnlinkedPath]>,
+    to_switch: Box<[Edge]>,
     /// The GPUs that reach each other through switches. There are several such sets only where a
     /// node is split between fabric domains.
-    switched_sets: Vec<GpuSet>,
+    switched_sets: Box<[GpuSet]>,
     /// The rate that a weight of 1 stands for. It is `None` where any link's rate is unknown.
     unit_bytes_per_second: Option<u64>,
     fastest_unlinked_bytes_per_second: u64,
@@ -73,9 +73,9 @@ impl Shape {
         self.links_are_counted
     }
 
-    /// No set of GPUs is faster than this unless links join it.
-    pub fn fastest_unlinked_bytes_per_second(&self) -> u64 {
-        self.fastest_unlinked_bytes_per_second
+    /// Whether any set of GPUs that links do not join could be this fast.
+    pub fn may_reach_without_links(&self, bytes_per_second: u64) -> bool {
+        bytes_per_second <= self.fastest_unlinked_bytes_per_second
     }
 
     pub fn edge(&self, one: u32, other: u32) -> Edge {

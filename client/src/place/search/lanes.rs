@@ -95,7 +95,8 @@ impl<const N: usize> Lanes<N> {
 
     /// The lanes below this number are those of the optional GPUs.
     pub fn optional_count(&self) -> usize {
-        self.optional_count
+        // The limit changes nothing, but it spares the search's loops their bounds checks.
+        self.optional_count.min(N)
     }
 
     /// The lanes of the GPUs that a set does not have yet.

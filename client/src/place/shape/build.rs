@@ -16,29 +16,18 @@ impl Shape {
         let graph = LinkGraph::new(devices);
         let bundles = Bundles::new(&graph, devices.len());
         let unit = bundles.unit_bytes_per_second();
-
-        let mut direct = Vec::with_capacity(bundles.direct.len());
-        let mut unlinked_paths = Vec::with_capacity(bundles.direct.len());
-        for (one, row) in devices.iter().zip(bundles.rows()) {
-            for (other, bundle) in devices.iter().zip(row) {
-                direct.push(Edge {
-                    closeness: mutual_closeness(one, other),
-                    ..edge_of(bundle, unit)
-                });
-                unlinked_paths.push(unlinked_path(&graph, one, other));
-            }
-        }
+        let unlinked_paths = unlinked_paths(&graph, devices);
         let unlinked_rates = unlinked_paths.iter().flat_map(|path| path.bytes_per_second);
         let to_switch = bundles.to_switch.iter();
         Self {
             gpu_count: devices.len(),
+            direct: direct_edges(devices, &bundles, unit),
             to_switch: to_switch.map(|bundle| edge_of(bundle, unit)).collect(),
             switched_sets: switched_sets(devices, &bundles.to_switch),
             unit_bytes_per_second: unit,
             fastest_unlinked_bytes_per_second: unlinked_rates.max().unwrap_or(0),
             has_direct_links: bundles.direct.iter().any(|bundle| bundle.links > 0),
             links_are_counted: bundles.with_links().all(|bundle| !bundle.uncounted),
-            direct,
             unlinked_paths,
         }
     }
@@ -111,6 +100,23 @@ fn greatest_common_divisor(a: u64, b: u64) -> u64 {
     }
 }
 
+fn direct_edges(
+    devices: &[Device],
+    bundles: &Bundles,
+    unit_bytes_per_second: Option<u64>,
+) -> Box<[Edge]> {
+    let mut edges = Vec::with_capacity(bundles.direct.len());
+    for (one, row) in devices.iter().zip(bundles.rows()) {
+        for (other, bundle) in devices.iter().zip(row) {
+            edges.push(Edge {
+                closeness: mutual_closeness(one, other),
+                ..edge_of(bundle, unit_bytes_per_second)
+            });
+        }
+    }
+    edges.into()
+}
+
 fn edge_of(bundle: &Bundle, unit_bytes_per_second: Option<u64>) -> Edge {
     if bundle.links == 0 {
         return Edge::default();
@@ -151,6 +157,14 @@ fn closeness(from: &Device, to: &Device) -> Closeness {
     }
 }
 
+fn unlinked_paths(graph: &LinkGraph, devices: &[Device]) -> Box<[UnlinkedPath]> {
+    let mut paths = Vec::with_capacity(devices.len() * devices.len());
+    for from in devices {
+        paths.extend(devices.iter().map(|to| unlinked_path(graph, from, to)));
+    }
+    paths.into()
+}
+
 fn unlinked_path(graph: &LinkGraph, from: &Device, to: &Device) -> UnlinkedPath {
     let from_index = from.index as usize;
     let to_index = to.index as usize;
@@ -179,7 +193,7 @@ impl SwitchedSet<'_> {
     }
 }
 
-fn switched_sets(devices: &[Device], to_switch: &[Bundle]) -> Vec<GpuSet> {
+fn switched_sets(devices: &[Device], to_switch: &[Bundle]) -> Box<[GpuSet]> {
     let mut sets: Vec<SwitchedSet> = Vec::new();
     for (gpu, bundle) in devices.iter().zip(to_switch) {
         if bundle.links == 0 {

@@ -103,6 +103,7 @@ struct MergedGraph<const N: usize> {
 
 /// The last two vertices that a phase visited. No cut between them is lighter than the one around
 /// the last, so they can be merged once that cut is noted.
+#[derive(Default)]
 struct Phase {
     before_last: usize,
     last: usize,
@@ -132,48 +133,40 @@ impl<const N: usize> MergedGraph<N> {
         let mut attachments = self.weights[0];
         // Vertices are numbered as the GPUs of a smaller node would be.
         let mut unvisited = GpuSet::first(self.vertex_count) - GpuSet::only(0);
-        let mut before_last = 0;
-        let mut last = 0;
+        let mut phase = Phase::default();
         while let Some(next) = unvisited
             .iter()
             .max_by_key(|vertex| attachments[*vertex as usize])
         {
             unvisited -= GpuSet::only(next);
-            before_last = last;
-            last = next as usize;
-            for (attachment, weight) in attachments.iter_mut().zip(&self.weights[last]) {
+            let next = next as usize;
+            phase = Phase {
+                before_last: phase.last,
+                last: next,
+                cut_around_last: Cut {
+                    weight: attachments[next],
+                    side: self.gpus[next],
+                },
+            };
+            for (attachment, weight) in attachments.iter_mut().zip(&self.weights[next]) {
                 *attachment += weight;
             }
         }
-        Phase {
-            before_last,
-            last,
-            cut_around_last: Cut {
-                weight: attachments[last],
-                side: self.gpus[last],
-            },
-        }
+        phase
     }
 
+    /// The highest vertex takes the place of the one that is removed. A vertex's weight to itself
+    /// is left as it falls, because no phase uses it.
     fn merge(&mut self, kept: usize, removed: usize) {
-        self.gpus[kept] |= self.gpus[removed];
-        let sums: [Weight; N] =
-            std::array::from_fn(|other| self.weights[kept][other] + self.weights[removed][other]);
-        self.weights[kept] = sums;
-        for (row, sum) in self.weights[..self.vertex_count].iter_mut().zip(sums) {
-            row[kept] = sum;
-        }
-        self.weights[kept][kept] = 0;
-        self.remove(removed);
-    }
-
-    /// The highest vertex takes the place of the one that is removed.
-    fn remove(&mut self, vertex: usize) {
         let highest = self.vertex_count - 1;
-        self.gpus[vertex] = self.gpus[highest];
-        self.weights[vertex] = self.weights[highest];
-        for row in &mut self.weights[..self.vertex_count] {
-            row[vertex] = row[highest];
+        self.gpus[kept] |= self.gpus[removed];
+        self.gpus[removed] = self.gpus[highest];
+        self.weights[kept] =
+            std::array::from_fn(|other| self.weights[kept][other] + self.weights[removed][other]);
+        self.weights[removed] = self.weights[highest];
+        for row in &mut self.weights[..highest] {
+            row[kept] += row[removed];
+            row[removed] = row[highest];
         }
         self.vertex_count = highest;
     }
