@@ -1,11 +1,22 @@
-//! `topoctl`.
+//! `topoctl`. It holds arguments and printing, and takes everything else from the library.
 
+mod advice;
 mod args;
 mod commands;
 mod context;
+mod findings;
 mod gpu_list;
+mod grades;
+mod groups;
+mod hardware;
 mod json;
+mod load;
+mod notes;
+mod options;
 mod output;
+mod placement;
+mod readings;
+mod selection;
 mod table;
 mod units;
 
@@ -13,37 +24,38 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use args::{Command, Topoctl};
-use commands::*;
-use context::Context;
-use gputopo_shared::runtime::cli::{self, exit};
-use gputopo_shared::text::printable;
-use output::{Output, WhenUnread};
+use gputopo_shared::runtime::cli::{exit, is_closed_pipe, parse_with_matches};
+use gputopo_shared::runtime::descriptors;
 
+use advice::Advice;
+use args::{Command, Topoctl};
+use context::Context;
+use output::{Output, WhenUnread, remark};
+
+/// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
-    let (mut args, matches) = cli::parse_with_matches::<Topoctl>();
-    args.common.nodes_were_typed =
-        matches.value_source("nodes") == Some(clap::parser::ValueSource::CommandLine);
-    args.log.install();
-    gputopo_shared::runtime::descriptors::raise_limit();
-    let outcome = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(Into::into)
-        .and_then(|runtime| {
-            let outcome = runtime.block_on(run(args));
-            // A name look-up that hangs must not hold up the exit.
-            runtime.shutdown_background();
-            outcome
-        });
-    match outcome {
+    let (args, matches) = parse_with_matches::<Topoctl>();
+    let advice = Advice::new(&args.security);
+    match args.settled(&matches).and_then(run_to_its_end) {
         Ok(status) => status.into(),
-        Err(error) if cli::is_closed_pipe(error.as_ref()) => exit::FINE.into(),
+        Err(error) if is_closed_pipe(error.as_ref()) => exit::FINE.into(),
         Err(error) => {
-            context::remark(&printable(&format!("topoctl: {error:#}")));
+            remark(&format!("topoctl: {}", advice.error(&error)));
             exit::BAD_INPUT.into()
         }
     }
+}
+
+fn run_to_its_end(args: Topoctl) -> Result<u8> {
+    args.log.install();
+    descriptors::raise_limit();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(run(args));
+    // A name look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn run(args: Topoctl) -> Result<u8> {
@@ -51,35 +63,39 @@ async fn run(args: Topoctl) -> Result<u8> {
         Command::Watch | Command::Telemetry(_) => WhenUnread::Stop,
         _ => WhenUnread::Finish,
     };
-    let context = &mut Context::new(args.common, &args.security, Output::new(when_unread))?;
-    let status = match args.command {
-        Command::Status => status::run(context).await,
-        Command::Devices(args) => devices::run(context, args).await,
-        Command::Links(args) => links::run(context, args).await,
-        Command::Matrix(args) => matrix::run(context, args).await,
-        Command::Gpc => gpc::run(context).await,
-        Command::Fabric(args) => fabric::run(context, args).await,
-        Command::Domains => domains::run(context).await,
-        Command::Interconnects(args) => interconnects::run(context, args),
-        Command::Telemetry(args) => telemetry::run(context, args).await,
-        Command::Watch => watch::run(context).await,
-        Command::Check(args) => check::run(context, args).await,
-        Command::Snapshot(args) => snapshot::run(context, args).await,
-        Command::Diff(args) => diff::run(context, args).await,
-        Command::Graph(args) => graph::run(context, args).await,
-        Command::Top => top::run(context).await,
-        Command::Place(args) => place::run(context, *args).await,
-        Command::Bind => bind::run(context).await,
-        Command::Explain(args) => explain::run(context, args).await,
-        Command::Export(args) => export::run(context, args).await,
-        Command::Serve(args) => serve::run(context, args).await,
-        Command::Ping => ping::run(context).await,
-        Command::Certs(args) => certs::run(context, args),
-        Command::Describe(what) => what
-            .run::<Topoctl>()
-            .map(|()| exit::FINE)
-            .map_err(Into::into),
-    }?;
+    let mut context = Context::new(args.common, &args.security, Output::new(when_unread))?;
+    let status = dispatch(&mut context, args.command).await?;
     context.out.flush()?;
     Ok(status)
+}
+
+async fn dispatch(context: &mut Context, command: Command) -> Result<u8> {
+    match command {
+        Command::Status => commands::status::run(context).await,
+        Command::Devices(args) => commands::devices::run(context, args).await,
+        Command::Links(args) => commands::links::run(context, args).await,
+        Command::Matrix(args) => commands::matrix::run(context, args).await,
+        Command::Gpc => commands::gpc::run(context).await,
+        Command::Fabric(args) => commands::fabric::run(context, args).await,
+        Command::Domains => commands::domains::run(context).await,
+        Command::Interconnects(args) => commands::interconnects::run(context, args),
+        Command::Telemetry(args) => commands::telemetry::run(context, args).await,
+        Command::Watch => commands::watch::run(context).await,
+        Command::Check(args) => commands::check::run(context, args).await,
+        Command::Snapshot(args) => commands::snapshot::run(context, args).await,
+        Command::Diff(args) => commands::diff::run(context, args).await,
+        Command::Graph(args) => commands::graph::run(context, args).await,
+        Command::Top => commands::top::run(context).await,
+        Command::Place(args) => commands::place::run(context, *args).await,
+        Command::Bind => commands::bind::run(context).await,
+        Command::Explain(args) => commands::explain::run(context, args).await,
+        Command::Export(args) => commands::export::run(context, args).await,
+        Command::Serve(args) => commands::serve::run(context, args).await,
+        Command::Ping => commands::ping::run(context).await,
+        Command::Certs(args) => commands::certs::run(context, args),
+        Command::Describe(what) => {
+            what.run::<Topoctl>()?;
+            Ok(exit::FINE)
+        }
+    }
 }

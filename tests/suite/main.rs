@@ -4,6 +4,7 @@ mod amd;
 mod amd_board;
 mod amd_pods;
 mod checks;
+mod cli;
 mod cluster;
 mod export;
 mod faults;

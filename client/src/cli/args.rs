@@ -1,13 +1,15 @@
 //! The command line. Each command's own options are with the command.
 
-use std::{path::PathBuf, time::Duration};
-
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use anyhow::{Result, bail};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Parser, Subcommand};
 use gputopo_shared::runtime::cli::{LogArgs, SecurityArgs, SelfDescription};
 
-use super::commands::*;
-use crate::discovery::members::Members;
-use gputopo_shared::ids::selector::GpuSelector;
+use super::commands::{
+    certs, check, devices, diff, explain, export, fabric, graph, interconnects, links, matrix,
+    place, serve, snapshot, telemetry,
+};
+use super::options::{Common, Format};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,66 +34,6 @@ pub struct Topoctl {
     pub security: SecurityArgs,
     #[command(flatten)]
     pub log: LogArgs,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Nodes and output")]
-pub struct Common {
-    /// A Slurm host list, @FILE or dns:NAME; may be repeated [default: the local agent]
-    #[arg(long, short, global = true, value_name = "HOSTLIST|@FILE")]
-    pub nodes: Vec<Members>,
-    /// False when they came from the environment.
-    #[arg(skip)]
-    pub nodes_were_typed: bool,
-    /// Read a snapshot, `nvidia-smi topo -m` output or NCCL XML; `-` is standard input; may be repeated
-    #[arg(long, global = true, value_name = "FILE")]
-    pub from: Vec<PathBuf>,
-    /// Only these GPUs: indexes, ranges such as 0-3, UUIDs or PCI addresses
-    #[arg(long, global = true, value_name = "SELECTOR", value_parser = parse_gpus)]
-    pub gpu: Vec<GpuList>,
-    /// How long to wait for each node
-    #[arg(long, global = true, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
-    pub timeout: Duration,
-    /// The output's format
-    #[arg(
-        long,
-        short,
-        global = true,
-        value_name = "FORMAT",
-        default_value = "table"
-    )]
-    pub output: Format,
-    /// The name that agents' certificates must hold [default: gputopo, or the host dialled]
-    #[arg(long, global = true, value_name = "NAME", help_heading = "Security")]
-    pub tls_server_name: Option<String>,
-}
-
-#[derive(Clone)]
-pub struct GpuList(pub Vec<GpuSelector>);
-
-fn parse_gpus(list: &str) -> Result<GpuList, gputopo_shared::ids::selector::InvalidSelector> {
-    GpuSelector::parse_list(list).map(GpuList)
-}
-
-/// Such as `2s` or `100ms`, from a millisecond to a day.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
-    if allowed.contains(&duration) {
-        Ok(duration)
-    } else {
-        Err("it must be from 1ms to 24h".into())
-    }
-}
-
-#[derive(ValueEnum, Clone, Copy, PartialEq, Eq)]
-pub enum Format {
-    Table,
-    /// JSON, or JSON Lines from a command that streams
-    Json,
-    Csv,
-    /// The failed nodes from `check`, or the chosen ones from `place`
-    Hostlist,
 }
 
 #[derive(Subcommand)]
@@ -142,4 +84,82 @@ pub enum Command {
     Certs(certs::Args),
     #[command(flatten)]
     Describe(SelfDescription),
+}
+
+impl Topoctl {
+    /// Refuses a shared flag that was typed for a command that would ignore it. A value from the
+    /// environment is meant for all commands, so it is dropped where it does not apply.
+    pub fn settled(mut self, matches: &ArgMatches) -> Result<Self> {
+        self.common.nodes_were_typed = was_typed(matches, "nodes");
+        if let Some(refusal) = self.command.refusal_of_gpu() {
+            if was_typed(matches, "gpu") {
+                bail!(refusal);
+            }
+            self.common.gpu.clear();
+        }
+        if let Some(refusal) = self.command.refusal_of_format(self.common.output) {
+            if was_typed(matches, "output") {
+                bail!(refusal);
+            }
+            self.common.output = Format::Table;
+        }
+        Ok(self)
+    }
+}
+
+fn was_typed(matches: &ArgMatches, flag: &str) -> bool {
+    matches.value_source(flag) == Some(ValueSource::CommandLine)
+}
+
+const EXPORT_REFUSAL: &str =
+    "`export` writes whole nodes in the scheduler's own format, and takes no --gpu or -o";
+
+impl Command {
+    /// Why the command refuses `--gpu`. `None` if it accepts it.
+    fn refusal_of_gpu(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Explain(args) if args.names_gpus() => {
+                "`explain` takes its GPUs either as NODE:GPUS or from --gpu, and not both"
+            }
+            Self::Snapshot(_) => "a snapshot holds whole nodes, and takes no --gpu",
+            Self::Graph(_) => "`graph` draws whole nodes, and takes no --gpu",
+            Self::Top => "`top` shows whole nodes, and takes no --gpu",
+            Self::Place(_) => "`place` takes --gpus COUNT; to name GPUs, use --include or --busy",
+            Self::Export(_) => EXPORT_REFUSAL,
+            Self::Serve(_) => "`serve` serves whole nodes, and takes no --gpu",
+            Self::Ping => "`ping` asks only whether agents are serving, and takes no --gpu",
+            Self::Certs(_) | Self::Describe(_) => "this command asks no node, and takes no --gpu",
+            Self::Status
+            | Self::Devices(_)
+            | Self::Links(_)
+            | Self::Matrix(_)
+            | Self::Gpc
+            | Self::Fabric(_)
+            | Self::Domains
+            | Self::Interconnects(_)
+            | Self::Telemetry(_)
+            | Self::Watch
+            | Self::Check(_)
+            | Self::Diff(_)
+            | Self::Bind
+            | Self::Explain(_) => return None,
+        })
+    }
+
+    /// Why the command does not write this format. `None` if it does.
+    fn refusal_of_format(&self, format: Format) -> Option<&'static str> {
+        Some(match self {
+            Self::Check(_) | Self::Place(_) | Self::Explain(_) => return None,
+            Self::Snapshot(_) if format == Format::Json => return None,
+            Self::Snapshot(_) => "a snapshot is always JSON, and takes no other -o",
+            Self::Graph(_) => "`graph` always writes Graphviz's DOT, and takes no -o",
+            Self::Top => "`top` draws on the terminal, and takes no -o",
+            Self::Export(_) => EXPORT_REFUSAL,
+            Self::Serve(_) | Self::Certs(_) | Self::Describe(_) => {
+                "this command has no choice of format, and takes no -o"
+            }
+            _ if format == Format::Hostlist => "-o hostlist is only for `check` and `place`",
+            _ => return None,
+        })
+    }
 }

@@ -1,225 +1,91 @@
-//! What every command needs: the nodes asked for, and somewhere to write.
+//! What every command needs: a client, the shared options, and somewhere to write.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail, ensure};
-use gputopo_proto::v1::{Device, Node};
+use anyhow::{Context as _, Result, ensure};
 use gputopo_shared::runtime::cli::{SecurityArgs, exit};
-use gputopo_shared::text::printable;
-use indicatif::{ProgressBar, ProgressStyle};
-
-use super::args::{Common, Format};
-use super::output::Output;
-use super::table::Table;
-use crate::discovery::hosts::Target;
-use crate::discovery::members::Members;
-use crate::formats::import;
-use crate::transport::client::{Client, Options};
-use crate::view::cluster::{Cluster, bit_set};
-use crate::view::entry::Entry;
-use gputopo_shared::ids::selector::GpuSelector;
 use gputopo_shared::runtime::tls::ClientTls;
+use gputopo_shared::text::printable;
+
+use super::advice::Advice;
+use super::options::{Common, Format};
+use super::output::{Output, remark};
+use super::selection::Selection;
+use super::table::{Column, Table};
+use crate::transport::client::Client;
+use crate::transport::options::Options;
+use crate::view::cluster::Cluster;
 
 /// Past this many, nodes in trouble are only counted.
 const MAX_TROUBLE_LINES: usize = 100;
+const OUTPUT_BUFFER_BYTES: usize = 64 * 1024;
+/// The characters beside letters and digits that a host list may hold.
+const HOSTLIST_PUNCTUATION: &str = "-_.,:[]~";
 
 pub struct Context {
     pub client: Client,
     pub format: Format,
-    pub selectors: Vec<GpuSelector>,
+    pub selection: Selection,
+    pub advice: Advice,
     pub out: BufWriter<Output>,
     pub common: Common,
 }
 
-/// A line on standard error, which may be closed.
-pub fn remark(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
-}
-
-/// An answering node, and its selected GPUs as bits.
-pub struct Selected<'a> {
-    pub entry: &'a Entry,
-    pub node: Node,
-    pub bits: u64,
-}
-
-impl Selected<'_> {
-    pub fn gpus(&self) -> impl Iterator<Item = &Device> + Clone {
-        self.node
-            .devices
-            .iter()
-            .filter(|gpu| self.bits >> gpu.index & 1 == 1)
-    }
-}
-
-/// Decodes an entry's node. With no selector, every GPU is selected.
-pub fn select<'a>(selectors: &[GpuSelector], entry: &'a Entry) -> Option<Selected<'a>> {
-    let node = entry.node()?;
-    let matching = node
-        .devices
-        .iter()
-        .filter(|gpu| selectors.iter().any(|selector| selector.matches(gpu)));
-    let bits = if selectors.is_empty() {
-        u64::MAX
-    } else {
-        bit_set(matching.map(|gpu| gpu.index))
+fn client_tls(common: &Common, security: &SecurityArgs) -> Result<Option<Arc<ClientTls>>> {
+    let server_name = common.tls_server_name.clone().map(TryInto::try_into);
+    let server_name = server_name.transpose().context("--tls-server-name")?;
+    let Some(files) = security.tls_files() else {
+        return Ok(None);
     };
-    Some(Selected { entry, node, bits })
+    Ok(Some(Arc::new(ClientTls::client(files, server_name)?)))
 }
 
 impl Context {
     pub fn new(common: Common, security: &SecurityArgs, output: Output) -> Result<Self> {
-        let server_name = common
-            .tls_server_name
-            .clone()
-            .map(TryInto::try_into)
-            .transpose()
-            .context("--tls-server-name")?;
-        let tls = security
-            .tls_files()
-            .map(|files| ClientTls::client(files, server_name))
-            .transpose()?
-            .map(Arc::new);
+        let options = Options {
+            timeout: common.timeout,
+            tls: client_tls(&common, security)?,
+            insecure: security.insecure,
+        };
+        let selectors = common.gpu.iter().flat_map(|list| list.0.clone());
         Ok(Self {
-            client: Client::new(Options {
-                timeout: common.timeout,
-                tls,
-                insecure: security.insecure,
-            }),
+            client: Client::new(options),
             format: common.output,
-            selectors: common.gpu.iter().flat_map(|list| list.0.clone()).collect(),
-            out: BufWriter::with_capacity(64 * 1024, output),
+            selection: Selection::new(selectors.collect()),
+            advice: Advice::new(security),
+            out: BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, output),
             common,
         })
     }
 
-    pub fn named_members(&self) -> Members {
-        if self.common.nodes.is_empty() {
-            vec![Target::local()].into()
-        } else {
-            Members::Union(self.common.nodes.clone())
+    /// An empty table in the format that was asked for.
+    pub fn table<MakeCell: Copy>(&self, columns: &[Column<MakeCell>]) -> Table<MakeCell> {
+        match self.format {
+            Format::Csv => Table::csv(columns),
+            _ => Table::aligned(columns),
         }
     }
 
-    fn targets(&self, members: &Members) -> Result<Vec<Target>> {
-        let targets = members.resolve()?;
-        targets
-            .iter()
-            .try_for_each(|target| self.client.check_exposure(&target.address))?;
-        Ok(targets)
-    }
-
-    /// The agents to follow, for commands that need live data, and how many they are now.
-    pub fn members(&self) -> Result<(Members, Vec<Target>)> {
-        ensure!(
-            self.common.from.is_empty(),
-            "this command needs live agents, and cannot read --from"
-        );
-        let members = self.named_members().pinned()?;
-        let targets = self.targets(&members)?;
-        Ok((members, targets))
-    }
-
-    /// The cluster that `--from` and `--nodes` name. Beside files, TOPOCTL_NODES is ignored.
-    pub async fn load(&self) -> Result<Cluster> {
-        let cluster = if self.common.from.is_empty() {
-            self.fetch().await?
-        } else if self.common.nodes_were_typed {
-            self.named_in(&read_files(&self.common.from)?)?
-        } else {
-            read_files(&self.common.from)?
-        };
-        if let Some(refusal) = cluster
-            .troubled()
-            .filter_map(Entry::failure)
-            .find(|failure| failure.kind.is_bad_input())
-        {
-            bail!("{refusal}");
-        }
-        // While a node is missing, the GPU may be on it.
-        if cluster.troubled().all(|entry| entry.agent().is_some()) {
-            for selector in &self.selectors {
-                let matches = |entry| {
-                    select(std::slice::from_ref(selector), entry)
-                        .is_some_and(|selected| selected.bits != 0)
-                };
-                ensure!(
-                    cluster.entries().iter().any(matches),
-                    "no GPU matches --gpu {selector}"
-                );
-            }
-        }
-        Ok(cluster)
-    }
-
-    fn named_in(&self, files: &Cluster) -> Result<Cluster> {
-        let find = |target: Target| {
-            let name = target.name.unwrap_or(target.address.to_string());
-            files
-                .get(&name)
-                .cloned()
-                .with_context(|| format!("--nodes: the files hold no node {name}"))
-        };
-        let entries = self.named_members().resolve()?.into_iter().map(find);
-        Ok(Cluster::new(entries.collect::<Result<Vec<_>>>()?))
-    }
-
-    async fn fetch(&self) -> Result<Cluster> {
-        let targets = self.targets(&self.named_members())?;
-        // It draws only on a terminal.
-        let progress = if targets.len() > 1 {
-            ProgressBar::new(targets.len() as u64)
-        } else {
-            ProgressBar::hidden()
-        };
-        progress.set_style(ProgressStyle::with_template(
-            "asking {wide_bar} {pos}/{len} nodes",
-        )?);
-        let cluster = self
-            .client
-            .fetch_with_progress(targets, || progress.inc(1))
-            .await;
-        progress.finish_and_clear();
-        Ok(cluster)
-    }
-
-    /// The answering nodes that have a selected GPU, decoded one at a time.
-    pub fn selected<'a>(
-        &self,
-        cluster: &'a Cluster,
-    ) -> impl Iterator<Item = Selected<'a>> + use<'a> {
-        let selectors = self.selectors.clone();
-        cluster
-            .entries()
-            .iter()
-            .filter_map(move |entry| select(&selectors, entry))
-            .filter(|selected| selected.bits != 0)
-    }
-
-    pub fn is_table(&self) -> bool {
-        self.format == Format::Table
-    }
-
-    /// An empty table in the format asked for. A column is `TITLE|csv_name`, or either alone:
-    /// upper case shows only in tables, and lower case only in CSV. A leading `>` aligns right.
-    pub fn table(&self, columns: &[&str]) -> Result<Table> {
-        ensure!(
-            self.format != Format::Hostlist,
-            "-o hostlist is only for `check` and `place`"
-        );
-        Ok(Table::new(columns, self.format == Format::Csv))
-    }
-
-    pub fn print(&mut self, mut table: Table) -> Result<()> {
+    /// Writes the rows that a table has gained since it was last printed.
+    pub fn print<MakeCell>(&mut self, table: &mut Table<MakeCell>) -> Result<()> {
         Ok(table.drain_into(&mut self.out)?)
     }
 
-    /// It goes to another command, and a name may have come from an agent or a file.
+    /// The same, but it spares a person headings with no rows. CSV always has its header.
+    pub fn print_unless_empty<MakeCell>(&mut self, table: &mut Table<MakeCell>) -> Result<()> {
+        if table.has_rows() || self.format == Format::Csv {
+            self.print(table)?;
+        }
+        Ok(())
+    }
+
+    /// Refuses odd characters, because the list goes to another command, and a name may have come
+    /// from an agent or a file.
     pub fn print_hostlist(&mut self, list: &str) -> Result<()> {
-        let is_plain = list
-            .chars()
-            .all(|character| character.is_ascii_alphanumeric() || "-_.,:[]~".contains(character));
+        let is_plain = list.chars().all(|character| {
+            character.is_ascii_alphanumeric() || HOSTLIST_PUNCTUATION.contains(character)
+        });
         ensure!(
             is_plain && !list.starts_with('-'),
             "not a list of host names: {list}"
@@ -230,45 +96,40 @@ impl Context {
         Ok(())
     }
 
-    /// A line of prose, which only tables have.
+    /// Writes a line of prose, unless the output is for a program.
     pub fn say(&mut self, line: &str) -> Result<()> {
-        if self.is_table() {
+        if self.format == Format::Table {
             writeln!(self.out, "{}", printable(line))?;
         }
         Ok(())
     }
 
+    pub fn say_all(&mut self, lines: &[String]) -> Result<()> {
+        lines.iter().try_for_each(|line| self.say(line))
+    }
+
     /// Names the nodes that did not answer or are stale, and gives the exit status.
     pub fn finish(&mut self, cluster: &Cluster) -> Result<u8> {
         self.out.flush()?;
-        for entry in cluster.troubled().take(MAX_TROUBLE_LINES) {
-            remark(&printable(&format!(
-                "{}: {}",
-                entry.name(),
-                entry.trouble().unwrap_or_default()
-            )));
+        let mut troubled = cluster.troubled();
+        for entry in troubled.by_ref().take(MAX_TROUBLE_LINES) {
+            let trouble = self.advice.trouble(entry).unwrap_or_default();
+            remark(&format!("{}: {trouble}", entry.name()));
         }
-        let count = cluster.troubled().count();
-        if count > MAX_TROUBLE_LINES {
+        let rest = troubled.count();
+        if rest > 0 {
             remark(&format!(
-                "and {} more nodes; `topoctl check` lists them all",
-                count - MAX_TROUBLE_LINES
+                "and {rest} more nodes; `topoctl check` lists them all"
             ));
         }
-        Ok(if count == 0 {
-            exit::FINE
-        } else {
-            exit::COULD_NOT_TELL
-        })
+        Ok(status_of_view(cluster))
     }
 }
 
-pub fn read_files(paths: &[std::path::PathBuf]) -> Result<Cluster> {
-    let files = paths
-        .iter()
-        .map(|path| import::read(path))
-        .collect::<Result<Vec<_>, _>>()?;
-    let cluster = Cluster::new(files.into_iter().flatten());
-    ensure!(!cluster.entries().is_empty(), "the snapshot holds no node");
-    Ok(cluster)
+/// The exit status of a command that only shows what the nodes have said.
+pub fn status_of_view(cluster: &Cluster) -> u8 {
+    match cluster.troubled().next() {
+        Some(_) => exit::COULD_NOT_TELL,
+        None => exit::FINE,
+    }
 }

@@ -5,20 +5,21 @@ use std::path::Path;
 
 use gputopo_proto::v1::NodeGpus;
 use gputopo_shared::MAX_GPUS_PER_NODE;
+use gputopo_shared::ids::gpu_set::GpuSet;
+use gputopo_shared::ids::selector::GpuSelector;
 
 use crate::discovery::hosts::{MAX_NODES, expand};
 use crate::input::{InputError, MIB, content_lines, excerpt, invalid, read_text};
 use crate::view::cluster::Cluster;
-use gputopo_shared::ids::gpu_set::GpuSet;
-use gputopo_shared::ids::selector::GpuSelector;
 
 /// The most work that a list may ask for, once its ranges are expanded. Each node of an entry
 /// counts once for all its indexes, and once more for each other name.
 const MAX_MENTIONS: usize = 16 * MAX_NODES;
 /// An IPv6 address with a port has eight colons, and a PCI address has two more.
 const MAX_COLONS_IN_NODES: usize = 16;
+const MAX_FILE_BYTES: u64 = 64 * MIB;
 
-/// What all the arguments name together, with each node once. It needs the cluster, because a
+/// Gives what all the arguments name together, each node once. It needs the cluster, because a
 /// node's name can hold colons too.
 pub fn parse(arguments: &[String], cluster: &Cluster) -> Result<Vec<NodeGpus>, InputError> {
     let mut list = GpuList {
@@ -31,7 +32,7 @@ pub fn parse(arguments: &[String], cluster: &Cluster) -> Result<Vec<NodeGpus>, I
             Some(path) => list
                 .add_file(path)
                 .map_err(|error| error.at(path.display()))?,
-            None => content_lines(argument).try_for_each(|(_, line)| list.add_line(line))?,
+            None => list.add_text(argument)?,
         }
     }
     Ok(list.into_messages())
@@ -41,8 +42,7 @@ pub fn parse(arguments: &[String], cluster: &Cluster) -> Result<Vec<NodeGpus>, I
 #[derive(Default)]
 struct Named {
     is_whole_node: bool,
-    /// As bits.
-    indexes: u64,
+    indexes: GpuSet,
     /// UUIDs, PCI addresses, partitions such as `2.1`, and mistakes. The placer tells them apart.
     names: BTreeSet<String>,
 }
@@ -52,10 +52,14 @@ impl Named {
         let mut named = Self::default();
         for name in gpus.split(',').filter(|name| !name.is_empty()) {
             match GpuSelector::parse_list(name) {
-                Ok(selectors) => selectors
-                    .into_iter()
-                    .for_each(|selector| named.add(selector)),
-                Err(_) => named.names.extend([name.into()]),
+                Ok(selectors) => {
+                    for selector in selectors {
+                        named.add(selector);
+                    }
+                }
+                Err(_) => {
+                    named.names.insert(name.into());
+                }
             }
         }
         named
@@ -64,9 +68,11 @@ impl Named {
     fn add(&mut self, selector: GpuSelector) {
         match selector {
             GpuSelector::Index(index) if (index as usize) < MAX_GPUS_PER_NODE => {
-                self.indexes |= 1 << index
+                self.indexes.insert(index);
             }
-            other => self.names.extend([other.to_string()]),
+            other => {
+                self.names.insert(other.to_string());
+            }
         }
     }
 }
@@ -87,10 +93,18 @@ struct GpuList<'a> {
 
 impl GpuList<'_> {
     fn add_file(&mut self, path: &Path) -> Result<(), InputError> {
-        let text = read_text(path, |_| 64 * MIB)?;
-        content_lines(&text).try_for_each(|(number, line)| {
-            self.add_line(line).map_err(|error| error.at_line(number))
-        })
+        let text = read_text(path, |_| MAX_FILE_BYTES)?;
+        for (number, line) in content_lines(&text) {
+            self.add_line(line).map_err(|error| error.at_line(number))?;
+        }
+        Ok(())
+    }
+
+    fn add_text(&mut self, text: &str) -> Result<(), InputError> {
+        for (_, line) in content_lines(text) {
+            self.add_line(line)?;
+        }
+        Ok(())
     }
 
     fn add_line(&mut self, line: &str) -> Result<(), InputError> {
@@ -114,13 +128,17 @@ impl GpuList<'_> {
         words
     }
 
-    /// After `NODE:`, a piece that names a node starts a new word. One that could also be a GPU is
-    /// taken for that, because the other reading would free a busy GPU.
+    /// Whether a piece belongs to the word before it.
     fn continues(&self, word: &str, piece: &str) -> bool {
-        let names_gpus = || GpuSelector::parse_list(piece).is_ok() || self.split(piece).is_none();
         piece.starts_with([',', ':'])
             || word.ends_with(',')
-            || (word.ends_with(':') && names_gpus())
+            || (word.ends_with(':') && self.may_name_gpus(piece))
+    }
+
+    /// After `NODE:`, a piece that names a node starts a new word. One that could also be a GPU is
+    /// taken for that, because the other reading would free a busy GPU.
+    fn may_name_gpus(&self, piece: &str) -> bool {
+        GpuSelector::parse_list(piece).is_ok() || self.split(piece).is_none()
     }
 
     /// The positions of a host list's nodes, if the cluster has them all.
@@ -135,7 +153,7 @@ impl GpuList<'_> {
             .collect()
     }
 
-    /// The longest start of the word that names nodes wins.
+    /// Splits a word after the longest start of it that names nodes.
     fn split<'w>(&self, word: &'w str) -> Option<Item<'w>> {
         let colons = word
             .match_indices(':')
@@ -182,10 +200,10 @@ impl GpuList<'_> {
         for (position, named) in self.by_position {
             let node = self.cluster.entries()[position].name();
             // `NODE:` names nothing, but a message with no GPUs would mean the whole node.
-            if named.indexes != 0 || !named.names.is_empty() {
+            if !named.indexes.is_empty() || !named.names.is_empty() {
                 messages.push(NodeGpus {
                     node: node.into(),
-                    indexes: GpuSet::from_bits(named.indexes).iter().collect(),
+                    indexes: named.indexes.iter().collect(),
                     names: named.names.into_iter().collect(),
                 });
             }

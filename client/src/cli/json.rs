@@ -3,43 +3,48 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
-use gputopo_shared::text::word;
+use gputopo_shared::text::{is_unprintable, word};
 use serde::{Serialize, Serializer};
 
-use super::context::{Context, Selected, select};
+use super::advice::Advice;
+use super::context::Context;
+use super::selection::{Selected, Selection};
 use crate::view::cluster::Cluster;
 use crate::view::entry::Entry;
 
-/// Indented for a person, and compact for a program.
+/// Writes one value: indented for a person, and compact for a program.
 pub fn print(context: &mut Context, value: &impl Serialize) -> Result<()> {
     if !io::stdout().is_terminal() {
         return print_line(context, value);
     }
-    // JSON escapes ASCII's control characters, but not the others that a terminal obeys.
     for line in serde_json::to_string_pretty(value)?.lines() {
-        let escape = |character: char| {
-            if gputopo_shared::text::is_unprintable(character) {
-                format!("\\u{:04x}", character as u32)
-            } else {
-                character.into()
-            }
-        };
-        writeln!(
-            context.out,
-            "{}",
-            line.chars().map(escape).collect::<String>()
-        )?;
+        writeln!(context.out, "{}", safe_for_terminal(line))?;
     }
     Ok(())
 }
 
+/// JSON escapes ASCII's control characters, but not the others that a terminal obeys.
+fn safe_for_terminal(line: &str) -> String {
+    let mut escaped = String::new();
+    for character in line.chars() {
+        if is_unprintable(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// Writes one value on one line.
 pub fn print_line(context: &mut Context, value: &impl Serialize) -> Result<()> {
     serde_json::to_writer(&mut context.out, value).map_err(io::Error::from)?;
     Ok(writeln!(context.out)?)
 }
 
+/// What is said of every node, before the command's own fields.
 #[derive(Serialize)]
-struct NodeJson<'a, Body> {
+pub struct NodeJson<'a, Body> {
     name: &'a str,
     state: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,12 +53,39 @@ struct NodeJson<'a, Body> {
     body: Body,
 }
 
-/// A list that is built as it is written, so that a large cluster is never held decoded.
-struct Lazy<Make>(Make);
+impl<'a, Body> NodeJson<'a, Body> {
+    pub fn new(entry: &'a Entry, advice: Advice, body: Body) -> Self {
+        Self {
+            name: entry.name(),
+            state: word(entry.state()),
+            error: advice.trouble(entry),
+            body,
+        }
+    }
+}
 
-impl<Make: Fn() -> Items, Items: Iterator<Item: Serialize>> Serialize for Lazy<Make> {
+/// A list that is built as it is written, so that a large cluster is never held decoded.
+struct NodeList<'a, MakeBody> {
+    cluster: &'a Cluster,
+    selection: Selection,
+    advice: Advice,
+    make_body: MakeBody,
+}
+
+impl<Body, MakeBody> Serialize for NodeList<'_, MakeBody>
+where
+    Body: Serialize + Default,
+    MakeBody: Fn(Selected) -> Body,
+{
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0())
+        serializer.collect_seq(self.cluster.entries().iter().filter_map(|entry| {
+            let body = match self.selection.of(entry) {
+                Some(selected) if selected.gpus.is_empty() => return None,
+                Some(selected) => (self.make_body)(selected),
+                None => Body::default(),
+            };
+            Some(NodeJson::new(entry, self.advice, body))
+        }))
     }
 }
 
@@ -62,31 +94,18 @@ struct Nodes<List> {
     nodes: List,
 }
 
-/// `{"nodes": [...]}` with each node's name, state, error and `body`, and the exit status. A node
-/// that has not answered has the same keys, empty.
+/// Writes `{"nodes": [...]}` with each node's name, state, error and body. A node that has not
+/// answered has the same keys, with empty values.
 pub fn print_nodes<Body: Serialize + Default>(
     context: &mut Context,
     cluster: &Cluster,
-    body: impl Fn(Selected) -> Body,
-) -> Result<u8> {
-    let selectors = context.selectors.clone();
-    fn header<Body>(entry: &Entry, body: Body) -> NodeJson<'_, Body> {
-        NodeJson {
-            name: entry.name(),
-            state: word(entry.state()),
-            error: entry.trouble(),
-            body,
-        }
-    }
-    let node = |entry| match select(&selectors, entry) {
-        Some(selected) => (selected.bits != 0).then(|| header(entry, body(selected))),
-        None => Some(header(entry, Body::default())),
+    make_body: impl Fn(Selected) -> Body,
+) -> Result<()> {
+    let nodes = NodeList {
+        cluster,
+        selection: context.selection.clone(),
+        advice: context.advice,
+        make_body,
     };
-    print(
-        context,
-        &Nodes {
-            nodes: Lazy(|| cluster.entries().iter().filter_map(node)),
-        },
-    )?;
-    context.finish(cluster)
+    print(context, &Nodes { nodes })
 }

@@ -1,6 +1,13 @@
-//! Standard output, whose reader may go away, as `head` does.
+//! Standard output and standard error, whose readers may go away, as `head` does.
 
 use std::io::{self, Stdout, Write};
+
+use gputopo_shared::text::printable;
+
+/// Writes a line on standard error, which may be closed.
+pub fn remark(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
 
 /// What a command does once nobody reads its output.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,20 +1,30 @@
 //! `topoctl certs`.
 
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+mod store;
+
+use std::io::Write;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use anyhow::{Context as _, Result, ensure};
+use gputopo_shared::runtime::cli::exit;
 use gputopo_shared::runtime::tls::SERVICE_NAME;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose,
 };
 
-use super::prelude::*;
+use crate::cli::context::Context;
+use store::Store;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Certificates are dated back by this much, for clocks that run behind.
+const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 const AUTHORITY_DAYS: u32 = 3650;
+
+const AUTHORITY: &str = "ca";
+const AGENT: &str = "agent";
+const SERVE: &str = "serve";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,165 +45,129 @@ pub struct Args {
     days: u32,
 }
 
-fn parameters(common_name: &str, names: Vec<String>, days: u32) -> Result<CertificateParams> {
-    let mut parameters = CertificateParams::new(names)?;
-    parameters.distinguished_name = DistinguishedName::new();
-    parameters
-        .distinguished_name
-        .push(DnType::CommonName, common_name);
-    // An hour back, for clocks that run behind.
-    parameters.not_before = (SystemTime::now() - DAY / 24).into();
-    parameters.not_after = (SystemTime::now() + DAY * days).into();
-    parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    Ok(parameters)
+/// A certificate for the authority to sign.
+struct Leaf<'a> {
+    /// What its two files are called, without their extensions.
+    name: &'a str,
+    usage: ExtendedKeyUsagePurpose,
+    /// The host names and addresses that it is valid for.
+    hosts: Vec<String>,
 }
 
-/// Whether both files of a pair exist. One alone is an error: it cannot be completed or replaced.
-fn exists(directory: &Path, name: &str) -> Result<bool> {
-    match ["crt", "key"].map(|extension| {
-        directory
-            .join(format!("{name}.{extension}"))
-            .symlink_metadata()
-            .is_ok()
-    }) {
-        [certificate, key] if certificate == key => Ok(key),
-        _ => bail!(
-            "{} holds only one of {name}.crt and {name}.key; nothing is ever overwritten",
-            directory.display()
-        ),
-    }
-}
-
-fn write_pair(
-    context: &mut Context,
-    directory: &Path,
-    name: &str,
-    certificate: &str,
-    key: &KeyPair,
-) -> Result<()> {
-    for (extension, mode, contents) in [
-        ("key", 0o600, key.serialize_pem().as_str()),
-        ("crt", 0o644, certificate),
-    ] {
-        let path = directory.join(format!("{name}.{extension}"));
-        let file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(mode)
-            .open(&path);
-        file.and_then(|mut file| file.write_all(contents.as_bytes()))
-            .with_context(|| path.display().to_string())?;
-        writeln!(context.out, "wrote {}", path.display())?;
-    }
-    Ok(())
+/// A leaf that the directory lacks, ready to be signed.
+struct Request<'a> {
+    name: &'a str,
+    parameters: CertificateParams,
 }
 
 pub fn run(context: &mut Context, args: Args) -> Result<u8> {
-    let directory = &args.directory;
-    let is_usable = |name: &&String| {
-        !["", "ca", "agent", "serve"].contains(&name.as_str())
-            && name
-                .chars()
-                .all(|character| character.is_ascii_alphanumeric() || "-_".contains(character))
-    };
-    if let Some(name) = args.client.iter().find(|name| !is_usable(name)) {
-        bail!(
-            "`{name}` cannot name a client: use letters, digits, - and _, and not `ca`, `agent` or `serve`"
-        );
-    }
-    let service_name = context
-        .common
-        .tls_server_name
-        .clone()
-        .unwrap_or(SERVICE_NAME.into());
-    let agent = (
-        "agent",
-        ExtendedKeyUsagePurpose::ServerAuth,
-        [vec![service_name], args.agent_name].concat(),
-    );
-    let clients = args.client.iter().map(|name| {
-        (
-            name.as_str(),
-            ExtendedKeyUsagePurpose::ClientAuth,
-            Vec::new(),
-        )
-    });
-    let serve = (!args.serve_name.is_empty()).then_some((
-        "serve",
-        ExtendedKeyUsagePurpose::ServerAuth,
-        args.serve_name,
-    ));
-    let (has_authority, mut missing) = (exists(directory, "ca")?, Vec::new());
-    for (name, usage, names) in [agent].into_iter().chain(serve).chain(clients) {
-        if exists(directory, name)? {
+    let service_name = context.common.tls_server_name.as_deref();
+    let leaves = wanted_leaves(&args, service_name.unwrap_or(SERVICE_NAME))?;
+    let store = Store::new(&args.directory);
+    let out = &mut context.out;
+
+    // Whatever can be refused is refused before the first file is written.
+    let has_authority = store.has_pair(AUTHORITY)?;
+    let mut requests = Vec::new();
+    for leaf in leaves {
+        if store.has_pair(leaf.name)? {
             ensure!(
                 has_authority,
-                "{} holds {name}.crt but no authority; a new one would not match it",
-                directory.display()
+                "{} holds {}.crt but no authority; a new one would not match it",
+                args.directory.display(),
+                leaf.name
             );
-            writeln!(
-                context.out,
-                "kept {}",
-                directory.join(format!("{name}.crt")).display()
-            )?;
+            writeln!(out, "kept {}", store.certificate_path(leaf.name).display())?;
         } else {
-            let mut leaf = parameters(&format!("gputopo {name}"), names, args.days)?;
-            (
-                leaf.extended_key_usages,
-                leaf.use_authority_key_identifier_extension,
-            ) = (vec![usage], true);
-            missing.push((name, leaf));
+            requests.push(request(leaf, args.days)?);
         }
     }
 
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o755)
-        .create(directory)
-        .with_context(|| directory.display().to_string())?;
+    store.create_directory()?;
     if !has_authority {
-        let (mut authority, key) = (
-            parameters(
-                &format!("gputopo authority {:08x}", fastrand::u32(..)),
-                Vec::new(),
-                AUTHORITY_DAYS,
-            )?,
-            KeyPair::generate()?,
-        );
-        (authority.is_ca, authority.key_usages) = (
-            IsCa::Ca(BasicConstraints::Constrained(0)),
-            vec![KeyUsagePurpose::KeyCertSign],
-        );
-        write_pair(
-            context,
-            directory,
-            "ca",
-            &authority.self_signed(&key)?.pem(),
-            &key,
-        )?;
-    }
-    let read = |file: &str| {
-        fs::read_to_string(directory.join(file))
-            .with_context(|| directory.join(file).display().to_string())
-    };
-    let issuer = Issuer::from_ca_cert_pem(
-        &read("ca.crt")?,
-        KeyPair::from_pem(&read("ca.key")?).context("ca.key")?,
-    )
-    .context("ca.crt")?;
-    for (name, leaf) in missing {
         let key = KeyPair::generate()?;
-        write_pair(
-            context,
-            directory,
-            name,
-            &leaf.signed_by(&key, &issuer)?.pem(),
-            &key,
-        )?;
+        let certificate = authority_parameters()?.self_signed(&key)?;
+        store.write_pair(AUTHORITY, &certificate, &key, out)?;
+    }
+    let issuer = read_authority(&store)?;
+    for Request { name, parameters } in requests {
+        let key = KeyPair::generate()?;
+        let certificate = parameters.signed_by(&key, &issuer)?;
+        store.write_pair(name, &certificate, &key, out)?;
     }
     writeln!(
-        context.out,
+        out,
         "Nodes get ca.crt, agent.crt and agent.key. Keep ca.key and the clients' keys off them."
     )?;
     Ok(exit::FINE)
+}
+
+fn wanted_leaves<'a>(args: &'a Args, service_name: &str) -> Result<Vec<Leaf<'a>>> {
+    let mut agent_hosts = vec![service_name.to_owned()];
+    agent_hosts.extend_from_slice(&args.agent_name);
+    let mut leaves = vec![Leaf {
+        name: AGENT,
+        usage: ExtendedKeyUsagePurpose::ServerAuth,
+        hosts: agent_hosts,
+    }];
+    if !args.serve_name.is_empty() {
+        leaves.push(Leaf {
+            name: SERVE,
+            usage: ExtendedKeyUsagePurpose::ServerAuth,
+            hosts: args.serve_name.clone(),
+        });
+    }
+    for name in &args.client {
+        ensure!(
+            can_name_a_client(name),
+            "`{name}` cannot name a client: use letters, digits, - and _, \
+             and not `{AUTHORITY}`, `{AGENT}` or `{SERVE}`"
+        );
+        leaves.push(Leaf {
+            name,
+            usage: ExtendedKeyUsagePurpose::ClientAuth,
+            hosts: Vec::new(),
+        });
+    }
+    Ok(leaves)
+}
+
+fn can_name_a_client(name: &str) -> bool {
+    let is_plain = name
+        .chars()
+        .all(|character| character.is_ascii_alphanumeric() || "-_".contains(character));
+    is_plain && !["", AUTHORITY, AGENT, SERVE].contains(&name)
+}
+
+fn parameters(common_name: &str, hosts: Vec<String>, days: u32) -> Result<CertificateParams> {
+    let mut subject = DistinguishedName::new();
+    subject.push(DnType::CommonName, common_name);
+    let mut parameters = CertificateParams::new(hosts)?;
+    parameters.distinguished_name = subject;
+    parameters.not_before = (SystemTime::now() - CLOCK_SKEW).into();
+    parameters.not_after = (SystemTime::now() + DAY * days).into();
+    Ok(parameters)
+}
+
+fn request(leaf: Leaf, days: u32) -> Result<Request> {
+    let name = leaf.name;
+    let mut parameters = parameters(&format!("gputopo {name}"), leaf.hosts, days)?;
+    parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    parameters.extended_key_usages = vec![leaf.usage];
+    parameters.use_authority_key_identifier_extension = true;
+    Ok(Request { name, parameters })
+}
+
+fn authority_parameters() -> Result<CertificateParams> {
+    let common_name = format!("gputopo authority {:08x}", fastrand::u32(..));
+    let mut parameters = parameters(&common_name, Vec::new(), AUTHORITY_DAYS)?;
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    Ok(parameters)
+}
+
+fn read_authority(store: &Store) -> Result<Issuer<'static, KeyPair>> {
+    let certificate = store.read_certificate(AUTHORITY)?;
+    let key = KeyPair::from_pem(&store.read_key(AUTHORITY)?).context("ca.key")?;
+    Issuer::from_ca_cert_pem(&certificate, key).context("ca.crt")
 }

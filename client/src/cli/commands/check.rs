@@ -3,13 +3,24 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use gputopo_shared::ids::id_set::IdSet;
+use anyhow::Result;
+use gputopo_proto::v1::{Effect, Finding, Origin, Severity};
+use gputopo_shared::runtime::cli::exit;
+use serde_json::json;
 
-use super::prelude::*;
-use crate::analysis::check::{self, Report};
-use crate::cli::context::read_files;
+use crate::analysis::assessment::Assessment;
+use crate::analysis::check::Options;
+use crate::analysis::summary::Summary;
+use crate::cli::context::Context;
+use crate::cli::findings::{self, Wording};
+use crate::cli::json;
+use crate::cli::load::read_files;
+use crate::cli::options::Format;
 use crate::discovery::hosts::compress;
-use crate::view::cluster::bit_set;
+use crate::view::cluster::Cluster;
+
+/// Only this many imported nodes get a line that says how their file was read.
+const MAX_IMPORTS_DESCRIBED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,245 +35,163 @@ pub struct Args {
     quiet: bool,
 }
 
-/// Nodes by their worst finding.
-#[derive(Clone, Copy, Default, serde::Serialize)]
-pub struct Tally {
-    pub ok: usize,
-    pub warn: usize,
-    pub fail: usize,
-    pub unknown: usize,
-}
-
-impl Tally {
-    pub fn of(worst_findings: impl Iterator<Item = Option<Severity>>) -> Self {
-        let mut tally = Self::default();
-        for worst in worst_findings {
-            *match worst {
-                None => &mut tally.ok,
-                Some(Severity::Warn) => &mut tally.warn,
-                Some(Severity::Fail) => &mut tally.fail,
-                Some(_) => &mut tally.unknown,
-            } += 1;
-        }
-        tally
-    }
-}
-
-impl std::fmt::Display for Tally {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Self {
-            ok,
-            warn,
-            fail,
-            unknown,
-        } = self;
-        write!(
-            out,
-            "{}: {ok} ok, {warn} warn, {fail} fail, {unknown} unknown",
-            counted(ok + warn + fail + unknown, "node")
-        )
-    }
-}
-
-/// Drops the findings that concern only GPUs outside `--gpu`.
-pub fn keep_selected(context: &Context, cluster: &Cluster, report: &mut Report) {
-    if !context.selectors.is_empty() {
-        let selected: BTreeMap<&str, u64> = context
-            .selected(cluster)
-            .map(|selected| (selected.entry.name(), selected.bits))
-            .collect();
-        let has_answered = |finding: &Finding| {
-            cluster
-                .get(&finding.node)
-                .is_some_and(|entry| entry.agent().is_some())
-        };
-        report
-            .findings
-            .retain(|finding| match selected.get(finding.node.as_str()) {
-                Some(bits) => {
-                    finding.gpus.is_empty() || bit_set(finding.gpus.iter().copied()) & bits != 0
-                }
-                None => !has_answered(finding),
-            });
-    }
-}
-
-pub fn finding_json(finding: &Finding) -> serde_json::Value {
-    let mut json = json!(finding);
-    json["severity"] = word(finding.severity()).into();
-    json
-}
-
-pub fn subject(finding: &Finding) -> String {
-    let gpus: IdSet = finding.gpus.iter().copied().collect();
-    if gpus.is_empty() {
-        String::new()
-    } else {
-        format!("gpu{gpus} {}", finding.pci_address).trim().into()
-    }
-}
-
-pub fn finding_table(context: &Context, findings: &[Finding]) -> Result<Table> {
-    let columns = [
-        "SEVERITY|severity",
-        "NODE|node",
-        "GPU",
-        "gpus",
-        "pci_address",
-        "CODE|code",
-        "MESSAGE|message",
-        "expected",
-        "action",
-    ];
-    let mut table = context.table(&columns)?.without_headings();
-    for finding in findings {
-        let name = word(finding.severity());
-        let shown = if finding.severity() == Severity::Unknown {
-            "??".into()
-        } else {
-            name.to_uppercase()
-        };
-        let (severity, gpus) = (
-            Cell::with_raw(shown, name).graded(Some(finding.severity())),
-            IdSet::from_iter(finding.gpus.iter().copied()).to_string(),
-        );
-        table.add(cells![
-            severity,
-            &finding.node,
-            subject(finding),
-            gpus,
-            &finding.pci_address,
-            &finding.code,
-            &finding.message,
-            &finding.expected,
-            &finding.action
-        ]);
-    }
-    Ok(table)
-}
-
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     let baseline = args.baseline.map(|path| read_files(&[path])).transpose()?;
     let cluster = context.load().await?;
-    let mut report = check::run(
-        &cluster,
-        &check::Options {
-            baseline: baseline.as_ref(),
-            domain_nodes: args.domain_nodes,
-        },
-    );
-    keep_selected(context, &cluster, &mut report);
-    let by_node = report.by_position(&cluster);
-    let tally = Tally::of(cluster.distinct().map(|(position, _)| {
-        by_node[position]
-            .iter()
-            .map(|finding| finding.severity())
-            .max()
-    }));
+    let options = Options {
+        baseline: baseline.as_ref(),
+        domain_nodes: args.domain_nodes,
+    };
+    let assessment = Assessment::with_options(&cluster, &options);
+    let summary = Summary::of_gpus(&assessment, |entry| context.selection.gpus_of(entry));
     match context.format {
-        Format::Json => {
-            let findings: Vec<_> = report.findings.iter().map(finding_json).collect();
-            json::print(
-                context,
-                &json!({ "findings": findings, "notChecked": report.not_checked, "summary": tally }),
-            )?;
-        }
-        Format::Hostlist => {
-            let failed = report
-                .findings
-                .iter()
-                .filter(|finding| finding.severity() == Severity::Fail);
-            context.print_hostlist(&compress(failed.map(|finding| finding.node.as_str())))?;
-            context.finish(&cluster)?;
-        }
-        Format::Csv => context.print(finding_table(context, &report.findings)?)?,
-        Format::Table if args.quiet => print_reason(context, &report)?,
-        Format::Table => print_report(context, &cluster, &report, tally)?,
+        Format::Json => print_json(context, &summary)?,
+        Format::Hostlist => print_failed_nodes(context, &summary)?,
+        Format::Csv => print_findings(context, &summary)?,
+        Format::Table if args.quiet => print_drain_reason(context, &summary)?,
+        Format::Table => print_report(context, &summary)?,
     }
-    Ok(match report.worst() {
+    Ok(match summary.worst() {
         Some(Severity::Fail) => exit::FAILED,
         Some(Severity::Unknown) => exit::COULD_NOT_TELL,
         _ => exit::FINE,
     })
 }
 
-fn print_reason(context: &mut Context, report: &Report) -> Result<()> {
-    let mut serious = report
-        .findings
-        .iter()
-        .filter(|finding| finding.severity() > Severity::Warn);
+fn print_json(context: &mut Context, summary: &Summary) -> Result<()> {
+    let assessment = summary.assessment();
+    let mut all = Vec::new();
+    for finding in summary.findings() {
+        let finding = context.advice.finding(assessment.cluster(), finding);
+        all.push(findings::to_json(&finding)?);
+    }
+    let mut report = json!({
+        "notChecked": assessment.report().not_checked,
+        "summary": summary.tally(),
+    });
+    report["findings"] = all.into();
+    json::print(context, &report)
+}
+
+fn print_failed_nodes(context: &mut Context, summary: &Summary) -> Result<()> {
+    let nodes = summary.nodes().iter();
+    let failed = nodes.filter(|own| own.worst == Some(Severity::Fail));
+    context.print_hostlist(&compress(failed.map(|own| own.node.name())))?;
+    context.finish(summary.assessment().cluster())?;
+    Ok(())
+}
+
+fn print_findings(context: &mut Context, summary: &Summary) -> Result<()> {
+    let cluster = summary.assessment().cluster();
+    let all = summary.findings().iter().copied();
+    findings::print(context, cluster, all, Wording::MessageAndStart)
+}
+
+fn print_drain_reason(context: &mut Context, summary: &Summary) -> Result<()> {
+    let all = summary.findings().iter();
+    let mut serious = all.filter(|finding| finding.severity() > Severity::Warn);
     let Some(first) = serious.next() else {
         return Ok(());
     };
-    let more = Some(serious.count())
-        .filter(|count| *count > 0)
-        .map(|count| format!(" (and {count} more)"))
-        .unwrap_or_default();
-    context.say(&format!(
-        "{} {}: {}{more}",
-        first.node,
-        format!("{} {}", first.code, subject(first)).trim(),
-        first.message
-    ))
+    let first = context
+        .advice
+        .finding(summary.assessment().cluster(), first);
+    let what = format!("{} {}", first.code, findings::gpus(&first));
+    let mut line = format!("{} {}: {}", first.node, what.trim(), first.message);
+    let others = serious.count();
+    if others > 0 {
+        line += &format!(" (and {others} more)");
+    }
+    context.say(&line)
 }
 
-fn print_report(
-    context: &mut Context,
-    cluster: &Cluster,
-    report: &Report,
-    tally: Tally,
-) -> Result<()> {
-    for entry in cluster
-        .entries()
-        .iter()
-        .filter(|entry| {
-            entry
-                .agent()
-                .is_some_and(|agent| agent.origin() == Origin::Imported)
-        })
-        .take(20)
-    {
+fn print_report(context: &mut Context, summary: &Summary) -> Result<()> {
+    print_imports(context, summary.assessment().cluster())?;
+    print_findings(context, summary)?;
+    print_advice(context, summary.findings())?;
+    print_not_checked(context, summary.assessment())?;
+    context.say(&summary.tally().to_string())
+}
+
+fn print_imports(context: &mut Context, cluster: &Cluster) -> Result<()> {
+    let imported = cluster.entries().iter().filter(|entry| {
+        let origin = entry.agent().map(|agent| agent.origin());
+        origin == Some(Origin::Imported)
+    });
+    for entry in imported.take(MAX_IMPORTS_DESCRIBED) {
+        let node = entry.name();
         for source in entry.node().unwrap_or_default().sources {
             context.say(&format!(
-                "{}: read as {}: {}",
-                entry.name(),
-                source.name,
-                source.detail
+                "{node}: read as {}: {}",
+                source.name, source.detail
             ))?;
         }
     }
-    context.print(finding_table(context, &report.findings)?)?;
-    let advice: BTreeMap<&str, &Finding> = report
-        .findings
-        .iter()
-        .map(|finding| (finding.code.as_str(), finding))
-        .collect();
-    for (code, finding) in &advice {
+    Ok(())
+}
+
+/// Writes a paragraph for each kind of finding.
+fn print_advice(context: &mut Context, all: &[&Finding]) -> Result<()> {
+    let mut by_code = BTreeMap::<&str, Vec<&Finding>>::new();
+    for finding in all {
+        by_code.entry(&finding.code).or_default().push(finding);
+    }
+    for (code, alike) in &by_code {
+        let Some(example) = alike.last() else {
+            continue;
+        };
         context.say("")?;
         context.say(code)?;
-        context.say(&format!("  Expected: {}.", finding.expected))?;
-        context.say(&format!("  What to do: {}.", finding.action))?;
+        context.say(&format!("  Expected: {}.", example.expected))?;
+        context.say(&format!("  {}.", what_is_ruled_out(alike)))?;
+        context.say(&format!("  What to do: {}.", example.action))?;
     }
-    if !advice.is_empty() {
+    if !by_code.is_empty() {
         context.say("")?;
     }
-    let mut skipped = BTreeMap::<(&str, &str), Vec<&str>>::new();
-    for check in &report.not_checked {
-        skipped
-            .entry((&check.reason, &check.nodes))
-            .or_default()
-            .push(&check.check);
+    Ok(())
+}
+
+/// Findings of one kind can differ in their effect, as a warning does from a failure.
+fn what_is_ruled_out(alike: &[&Finding]) -> String {
+    let mut effects = alike.iter().map(|finding| findings::effect(finding));
+    let gravest = effects.clone().max().unwrap_or(Effect::Advisory);
+    let jobs = match gravest {
+        Effect::Advisory => "nothing",
+        Effect::NoMultiNodeJobs => "jobs that span nodes, on the GPUs concerned",
+        Effect::DegradedJobsOnly => "jobs on the GPUs concerned, unless they accept fewer links",
+        Effect::NoJobs | Effect::Unspecified => "all jobs on the GPUs concerned",
+    };
+    if effects.all(|effect| effect == gravest) {
+        format!("Rules out: {jobs}")
+    } else {
+        format!("Rules out, at worst: {jobs}")
     }
-    for ((reason, nodes), checks) in skipped {
-        let place = if cluster.entries().len() > 1 {
-            format!(" on {nodes}")
-        } else {
-            String::new()
+}
+
+/// The checks that were skipped for one reason, on the same nodes, share a line.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Omission<'a> {
+    reason: &'a str,
+    nodes: &'a str,
+}
+
+fn print_not_checked(context: &mut Context, assessment: &Assessment) -> Result<()> {
+    let mut omissions = BTreeMap::<Omission, Vec<&str>>::new();
+    for skipped in &assessment.report().not_checked {
+        let omission = Omission {
+            reason: &skipped.reason,
+            nodes: &skipped.nodes,
         };
-        context.say(&format!(
-            "not checked{place} ({reason}): {}",
-            checks.join(", ")
-        ))?;
+        omissions.entry(omission).or_default().push(&skipped.check);
     }
-    context.say(&tally.to_string())
+    for (Omission { reason, nodes }, checks) in omissions {
+        let checks = checks.join(", ");
+        if assessment.cluster().entries().len() > 1 {
+            context.say(&format!("not checked on {nodes} ({reason}): {checks}"))?;
+        } else {
+            context.say(&format!("not checked ({reason}): {checks}"))?;
+        }
+    }
+    Ok(())
 }

@@ -2,66 +2,90 @@
 
 use std::collections::HashSet;
 
-use super::prelude::*;
-use crate::analysis::{check, domains};
+use anyhow::Result;
+use gputopo_proto::v1::{Domain, Gap};
+use gputopo_shared::topology::domain::domain_of;
+use serde_json::json;
+
+use crate::analysis::assessment::Assessment;
+use crate::cli::context::Context;
+use crate::cli::options::Format;
+use crate::cli::selection::Selection;
+use crate::cli::table::{self, Cell};
+use crate::cli::{json, units};
 use crate::discovery::hosts::compress;
+use crate::view::cluster::Cluster;
+
+type Column = table::Column<fn(&Domain) -> Cell>;
+
+const COLUMNS: &[Column] = &[
+    Column::new("DOMAIN", "domain", |domain| units::domain(&domain.id)),
+    Column::new("NODES", "nodes", |domain| domain.nodes.len().into()).right(),
+    Column::new("GPUS", "gpus", |domain| domain.gpus.into()).right(),
+    Column::new("USABLE", "usable_gpus", |domain| domain.usable_gpus.into()).right(),
+    Column::new("MEMBERS", "members", members),
+    Column::new("NOTE", "note", |domain| domain.notes.join("; ").into()),
+];
+
+fn members(domain: &Domain) -> Cell {
+    compress(domain.nodes.iter().map(String::as_str)).into()
+}
 
 pub async fn run(context: &mut Context) -> Result<u8> {
     let cluster = context.load().await?;
-    let report = check::run(&cluster, &check::Options::default());
-    let mut domains = domains::list(&cluster);
-    if !context.selectors.is_empty() {
-        let of_node = |selected: Selected| {
-            selected
-                .gpus()
-                .filter_map(gputopo_shared::topology::domain::domain_of)
-                .map(String::from)
-                .collect::<Vec<_>>()
-        };
-        let wanted: HashSet<String> = context.selected(&cluster).flat_map(of_node).collect();
-        domains.retain(|domain| wanted.contains(&domain.id));
-    }
+    let assessment = Assessment::new(&cluster);
+    let domains = selected_domains(&assessment, &context.selection);
     if context.format == Format::Json {
-        let missing: Vec<_> = cluster
-            .troubled()
-            .map(|entry| json!({ "name": entry.name(), "error": entry.trouble() }))
-            .collect();
-        json::print(context, &json!({ "domains": domains, "missing": missing }))?;
-        return context.finish(&cluster);
-    }
-    let mut table = context.table(&[
-        "DOMAIN|domain",
-        ">NODES|nodes",
-        ">GPUS|gpus",
-        ">USABLE|usable_gpus",
-        "MEMBERS|members",
-        "NOTE|note",
-    ])?;
-    for domain in &domains {
-        let members = compress(domain.nodes.iter().map(String::as_str));
-        table.add(cells![
-            units::domain(&domain.id),
-            domain.nodes.len(),
-            domain.gpus,
-            domain.usable_gpus,
-            members,
-            domain.notes.join("; ")
-        ]);
-    }
-    if table.has_rows() || !context.is_table() {
-        context.print(table)?;
+        print_json(context, &cluster, &domains)?;
     } else {
-        context.say("No GPU is in a fabric domain.")?;
-    }
-    // A node that should be in a domain and is not would otherwise go unseen.
-    let is_outside = |finding: &&Finding| {
-        ["fabric-starting", "fabric-stuck", "fabric-failed"].contains(&finding.code.as_str())
-    };
-    for finding in report.findings.iter().filter(is_outside) {
-        context.say(&format!(
-            "in no domain: {}, {} ({})",
-            finding.node, finding.code, finding.message
-        ))?;
+        print_rows(context, &domains)?;
+        print_outsiders(context, &assessment)?;
     }
     context.finish(&cluster)
+}
+
+/// The domains that hold a selected GPU.
+fn selected_domains(assessment: &Assessment, selection: &Selection) -> Vec<Domain> {
+    let mut domains = assessment.domains();
+    if !selection.is_everything() {
+        let mut wanted = HashSet::new();
+        for selected in selection.nodes(assessment.cluster()) {
+            wanted.extend(selected.devices().filter_map(domain_of).map(String::from));
+        }
+        domains.retain(|domain| wanted.contains(&domain.id));
+    }
+    domains
+}
+
+fn print_json(context: &mut Context, cluster: &Cluster, domains: &[Domain]) -> Result<()> {
+    let missing: Vec<_> = cluster
+        .troubled()
+        .map(|entry| json!({ "name": entry.name(), "error": context.advice.trouble(entry) }))
+        .collect();
+    json::print(context, &json!({ "domains": domains, "missing": missing }))
+}
+
+fn print_rows(context: &mut Context, domains: &[Domain]) -> Result<()> {
+    let mut table = context.table(COLUMNS);
+    for domain in domains {
+        table.add(domain);
+    }
+    context.print_unless_empty(&mut table)?;
+    if domains.is_empty() {
+        context.say("No GPU is in a fabric domain.")?;
+    }
+    Ok(())
+}
+
+/// A node that should be in a domain, and is not, would otherwise go unseen.
+fn print_outsiders(context: &mut Context, assessment: &Assessment) -> Result<()> {
+    for finding in &assessment.report().findings {
+        if finding.gap() == Gap::FabricDomain {
+            context.say(&format!(
+                "in no domain: {}, {} ({})",
+                finding.node, finding.code, finding.message
+            ))?;
+        }
+    }
+    Ok(())
 }

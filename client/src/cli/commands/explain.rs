@@ -1,14 +1,19 @@
 //! `topoctl explain`: rates a set of GPUs that someone else chose.
 
-use std::sync::Arc;
+use anyhow::{Result, ensure};
+use gputopo_proto::v1::{NodeGpus, PlacedNode, Severity};
+use gputopo_shared::ids::gpu_set::GpuSet;
+use gputopo_shared::runtime::cli::exit;
 
-use super::check::finding_table;
-use super::place;
-use super::prelude::*;
-use crate::analysis::check;
+use crate::analysis::assessment::Assessment;
+use crate::cli::context::Context;
+use crate::cli::findings::{self, Wording};
+use crate::cli::options::Format;
+use crate::cli::{gpu_list, json, placement};
 use crate::discovery::groups::Groups;
-use crate::place::{Placer, bottleneck_text};
-use crate::view::cluster::{bit_set, bits};
+use crate::place::{Explanation, Placer, bottleneck_text};
+use crate::view::cluster::Cluster;
+use crate::view::entry::Entry;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,133 +22,70 @@ pub struct Args {
     gpus: Vec<String>,
 }
 
-/// The GPUs that `--gpu` selects on the nodes that answered, by a name that does not shift.
-pub fn selection(context: &Context, cluster: &Cluster) -> Vec<NodeGpus> {
-    let name = |gpu: &Device| {
-        if gpu.pci_address.is_empty() {
-            gpu.index.to_string()
-        } else {
-            gpu.pci_address.clone()
-        }
-    };
-    let of_node = |selected: Selected| {
-        let names = if context.selectors.is_empty() {
-            Vec::new()
-        } else {
-            bits(selected.bits)
-                .map(|gpu| name(&selected.node.devices[gpu]))
-                .collect()
-        };
-        NodeGpus {
-            node: selected.entry.name().into(),
-            names,
-            indexes: Vec::new(),
-        }
-    };
-    context.selected(cluster).map(of_node).collect()
+impl Args {
+    pub fn names_gpus(&self) -> bool {
+        !self.gpus.is_empty()
+    }
 }
 
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
-    let cluster = Arc::new(context.load().await?);
-    let mut gpus = if args.gpus.is_empty() {
-        selection(context, &cluster)
-    } else {
-        crate::cli::gpu_list::parse(&args.gpus, &cluster)?
-    };
-    gpus.retain(|gpus| {
-        cluster
-            .get(&gpus.node)
-            .is_some_and(|entry| entry.agent().is_some())
-    });
-    let placer = Placer::new(cluster.clone(), Groups::default());
-    let rated = placer.explain(&gpus)?;
-    if rated.nodes.is_empty() {
-        ensure!(
-            cluster.troubled().next().is_some(),
-            "there is no GPU to rate"
-        );
+    let cluster = context.load().await?;
+    let gpus = gpus_to_rate(context, &cluster, &args)?;
+    let placer = Placer::from_assessment(Assessment::new(&cluster), Groups::default());
+    let explanation = Explanation::new(&placer, &gpus)?;
+    if explanation.placement.nodes.is_empty() {
+        let has_troubled_node = cluster.troubled().next().is_some();
+        ensure!(has_troubled_node, "there is no GPU to rate");
         return context.finish(&cluster);
     }
-
-    let mut findings = check::run(&cluster, &check::Options::default()).findings;
-    findings.retain(|finding| {
-        let own = rated
-            .nodes
-            .iter()
-            .find(|node| node.name == finding.node)
-            .map(|node| bit_set(node.gpus.iter().map(|gpu| gpu.index)));
-        own.is_some_and(|own| {
-            finding.gpus.is_empty() || own & bit_set(finding.gpus.iter().copied()) != 0
-        })
-    });
-    let better =
-        best_on_same_nodes(&placer, &rated).filter(|best| strength(best) > strength(&rated));
-    if context.format == Format::Json {
-        let mut all = json!(rated);
-        (all["findings"], all["betterOnSameNodes"]) = (
-            findings.iter().map(super::check::finding_json).collect(),
-            json!(better),
-        );
-        json::print(context, &all)?;
-    } else {
-        place::print(context, &rated)?;
+    match context.format {
+        Format::Json => print_json(context, &explanation)?,
+        Format::Table => print_report(context, &cluster, &explanation)?,
+        Format::Csv | Format::Hostlist => placement::print(context, &explanation.placement)?,
     }
-    if context.is_table() {
-        context.print(finding_table(context, &findings)?)?;
-        if let Some((nodes, Some(bottleneck))) =
-            better.map(|better| (better.nodes, better.bottleneck))
-        {
-            let of_node = |node: &PlacedNode| {
-                format!(
-                    "{}:{}",
-                    node.name,
-                    node.gpus
-                        .iter()
-                        .map(|gpu| gpu.index)
-                        .collect::<gputopo_shared::ids::id_set::IdSet>()
-                )
-            };
-            context.say(&format!(
-                "if free, {} would have {}",
-                nodes.iter().map(of_node).collect::<Vec<_>>().join(" "),
-                bottleneck_text(&bottleneck)
-            ))?;
-        }
-    }
-    let status = context.finish(&cluster)?;
-    Ok(
-        if findings
-            .iter()
-            .any(|finding| finding.severity() == Severity::Fail)
-        {
-            exit::FAILED
-        } else {
-            status
-        },
-    )
+    let status_of_view = context.finish(&cluster)?;
+    Ok(match explanation.worst() {
+        Some(Severity::Fail) => exit::FAILED,
+        _ => status_of_view,
+    })
 }
 
-fn strength(placement: &Placement) -> Option<(Option<u64>, Option<u32>)> {
-    placement
-        .bottleneck
-        .as_ref()
-        .map(|bottleneck| (bottleneck.bytes_per_second, bottleneck.links))
+/// The nodes that did not answer are left out, and are named at the end.
+fn gpus_to_rate(context: &Context, cluster: &Cluster, args: &Args) -> Result<Vec<NodeGpus>> {
+    if !args.names_gpus() {
+        return Ok(context.selection.to_messages(cluster));
+    }
+    let mut gpus = gpu_list::parse(&args.gpus, cluster)?;
+    gpus.retain(|gpus| cluster.get(&gpus.node).and_then(Entry::agent).is_some());
+    Ok(gpus)
 }
 
-fn best_on_same_nodes(placer: &Placer, rated: &Placement) -> Option<Placement> {
-    let used: std::collections::HashSet<&str> =
-        rated.nodes.iter().map(|node| node.name.as_str()).collect();
-    let others = placer
-        .cluster()
-        .distinct()
-        .map(|(_, entry)| entry.name())
-        .filter(|name| !used.contains(name));
-    let gpus = rated.nodes.iter().map(|node| node.gpus.len() as u32).sum();
-    placer
-        .place(&PlaceRequest {
-            gpus,
-            excluded_nodes: others.map(String::from).collect(),
-            ..Default::default()
-        })
-        .ok()
+fn print_json(context: &mut Context, explanation: &Explanation) -> Result<()> {
+    let findings = explanation.findings.iter().map(findings::to_json);
+    let mut all = serde_json::to_value(&explanation.placement)?;
+    all["findings"] = findings.collect::<Result<_>>()?;
+    all["betterOnSameNodes"] = serde_json::to_value(&explanation.better_on_same_nodes)?;
+    json::print(context, &all)
+}
+
+fn print_report(context: &mut Context, cluster: &Cluster, explanation: &Explanation) -> Result<()> {
+    placement::print(context, &explanation.placement)?;
+    findings::print(context, cluster, &explanation.findings, Wording::Message)?;
+    if let Some(better) = &explanation.better_on_same_nodes
+        && let Some(bottleneck) = &better.bottleneck
+    {
+        let gpus: Vec<String> = better.nodes.iter().map(as_argument).collect();
+        context.say(&format!(
+            "if free, {} would have {}",
+            gpus.join(" "),
+            bottleneck_text(bottleneck)
+        ))?;
+    }
+    Ok(())
+}
+
+/// A node's GPUs as this command takes them, such as `n1:0-3`.
+fn as_argument(node: &PlacedNode) -> String {
+    let gpus: GpuSet = node.gpus.iter().map(|gpu| gpu.index).collect();
+    format!("{}:{gpus}", node.name)
 }

@@ -1,9 +1,17 @@
 //! `topoctl export`.
 
+use std::io::Write;
 use std::path::PathBuf;
 
-use super::prelude::*;
+use anyhow::Result;
+use gputopo_shared::runtime::atomic_file;
+use gputopo_shared::runtime::cli::exit;
+
+use crate::cli::context::Context;
+use crate::cli::groups::{check_groups, read_groups};
+use crate::cli::output::remark;
 use crate::formats::export::{self, ExportError};
+use crate::view::cluster::Cluster;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,46 +30,43 @@ pub struct Args {
 }
 
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
-    ensure!(
-        context.selectors.is_empty() && context.is_table(),
-        "`export` writes whole nodes in the scheduler's own format, and takes no --gpu or -o"
-    );
-    let groups = super::place::read_groups(args.groups.as_ref())?;
     let options = export::Options {
         allow_partial: args.allow_partial,
-        groups,
+        groups: read_groups(args.groups.as_deref())?,
         block_nodes: args.block_nodes.map(Into::into),
     };
-    // Kueue's objects name only label keys.
-    let cluster = if args.what == export::Format::Kueue {
-        Cluster::default()
-    } else {
-        context.load().await?
+    let cluster = match args.what {
+        // Kueue's objects name only label keys, so no node is asked.
+        export::Format::Kueue => Cluster::default(),
+        _ => context.load().await?,
     };
-    super::place::check_groups(&options.groups, &cluster)?;
+    check_groups(&options.groups, &cluster)?;
     let export = match export::render(&cluster, args.what, &options) {
         Err(error @ ExportError::Partial(_)) => {
             context.finish(&cluster)?;
-            let advice = if args.allow_partial {
-                "no node with a GPU is left"
-            } else {
-                "--allow-partial leaves those nodes out"
-            };
-            remark(&printable(&format!(
-                "topoctl: nothing written, because {error}; {advice}"
-            )));
+            remark_on_partial_view(&args, &error);
             return Ok(exit::COULD_NOT_TELL);
         }
         export => export?,
     };
+    let bytes = export.text.as_bytes();
     match args.file {
-        Some(path) => gputopo_shared::runtime::atomic_file::write(&path, |file| {
-            file.write_all(export.text.as_bytes())
-        })?,
-        None => context.out.write_all(export.text.as_bytes())?,
+        Some(path) => atomic_file::write(&path, |file| file.write_all(bytes))?,
+        None => context.out.write_all(bytes)?,
     }
     if !export.left_out.is_empty() {
-        remark(&printable(&format!("left out: {}", export.left_out)));
+        remark(&format!("left out: {}", export.left_out));
     }
     Ok(exit::FINE)
+}
+
+fn remark_on_partial_view(args: &Args, error: &ExportError) {
+    let advice = if args.allow_partial {
+        "no node with a GPU is left"
+    } else {
+        "--allow-partial leaves those nodes out"
+    };
+    remark(&format!(
+        "topoctl: nothing written, because {error}; {advice}"
+    ));
 }

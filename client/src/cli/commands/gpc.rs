@@ -1,131 +1,150 @@
 //! `topoctl gpc`.
 
+use anyhow::Result;
+use gputopo_proto::v1::{
+    Aspect, Device, GetGpcMasksResponse, Gpc, GpcLayout, Origin, ShaderCounts,
+};
+use gputopo_shared::text::word;
 use gputopo_shared::topology::replies;
 
-use super::{devices::explanations, prelude::*};
+use crate::cli::context::Context;
+use crate::cli::options::Format;
+use crate::cli::selection::Selected;
+use crate::cli::table::{self, Cell};
+use crate::cli::{json, notes};
+use crate::view::cluster::Cluster;
+
+/// One huge mask from an agent or a file must not pad all the others without limit.
+const MAX_MASK_DIGITS: usize = 256;
+const HEX_PREFIX: &str = "0x";
+
+/// One GPC of an NVIDIA GPU, or the shader counts of an AMD GPU.
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    node: &'a str,
+    gpu: &'a Device,
+    source: &'a str,
+    gpc: Option<&'a Gpc>,
+    /// The masks of one GPU are padded to the same length.
+    mask_digits: usize,
+    shaders: ShaderCounts,
+}
+
+type Column = table::Column<fn(&Row) -> Cell>;
+
+const GPU_COLUMNS: &[Column] = &[
+    Column::new("NODE", "node", |row| row.node.into()),
+    Column::new("GPU", "gpu", |row| row.gpu.index.into()),
+    Column::csv_only("uuid", |row| Cell::from(&row.gpu.uuid)),
+    Column::new("SOURCE", "source", |row| row.source.into()),
+];
+
+const GPC_COLUMNS: &[Column] = &[
+    Column::new("GPC", "gpc", |row| row.gpc.map(|gpc| gpc.id).into()).right(),
+    Column::new("TPCS", "tpcs", |row| {
+        row.gpc.map(|gpc| gpc.tpc_count).into()
+    })
+    .right(),
+    Column::new("TPC MASK", "tpc_mask", mask),
+];
+
+const SHADER_COLUMNS: &[Column] = &[
+    Column::new("XCCS", "xccs", |row| row.shaders.xccs.into()).right(),
+    Column::new("ENGINES", "shader_engines", |row| {
+        row.shaders.shader_engines.into()
+    })
+    .right(),
+    Column::new("CUS", "compute_units", |row| {
+        row.shaders.compute_units.into()
+    })
+    .right(),
+    Column::new("CU SLOTS", "compute_unit_slots", |row| {
+        row.shaders.compute_unit_slots.into()
+    })
+    .right(),
+];
+
+fn mask(row: &Row) -> Cell {
+    let Some(gpc) = row.gpc else {
+        return Cell::default();
+    };
+    let digits = gpc.tpc_mask.trim_start_matches(HEX_PREFIX);
+    let width = row.mask_digits;
+    Cell::with_raw(format!("{HEX_PREFIX}{digits:0>width$}"), &gpc.tpc_mask)
+}
 
 pub async fn run(context: &mut Context) -> Result<u8> {
     let cluster = context.load().await?;
-    if context.format == Format::Json {
-        let body = |Selected { entry, node, bits }: Selected| GetGpcMasksResponse {
-            freshness: entry.freshness(),
-            ..replies::gpcs(node, gputopo_shared::ids::gpu_set::GpuSet::from_bits(bits))
-        };
-        return json::print_nodes(context, &cluster, body);
+    match context.format {
+        Format::Json => json::print_nodes(context, &cluster, reply)?,
+        Format::Csv => print_csv(context, &cluster)?,
+        _ => print_tables(context, &cluster)?,
     }
-    let columns = [
-        "NODE|node",
-        "GPU|gpu",
-        "uuid",
-        "SOURCE|source",
-        ">GPC|gpc",
-        ">TPCS|tpcs",
-        "TPC MASK|tpc_mask",
-        "xccs",
-        "shader_engines",
-        "compute_units",
-        "compute_unit_slots",
-    ];
-    let mut table = context.table(&columns)?;
-    let mut shaders = Table::new(
-        &[
-            "NODE",
-            "GPU",
-            "SOURCE",
-            ">XCCS",
-            ">ENGINES",
-            ">CUS",
-            ">CU SLOTS",
-        ],
-        false,
-    );
-    let (mut notes, none) = (Vec::new(), Cell::default);
-    for selected in context.selected(&cluster) {
-        let name = selected.entry.name();
-        for (gpu, layout) in selected
-            .gpus()
-            .filter_map(|gpu| Some((gpu, gpu.gpc.as_ref()?)))
-        {
-            let (source, digits) = (
-                word(layout.source()),
-                layout
-                    .gpcs
-                    .iter()
-                    .map(|gpc| gpc.tpc_mask.len().saturating_sub(2))
-                    .max()
-                    .unwrap_or(0)
-                    .min(256),
-            );
-            for gpc in &layout.gpcs {
-                let mask = Cell::with_raw(
-                    format!("0x{:0>digits$}", gpc.tpc_mask.trim_start_matches("0x")),
-                    &gpc.tpc_mask,
-                );
-                table.add(cells![
-                    name,
-                    gpu.index,
-                    &gpu.uuid,
-                    &source,
-                    gpc.id,
-                    gpc.tpc_count,
-                    mask,
-                    none(),
-                    none(),
-                    none(),
-                    none()
-                ]);
-            }
-            let Some(ShaderCounts {
-                xccs,
-                shader_engines,
-                compute_units,
-                compute_unit_slots,
-            }) = layout.shader_counts
-            else {
-                continue;
-            };
-            if context.is_table() {
-                shaders.add(cells![
-                    name,
-                    gpu.index,
-                    source,
-                    xccs,
-                    shader_engines,
-                    compute_units,
-                    compute_unit_slots
-                ]);
-            } else {
-                table.add(cells![
-                    name,
-                    gpu.index,
-                    &gpu.uuid,
-                    source,
-                    none(),
-                    none(),
-                    none(),
-                    xccs,
-                    shader_engines,
-                    compute_units,
-                    compute_unit_slots
-                ]);
-            }
-        }
-        notes.extend(explanations(&selected, &[Aspect::Gpc]));
-        if selected
-            .entry
-            .agent()
-            .is_some_and(|agent| agent.origin() == Origin::Imported)
-        {
-            notes.push(format!("{name}: this kind of file holds no GPC layout"));
+    context.finish(&cluster)
+}
+
+fn reply(selected: Selected) -> GetGpcMasksResponse {
+    GetGpcMasksResponse {
+        freshness: selected.entry.freshness(),
+        ..replies::gpcs(selected.node, selected.gpus)
+    }
+}
+
+/// CSV has one header, so the rows of both vendors share it.
+fn print_csv(context: &mut Context, cluster: &Cluster) -> Result<()> {
+    let mut table = context.table(&[GPU_COLUMNS, GPC_COLUMNS, SHADER_COLUMNS].concat());
+    for selected in context.selection.nodes(cluster) {
+        for_each_row(&selected, |row| table.add(row));
+    }
+    context.print(&mut table)
+}
+
+fn print_tables(context: &mut Context, cluster: &Cluster) -> Result<()> {
+    let mut gpcs = context.table(&[GPU_COLUMNS, GPC_COLUMNS].concat());
+    let mut shaders = context.table(&[GPU_COLUMNS, SHADER_COLUMNS].concat());
+    let mut notes = Vec::new();
+    for selected in context.selection.nodes(cluster) {
+        for_each_row(&selected, |row| match row.gpc {
+            Some(_) => gpcs.add(row),
+            None => shaders.add(row),
+        });
+        notes.extend(notes::about(&selected, Aspect::Gpc));
+        if selected.entry.agent().map(|agent| agent.origin()) == Some(Origin::Imported) {
+            let node = selected.name();
+            notes.push(format!("{node}: this kind of file holds no GPC layout"));
         }
     }
-    if table.has_rows() || !context.is_table() {
-        context.print(table)?;
+    if gpcs.has_rows() {
+        context.print(&mut gpcs)?;
         context.say("From Hopper on, these are not launch masks.")?;
     }
-    if shaders.has_rows() {
-        context.print(shaders)?;
+    context.print_unless_empty(&mut shaders)?;
+    context.say_all(&notes)
+}
+
+fn for_each_row(selected: &Selected, mut add: impl FnMut(&Row)) {
+    for gpu in selected.devices() {
+        let Some(layout) = &gpu.gpc else { continue };
+        let blank = Row {
+            node: selected.name(),
+            gpu,
+            source: &word(layout.source()),
+            gpc: None,
+            mask_digits: mask_digits(layout),
+            shaders: ShaderCounts::default(),
+        };
+        for gpc in &layout.gpcs {
+            let gpc = Some(gpc);
+            add(&Row { gpc, ..blank });
+        }
+        if let Some(shaders) = layout.shader_counts {
+            add(&Row { shaders, ..blank });
+        }
     }
-    notes.iter().try_for_each(|note| context.say(note))?;
-    context.finish(&cluster)
+}
+
+fn mask_digits(layout: &GpcLayout) -> usize {
+    let longest = layout.gpcs.iter().map(|gpc| gpc.tpc_mask.len()).max();
+    let digits = longest.unwrap_or(0).saturating_sub(HEX_PREFIX.len());
+    digits.min(MAX_MASK_DIGITS)
 }

@@ -1,7 +1,11 @@
 //! `topoctl graph`.
 
-use super::prelude::*;
-use crate::analysis::check;
+use std::io::Write;
+
+use anyhow::{Context as _, Result};
+
+use crate::analysis::assessment::Assessment;
+use crate::cli::context::Context;
 use crate::formats::graphviz;
 
 #[derive(clap::Args)]
@@ -12,23 +16,23 @@ pub struct Args {
 
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     let cluster = context.load().await?;
-    let report = check::run(&cluster, &check::Options::default());
-    let position = match &args.node {
-        Some(name) => Some(
-            cluster
-                .position(name)
-                .with_context(|| format!("no node is named `{name}`"))?,
-        ),
-        None => (cluster.entries().len() == 1).then_some(0),
+    let assessment = Assessment::new(&cluster);
+    let drawing = match (&args.node, cluster.entries()) {
+        (Some(name), _) => draw_node(&assessment, name)?,
+        (None, [only]) => draw_node(&assessment, only.name())?,
+        (None, _) => graphviz::cluster(&cluster, assessment.report()),
     };
-    let drawing = match position.map(|position| (position, &cluster.entries()[position])) {
-        Some((position, entry)) => entry.node().map(|node| {
-            graphviz::node(entry.name(), &node, &report.by_position(&cluster)[position])
-        }),
-        None => Some(graphviz::cluster(&cluster, &report)),
-    };
-    context
-        .out
-        .write_all(drawing.unwrap_or_default().as_bytes())?;
+    context.out.write_all(drawing.as_bytes())?;
     context.finish(&cluster)
+}
+
+/// Nothing is drawn of a node that has not answered.
+fn draw_node(assessment: &Assessment, name: &str) -> Result<String> {
+    let assessed = assessment.node(name);
+    let assessed = assessed.with_context(|| format!("no node is named `{name}`"))?;
+    let Some(node) = assessed.entry().node() else {
+        return Ok(String::new());
+    };
+    let findings: Vec<_> = assessed.findings().collect();
+    Ok(graphviz::node(name, &node, &findings))
 }

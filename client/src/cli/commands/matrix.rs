@@ -1,9 +1,26 @@
 //! `topoctl matrix`.
 
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use gputopo_proto::v1::{Device, GpuPair, Nic, PathClass};
+use gputopo_shared::text::printable;
 use gputopo_shared::topology::graph::{LinkGraph, class_label, pair_label};
 use gputopo_shared::topology::pcie::distance_at;
 
-use super::prelude::*;
+use crate::cli::context::Context;
+use crate::cli::json;
+use crate::cli::options::Format;
+use crate::cli::selection::Selected;
+use crate::cli::table::{self, Cell, Grid, Layout};
+use crate::discovery::hosts::compress;
+use crate::view::cluster::Cluster;
+
+const BYTES_PER_GIGABYTE: f64 = 1e9;
+const UNKNOWN: &str = "?";
+/// An empty cell would print as a dash.
+const BLANK_TITLE: &str = " ";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,10 +29,45 @@ pub struct Args {
     bandwidth: bool,
 }
 
-/// Rows and columns are the selected GPUs. `None` is unknown.
+pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
+    let cluster = context.load().await?;
+    match context.format {
+        Format::Json => json::print_nodes(context, &cluster, to_json)?,
+        Format::Csv => print_csv(context, &cluster)?,
+        _ if args.bandwidth => print_matrices(context, &cluster, rate_cell)?,
+        _ => print_matrices(context, &cluster, path_cell)?,
+    }
+    context.finish(&cluster)
+}
+
+/// One selected GPU, and its path to each selected GPU, itself included.
+struct Paths<'a> {
+    gpu: &'a Device,
+    pairs: Vec<GpuPair>,
+}
+
+fn paths_of<'a>(selected: &'a Selected) -> Vec<Paths<'a>> {
+    let graph = LinkGraph::new(&selected.node.devices);
+    let mut all = Vec::new();
+    for gpu in selected.devices() {
+        let peers = selected.devices();
+        let pairs = peers.map(|peer| graph.pair(gpu.index as usize, peer.index as usize));
+        all.push(Paths {
+            gpu,
+            pairs: pairs.collect(),
+        });
+    }
+    all
+}
+
+fn nic_label(gpu: &Device, nic: &Nic) -> Option<&'static str> {
+    class_label(distance_at(&nic.gpu_distances, gpu.index as usize))
+}
+
+/// Every list but `nics` has an item for each selected GPU. `None` is unknown.
 #[derive(Default, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Matrix {
+struct MatrixJson {
     gpus: Vec<u32>,
     nics: Vec<String>,
     matrix: Vec<Vec<Option<String>>>,
@@ -26,159 +78,153 @@ struct Matrix {
     gpu_numa_id: Vec<Option<String>>,
 }
 
-impl Matrix {
-    fn of(selected: &Selected) -> Self {
-        let (graph, nics) = (LinkGraph::new(&selected.node.devices), &selected.node.nics);
-        let row = |a: &Device| {
-            selected
-                .gpus()
-                .map(|b| graph.pair(a.index as usize, b.index as usize))
-                .collect()
-        };
-        let pairs: Vec<Vec<GpuPair>> = selected.gpus().map(row).collect();
-        let known = |text: &String| (!text.is_empty()).then(|| text.clone());
-        Self {
-            gpus: selected.gpus().map(|gpu| gpu.index).collect(),
-            nics: nics.iter().map(|nic| nic.name.clone()).collect(),
-            matrix: pairs
-                .iter()
-                .map(|row| row.iter().map(pair_label).collect())
-                .collect(),
-            bytes_per_second: pairs
-                .iter()
-                .map(|row| row.iter().map(|pair| pair.bytes_per_second).collect())
-                .collect(),
-            gpu_nic: selected
-                .gpus()
-                .map(|gpu| {
-                    nics.iter()
-                        .map(|nic| class_label(distance_at(&nic.gpu_distances, gpu.index as usize)))
-                        .collect()
-                })
-                .collect(),
-            cpu_affinity: selected
-                .gpus()
-                .map(|gpu| known(&gpu.cpu_affinity))
-                .collect(),
-            numa_affinity: selected
-                .gpus()
-                .map(|gpu| known(&gpu.numa_affinity))
-                .collect(),
-            gpu_numa_id: selected
-                .gpus()
-                .map(|gpu| gpu.gpu_numa_node.map(|id| id.to_string()))
-                .collect(),
-        }
+fn to_json(selected: Selected) -> MatrixJson {
+    let nics = &selected.node.nics;
+    let mut json = MatrixJson {
+        nics: nics.iter().map(|nic| nic.name.clone()).collect(),
+        ..MatrixJson::default()
+    };
+    for Paths { gpu, pairs } in paths_of(&selected) {
+        let rates = pairs.iter().map(|pair| pair.bytes_per_second);
+        let to_nics = nics.iter().map(|nic| nic_label(gpu, nic));
+        let numa_id = gpu.gpu_numa_node.map(|id| id.to_string());
+        json.gpus.push(gpu.index);
+        json.matrix.push(pairs.iter().map(pair_label).collect());
+        json.bytes_per_second.push(rates.collect());
+        json.gpu_nic.push(to_nics.collect());
+        json.cpu_affinity.push(if_known(&gpu.cpu_affinity));
+        json.numa_affinity.push(if_known(&gpu.numa_affinity));
+        json.gpu_numa_id.push(numa_id);
     }
+    json
+}
 
-    fn table(&self, bandwidth: bool) -> Table {
-        let gpus = self.gpus.iter().map(|gpu| format!("GPU{gpu}"));
-        let headings: Vec<String> = [String::new()]
-            .into_iter()
-            .chain(gpus)
-            .chain(self.nics.iter().cloned())
-            .chain(["CPUS".into(), "NUMA".into()])
-            .map(|title| format!("{title}|"))
-            .collect();
-        let mut table = Table::new(
-            &headings.iter().map(String::as_str).collect::<Vec<_>>(),
-            false,
-        );
-        for (row, gpu) in self.gpus.iter().enumerate() {
-            let to_gpu = |(label, rate): (&Option<String>, &Option<u64>)| match label.as_deref() {
-                Some("X") => Cell::from("X"),
-                _ if bandwidth => rate
-                    .map_or("?".into(), |rate| format!("{:.0}", rate as f64 / 1e9))
-                    .into(),
-                Some(fast)
-                    if ["NV", "XGMI", "UALINK"]
-                        .iter()
-                        .any(|kind| fast.starts_with(kind)) =>
-                {
-                    Cell::from(fast).graded(None)
-                }
-                label => label.unwrap_or("?").into(),
-            };
-            let mut cells = cells![format!("GPU{gpu}")];
-            cells.extend(
-                self.matrix[row]
-                    .iter()
-                    .zip(&self.bytes_per_second[row])
-                    .map(to_gpu),
-            );
-            cells.extend(
-                self.gpu_nic[row]
-                    .iter()
-                    .map(|label| label.unwrap_or("?").into()),
-            );
-            cells.extend(cells![
-                self.cpu_affinity[row].clone(),
-                self.numa_affinity[row].clone()
-            ]);
-            table.add(cells);
-        }
-        table
-    }
+fn if_known(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.into())
+}
 
-    fn add_pairs(&self, name: &str, table: &mut Table) {
-        for (row, gpu) in self.gpus.iter().enumerate() {
-            for (column, peer) in self
-                .gpus
-                .iter()
-                .enumerate()
-                .filter(|(column, _)| *column != row)
-            {
-                table.add(cells![
-                    name,
-                    *gpu,
-                    format!("gpu{peer}"),
-                    self.matrix[row][column].clone(),
-                    self.bytes_per_second[row][column]
-                ]);
+/// The path from a GPU to another, or to a NIC.
+struct Row<'a> {
+    node: &'a str,
+    gpu: u32,
+    peer: &'a str,
+    path: Option<&'a str>,
+    bytes_per_second: Option<u64>,
+}
+
+type Column = table::Column<fn(&Row) -> Cell>;
+
+const COLUMNS: &[Column] = &[
+    Column::csv_only("node", |row| row.node.into()),
+    Column::csv_only("gpu", |row| row.gpu.into()),
+    Column::csv_only("peer", |row| row.peer.into()),
+    Column::csv_only("path", |row| row.path.into()),
+    Column::csv_only("bytes_per_second", |row| row.bytes_per_second.into()),
+];
+
+fn print_csv(context: &mut Context, cluster: &Cluster) -> Result<()> {
+    let mut table = context.table(COLUMNS);
+    for selected in context.selection.nodes(cluster) {
+        for Paths { gpu, pairs } in paths_of(&selected) {
+            for pair in pairs.iter().filter(|pair| pair.second != gpu.index) {
+                table.add(&Row {
+                    node: selected.name(),
+                    gpu: gpu.index,
+                    peer: &format!("gpu{}", pair.second),
+                    path: pair_label(pair).as_deref(),
+                    bytes_per_second: pair.bytes_per_second,
+                });
             }
-            for (nic, label) in self.nics.iter().zip(&self.gpu_nic[row]) {
-                table.add(cells![name, *gpu, nic, *label, Cell::default()]);
+            for nic in &selected.node.nics {
+                table.add(&Row {
+                    node: selected.name(),
+                    gpu: gpu.index,
+                    peer: &nic.name,
+                    path: nic_label(gpu, nic),
+                    bytes_per_second: None,
+                });
             }
         }
+        context.print(&mut table)?;
+    }
+    Ok(())
+}
+
+fn path_cell(pair: &GpuPair) -> Cell {
+    let cell = Cell::from(pair_label(pair).unwrap_or_else(|| UNKNOWN.into()));
+    match pair.path_class() {
+        PathClass::Nvlink | PathClass::Xgmi | PathClass::Ualink => cell.good(),
+        _ => cell,
     }
 }
 
-pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
-    let cluster = context.load().await?;
-    if context.format == Format::Json {
-        return json::print_nodes(context, &cluster, |selected| Matrix::of(&selected));
+fn rate_cell(pair: &GpuPair) -> Cell {
+    match pair.bytes_per_second {
+        _ if pair.path_class() == PathClass::SameDevice => path_cell(pair),
+        Some(rate) => format!("{:.0}", rate as f64 / BYTES_PER_GIGABYTE).into(),
+        None => UNKNOWN.into(),
     }
-    let mut pairs = context.table(&["node", "gpu", "peer", "path", "bytes_per_second"])?;
-    // Alike nodes are shown once.
-    let mut kinds: Vec<(Vec<u8>, Vec<&str>)> = Vec::new();
-    let mut positions = std::collections::HashMap::new();
-    for selected in context.selected(&cluster) {
-        let matrix = Matrix::of(&selected);
-        if !context.is_table() {
-            matrix.add_pairs(selected.entry.name(), &mut pairs);
-            pairs.drain_into(&mut context.out)?;
-            continue;
-        }
-        let mut text = Vec::new();
-        if matrix.gpus.is_empty() {
-            writeln!(text, "no GPU")?;
-        } else {
-            matrix.table(args.bandwidth).drain_into(&mut text)?;
-        }
-        let position = *positions.entry(text.clone()).or_insert(kinds.len());
-        if position == kinds.len() {
-            kinds.push((text, Vec::new()));
-        }
-        kinds[position].1.push(selected.entry.name());
+}
+
+/// The nodes whose matrices print alike.
+struct Alike<'a> {
+    /// How many other matrices had been seen before the first of these nodes.
+    rank: usize,
+    names: Vec<&'a str>,
+}
+
+/// Writes each matrix once, under the names of all the nodes that have it.
+fn print_matrices(
+    context: &mut Context,
+    cluster: &Cluster,
+    pair_cell: fn(&GpuPair) -> Cell,
+) -> Result<()> {
+    let mut by_text = HashMap::<Vec<u8>, Alike>::new();
+    for selected in context.selection.nodes(cluster) {
+        let unseen = Alike {
+            rank: by_text.len(),
+            names: Vec::new(),
+        };
+        let alike = by_text.entry(draw(&selected, pair_cell)?).or_insert(unseen);
+        alike.names.push(selected.name());
     }
-    for (position, (text, names)) in kinds.into_iter().enumerate() {
-        writeln!(
-            context.out,
-            "{}{}",
-            if position > 0 { "\n" } else { "" },
-            printable(&crate::discovery::hosts::compress(names))
-        )?;
+    let mut matrices = Vec::from_iter(by_text);
+    matrices.sort_by_key(|(_, alike)| alike.rank);
+    for (text, alike) in matrices {
+        if alike.rank > 0 {
+            writeln!(context.out)?;
+        }
+        writeln!(context.out, "{}", printable(&compress(alike.names)))?;
         context.out.write_all(&text)?;
     }
-    context.finish(&cluster)
+    Ok(())
+}
+
+fn draw(selected: &Selected, pair_cell: fn(&GpuPair) -> Cell) -> io::Result<Vec<u8>> {
+    if selected.devices().next().is_none() {
+        return Ok(b"no GPU\n".into());
+    }
+    let nics = &selected.node.nics;
+    let mut titles = vec![Cell::from(BLANK_TITLE)];
+    titles.extend(selected.devices().map(gpu_title));
+    titles.extend(nics.iter().map(|nic| Cell::from(&nic.name)));
+    titles.extend(["CPUS", "NUMA"].map(Cell::from));
+
+    let mut grid = Grid::new(vec![Layout::default(); titles.len()]);
+    grid.add(titles);
+    for Paths { gpu, pairs } in paths_of(selected) {
+        let to_nics = nics.iter().map(|nic| nic_label(gpu, nic));
+        let mut cells = vec![gpu_title(gpu)];
+        cells.extend(pairs.iter().map(pair_cell));
+        cells.extend(to_nics.map(|label| label.unwrap_or(UNKNOWN).into()));
+        cells.extend([&gpu.cpu_affinity, &gpu.numa_affinity].map(Cell::from));
+        grid.add(cells);
+    }
+    let mut text = Vec::new();
+    grid.drain_into(&mut text)?;
+    Ok(text)
+}
+
+fn gpu_title(gpu: &Device) -> Cell {
+    format!("GPU{}", gpu.index).into()
 }

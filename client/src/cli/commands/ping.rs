@@ -1,55 +1,81 @@
 //! `topoctl ping`: the standard gRPC health check, which Kubernetes cannot make over mutual TLS.
 
+use anyhow::Result;
 use futures_util::StreamExt;
-use tonic_health::pb::{
-    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
-};
+use gputopo_shared::runtime::cli::exit;
+use serde_json::json;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
 
-use super::prelude::*;
-use crate::discovery::hosts::Target;
+use crate::cli::advice::Advice;
+use crate::cli::context::Context;
+use crate::cli::json;
+use crate::cli::options::Format;
+use crate::cli::table::{self, Cell};
+use crate::discovery::hosts::{Target, natural_order};
+use crate::transport::client::Client;
+
+struct Answer {
+    node: String,
+    /// `None` when the node is serving.
+    error: Option<String>,
+}
+
+type Column = table::Column<fn(&Answer) -> Cell>;
+
+const COLUMNS: &[Column] = &[
+    Column::new("NODE", "node", |answer| Cell::from(&answer.node)),
+    Column::new("ANSWER", "answer", |answer| {
+        answer.error.as_deref().unwrap_or("serving").into()
+    }),
+];
 
 pub async fn run(context: &mut Context) -> Result<u8> {
-    let (_, targets) = context.members()?;
+    let targets = context.agents()?.targets;
+    let advice = context.advice;
     let answers = context
         .client
-        .sweep(targets, |client, target: Target| async move {
-            let check = |connection| async {
-                HealthClient::new(connection)
-                    .check(HealthCheckRequest::default())
-                    .await
-            };
-            let error = match client.call(&target.address, check).await {
-                Ok(reply) => (reply.get_ref().status() != ServingStatus::Serving)
-                    .then(|| "not serving".into()),
-                Err(failure) => Some(failure.detail),
-            };
-            (target.label(), error)
-        });
-    let mut answers: Vec<(String, Option<String>)> = answers.collect().await;
-    answers.sort_by(|a, b| {
-        crate::discovery::hosts::natural_order(&a.0)
-            .cmp(&crate::discovery::hosts::natural_order(&b.0))
-    });
-    if context.format == Format::Json {
-        let nodes: Vec<_> = answers
-            .iter()
-            .map(
-                |(name, error)| json!({ "name": name, "serving": error.is_none(), "error": error }),
-            )
-            .collect();
-        json::print(context, &json!({ "nodes": nodes }))?;
-    } else {
-        let mut table = context
-            .table(&["NODE|node", "ANSWER|answer"])?
-            .without_headings();
-        answers.iter().for_each(|(name, error)| {
-            table.add(cells![name, error.as_deref().unwrap_or("serving")])
-        });
-        context.print(table)?;
+        .sweep(targets, |client, target| ask(client, target, advice));
+    let mut answers: Vec<Answer> = answers.collect().await;
+    answers.sort_by(|a, b| natural_order(&a.node).cmp(&natural_order(&b.node)));
+    match context.format {
+        Format::Json => print_json(context, &answers)?,
+        _ => print_rows(context, &answers)?,
     }
-    Ok(if answers.iter().all(|(_, error)| error.is_none()) {
-        exit::FINE
+    if answers.iter().all(|answer| answer.error.is_none()) {
+        Ok(exit::FINE)
     } else {
-        exit::COULD_NOT_TELL
-    })
+        Ok(exit::COULD_NOT_TELL)
+    }
+}
+
+async fn ask(client: Client, target: Target, advice: Advice) -> Answer {
+    let call = client.call(&target.address, |connection| async {
+        let mut health = HealthClient::new(connection);
+        health.check(HealthCheckRequest::default()).await
+    });
+    let error = match call.await {
+        Ok(reply) if reply.get_ref().status() == ServingStatus::Serving => None,
+        Ok(_) => Some("not serving".into()),
+        Err(failure) => Some(advice.failure(&failure)),
+    };
+    let node = target.label();
+    Answer { node, error }
+}
+
+fn print_json(context: &mut Context, answers: &[Answer]) -> Result<()> {
+    let mut nodes = Vec::new();
+    for Answer { node, error } in answers {
+        nodes.push(json!({ "name": node, "serving": error.is_none(), "error": error }));
+    }
+    json::print(context, &json!({ "nodes": nodes }))
+}
+
+fn print_rows(context: &mut Context, answers: &[Answer]) -> Result<()> {
+    let mut table = context.table(COLUMNS).without_titles();
+    for answer in answers {
+        table.add(answer);
+    }
+    context.print(&mut table)
 }

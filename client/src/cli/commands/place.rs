@@ -1,18 +1,25 @@
 //! `topoctl place`.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use gputopo_shared::topology::graph::class_label;
+use anyhow::{Context as _, Result};
+use bytesize::ByteSize;
+use gputopo_proto::v1::{Guarantees, PlaceRequest, Refusal, Vendor};
+use gputopo_shared::runtime::cli::exit;
+use serde_json::json;
 
-use super::prelude::*;
-use crate::cli::gpu_list;
-use crate::discovery::groups::Groups;
-use crate::discovery::hosts::{compress, expand};
-use crate::place::{PlaceError, Placer, bottleneck_text};
+use crate::analysis::assessment::Assessment;
+use crate::cli::context::Context;
+use crate::cli::groups::{check_groups, read_groups};
+use crate::cli::options::Format;
+use crate::cli::output::remark;
+use crate::cli::{gpu_list, json, placement};
+use crate::discovery::hosts::expand;
+use crate::place::{PlaceError, Placer};
+use crate::view::cluster::Cluster;
 
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("size").required(true).args(["gpus", "node_count", "partitions"])))]
+#[command(group(size_of_job()))]
 pub struct Args {
     /// GPUs in all
     #[arg(long, value_name = "COUNT")]
@@ -39,8 +46,8 @@ pub struct Args {
     #[arg(long, value_name = "HOSTLIST")]
     exclude: Vec<String>,
     /// Only this vendor's GPUs
-    #[arg(long, value_parser = ["nvidia", "amd"])]
-    vendor: Option<String>,
+    #[arg(long)]
+    vendor: Option<VendorName>,
     /// Only models with these words in their name, such as H100
     #[arg(long)]
     model: Option<String>,
@@ -73,50 +80,37 @@ pub struct Args {
     near_nic: bool,
 }
 
+/// Exactly one of these flags must be given.
+fn size_of_job() -> clap::ArgGroup {
+    let flags = ["gpus", "node_count", "partitions"];
+    clap::ArgGroup::new("size").required(true).args(flags)
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum VendorName {
+    Nvidia,
+    Amd,
+}
+
 /// A unit is required, and its `B` must be a capital: `100Gb/s` is an eighth of `100GB/s`.
-fn parse_bytes(text: &str) -> Result<u64, String> {
-    let size = text
-        .ends_with('B')
-        .then(|| text.parse::<bytesize::ByteSize>().ok())
-        .flatten();
-    size.map(|size| size.as_u64())
-        .ok_or("give a unit in bytes, such as GB or GiB".into())
-}
-
-fn parse_rate(text: &str) -> Result<u64, String> {
-    parse_bytes(text.trim_end_matches("/s"))
-}
-
-pub fn read_groups(path: Option<&PathBuf>) -> Result<Groups> {
-    Ok(path
-        .map(|path| Groups::read(path))
-        .transpose()?
-        .unwrap_or_default())
-}
-
-/// A file about other nodes would silently leave the racks out of every answer.
-pub fn check_groups(groups: &Groups, cluster: &Cluster) -> Result<()> {
-    let names = cluster
-        .entries()
-        .iter()
-        .map(crate::view::entry::Entry::name);
-    let ungrouped: Vec<&str> = names
-        .filter(|name| !groups.of_node.contains_key(*name))
-        .collect();
-    if !groups.all.is_empty() && !ungrouped.is_empty() {
-        let is_partly_grouped = ungrouped.len() < cluster.entries().len();
-        let list = compress(ungrouped);
-        ensure!(
-            is_partly_grouped,
-            "--groups names none of the nodes, which are {list}"
-        );
-        remark(&printable(&format!("in no group: {list}")));
+fn parse_bytes(text: &str) -> Result<u64, &'static str> {
+    match text.parse::<ByteSize>() {
+        Ok(size) if text.ends_with('B') => Ok(size.as_u64()),
+        _ => Err("give a unit in bytes, such as GB or GiB"),
     }
-    Ok(())
+}
+
+fn parse_rate(text: &str) -> Result<u64, &'static str> {
+    parse_bytes(text.trim_end_matches("/s"))
 }
 
 impl Args {
     fn request(&self, cluster: &Cluster) -> Result<PlaceRequest> {
+        let vendor = match self.vendor {
+            Some(VendorName::Nvidia) => Vendor::Nvidia,
+            Some(VendorName::Amd) => Vendor::Amd,
+            None => Vendor::Unspecified,
+        };
         Ok(PlaceRequest {
             gpus: self.gpus.unwrap_or(0),
             nodes: self.node_count.unwrap_or(0),
@@ -126,14 +120,7 @@ impl Args {
             busy: gpu_list::parse(&self.busy, cluster).context("--busy")?,
             included: gpu_list::parse(&self.include, cluster).context("--include")?,
             excluded_nodes: expand(&self.exclude.join(",")).context("--exclude")?,
-            vendor: self
-                .vendor
-                .as_ref()
-                .and_then(|vendor| {
-                    Vendor::from_str_name(&format!("VENDOR_{}", vendor.to_uppercase()))
-                })
-                .unwrap_or_default()
-                .into(),
+            vendor: vendor.into(),
             model: self.model.clone().unwrap_or_default(),
             min_memory_bytes: self.min_memory.unwrap_or(0),
             allow_mixed_models: self.mixed_models,
@@ -150,111 +137,34 @@ impl Args {
 }
 
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
-    ensure!(
-        context.selectors.is_empty(),
-        "`place` takes --gpus COUNT; to name GPUs, use --include or --busy"
-    );
-    let groups = read_groups(args.groups.as_ref())?;
-    let cluster = Arc::new(context.load().await?);
+    let groups = read_groups(args.groups.as_deref())?;
+    let cluster = context.load().await?;
     check_groups(&groups, &cluster)?;
-    let status = match Placer::new(cluster.clone(), groups).place(&args.request(&cluster)?) {
-        Ok(placement) => print(context, &placement).map(|()| exit::FINE)?,
-        Err(PlaceError::Invalid(error)) => return Err(error.into()),
+    let placer = Placer::from_assessment(Assessment::new(&cluster), groups);
+    let status = match placer.place(&args.request(&cluster)?) {
+        Ok(placement) => {
+            placement::print(context, &placement)?;
+            exit::FINE
+        }
         Err(PlaceError::Refused(refusal)) => {
-            if context.format == Format::Json {
-                json::print(context, &json!({ "nodes": [], "refusal": refusal }))?;
-            }
-            remark(&printable(&format!("no placement: {}", refusal.message)));
+            print_refusal(context, &refusal)?;
             exit::FAILED
         }
+        Err(PlaceError::Invalid(error)) => return Err(error.into()),
     };
     // A placement is sound without the nodes that did not answer, so they are only named.
-    let view_status = context.finish(&cluster)?;
-    Ok(if cluster.entries().len() == cluster.troubled().count() {
-        view_status
+    let status_of_view = context.finish(&cluster)?;
+    if cluster.troubled().count() == cluster.entries().len() {
+        Ok(status_of_view)
     } else {
-        status
-    })
+        Ok(status)
+    }
 }
 
-pub fn print(context: &mut Context, placement: &Placement) -> Result<()> {
-    let names = compress(placement.nodes.iter().map(|node| node.name.as_str()));
-    match context.format {
-        Format::Json => return json::print(context, placement),
-        Format::Hostlist => return context.print_hostlist(&names),
-        Format::Table | Format::Csv => {}
+fn print_refusal(context: &mut Context, refusal: &Refusal) -> Result<()> {
+    if context.format == Format::Json {
+        json::print(context, &json!({ "nodes": [], "refusal": refusal }))?;
     }
-    let mut table = context.table(&[
-        "NODE|node",
-        "GPU|gpu",
-        "UUID|uuid",
-        "pci_address",
-        "CPUS|cpus",
-        "NUMA|numa_node",
-        "NIC",
-        "nic",
-        "NIC PATH|nic_distance",
-        "nics",
-    ])?;
-    for (node, gpu) in placement
-        .nodes
-        .iter()
-        .flat_map(|node| node.gpus.iter().map(move |gpu| (node, gpu)))
-    {
-        let parts = gpu
-            .partitions
-            .iter()
-            .map(|part| (format!("{}.{}", gpu.index, part.index), &part.uuid));
-        for (index, uuid) in parts.chain(
-            gpu.partitions
-                .is_empty()
-                .then(|| (gpu.index.to_string(), &gpu.uuid)),
-        ) {
-            table.add(cells![
-                &node.name,
-                index,
-                uuid,
-                &gpu.pci_address,
-                &gpu.cpus,
-                gpu.numa_node,
-                gpu.nics.join(","),
-                &gpu.nic,
-                class_label(gpu.nic_distance()),
-                gpu.nics.join(",")
-            ]);
-        }
-    }
-    context.print(table)?;
-    let domain = Some(&placement.domain_id)
-        .filter(|id| !id.is_empty())
-        .map(|id| format!(" in domain {id}"))
-        .unwrap_or_default();
-    context.say(&format!(
-        "{} on {names}{domain}",
-        counted(
-            placement
-                .nodes
-                .iter()
-                .map(|node| node.gpus.len())
-                .sum::<usize>(),
-            "GPU"
-        )
-    ))?;
-    let notes = [
-        placement
-            .bottleneck
-            .as_ref()
-            .map(|bottleneck| format!("bottleneck: {}", bottleneck_text(bottleneck))),
-                placement.bottleneck.as_ref().filter(|bottleneck| bottleneck.upper_bound).map(|_| "no known links join all of these nodes, so expect the network".into()),
-        placement
-            .health_assumed
-            .then(|| "health was assumed: an imported file shows little of it, and may not name the model".into()),
-        placement
-            .approximate
-            .then(|| "a node had more than 16 free GPUs, so a better set may exist".into()),
-    ];
-    notes
-        .iter()
-        .flatten()
-        .try_for_each(|note| context.say(note))
+    remark(&format!("no placement: {}", refusal.message));
+    Ok(())
 }

@@ -1,34 +1,30 @@
 //! `topoctl snapshot`.
 
-use super::prelude::*;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::cli::context::Context;
+use crate::cli::output::remark;
 use crate::formats::snapshot;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The file to replace, in one step [default: standard output]
-    file: Option<std::path::PathBuf>,
+    file: Option<PathBuf>,
 }
 
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
-    ensure!(
-        context.selectors.is_empty(),
-        "a snapshot holds whole nodes, and takes no --gpu"
-    );
     let cluster = context.load().await?;
+    let mut entries = cluster.entries().iter();
+    let has_an_answer = entries.any(|entry| entry.agent().is_some());
     match args.file {
-        // A good snapshot must not give way to one of nothing.
-        Some(path)
-            if cluster
-                .entries()
-                .iter()
-                .all(|entry| entry.agent().is_none()) =>
-        {
-            remark(&format!(
-                "no node answered, so {} is not written",
-                path.display()
-            ))
-        }
-        Some(path) => snapshot::save(&cluster, &path)?,
+        Some(path) if has_an_answer => snapshot::save(&cluster, &path)?,
+        // A good snapshot must not be replaced by an empty one.
+        Some(path) => remark(&format!(
+            "no node answered, so {} is not written",
+            path.display()
+        )),
         None => snapshot::write(&cluster, &mut context.out)?,
     }
     context.finish(&cluster)

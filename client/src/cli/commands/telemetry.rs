@@ -1,15 +1,29 @@
 //! `topoctl telemetry`.
 
+mod columns;
+
 use std::collections::HashMap;
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt};
+use anyhow::{Error, Result};
+use futures_util::{FutureExt, Stream, StreamExt};
+use gputopo_proto::v1::{MetricGroup, StreamTelemetryRequest, StreamTelemetryResponse};
+use gputopo_shared::ids::gpu_set::GpuSet;
+use gputopo_shared::runtime::cli::exit;
+use gputopo_shared::text::counted;
+use gputopo_shared::topology::events::{gpu_of, in_order};
 
-use super::prelude::*;
-use crate::cli::args::parse_duration;
+use crate::cli::context::Context;
+use crate::cli::json;
+use crate::cli::load::Agents;
+use crate::cli::options::{Format, parse_duration};
+use crate::cli::output::remark;
 use crate::discovery::hosts::Target;
+use crate::transport::failure::Failure;
 use crate::transport::streams::Update;
+use columns::SampleTable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,17 +41,172 @@ pub struct Args {
     per_link: bool,
 }
 
-fn parse_group(name: &str) -> Result<MetricGroup, String> {
-    let group = MetricGroup::from_str_name(&format!("METRIC_GROUP_{}", name.trim().to_uppercase()));
-    group
+fn parse_group(name: &str) -> Result<MetricGroup, &'static str> {
+    let name_in_api = format!("METRIC_GROUP_{}", name.trim().to_uppercase());
+    MetricGroup::from_str_name(&name_in_api)
         .filter(|group| *group != MetricGroup::Unspecified)
-        .ok_or(
-            "choose from utilization, memory, power, temperature, clocks, ecc, pcie and links"
-                .into(),
-        )
+        .ok_or("choose from utilization, memory, power, temperature, clocks, ecc, pcie and links")
 }
 
-/// A line of JSON Lines: one sample of one node.
+impl Args {
+    fn request(&self) -> StreamTelemetryRequest {
+        StreamTelemetryRequest {
+            groups: self.metrics.iter().copied().map(i32::from).collect(),
+            interval_ms: self.interval.as_millis() as u32,
+            ..StreamTelemetryRequest::default()
+        }
+    }
+}
+
+pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
+    let mut agents = context.agents()?;
+    let mut status = exit::FINE;
+    // An agent refuses a GPU that it lacks, and a UUID is on one node only, so we select here.
+    let mut gpus_by_address = HashMap::new();
+    if !context.selection.is_everything() {
+        let cluster = context.load().await?;
+        for selected in context.selection.nodes(&cluster) {
+            gpus_by_address.insert(selected.entry.address().to_owned(), selected.gpus);
+        }
+        status = context.finish(&cluster)?;
+        let targets = &mut agents.targets;
+        targets.retain(|target| gpus_by_address.contains_key(&target.address.to_string()));
+        if targets.is_empty() {
+            return Ok(status);
+        }
+    }
+    // A node that joined later would have neither a count nor a selection.
+    if args.count.is_some() || !context.selection.is_everything() {
+        agents.members = agents.targets.clone().into();
+    }
+    match follow(context, &args, agents, &gpus_by_address).await? {
+        exit::FINE => Ok(status),
+        worse => Ok(worse),
+    }
+}
+
+async fn follow(
+    context: &mut Context,
+    args: &Args,
+    agents: Agents,
+    gpus_by_address: &HashMap<String, GpuSet>,
+) -> Result<u8> {
+    let mut table = if args.per_link {
+        SampleTable::of_links(context, agents.longest_name())
+    } else {
+        SampleTable::of_gpus(context, agents.longest_name())
+    };
+    let mut stream = context.client.telemetry(agents.members, args.request())?;
+    let mut quota = Quota::new(agents.targets, args.count);
+    let mut status = exit::FINE;
+    while !quota.is_met()
+        && let Some((target, update)) = next_or_flush(&mut stream, &mut context.out).await?
+    {
+        match update {
+            _ if !quota.wants(&target) => {}
+            Update::Joined | Update::Left => {}
+            Update::Message { mut message, gap } => {
+                if message.freshness.is_some_and(|freshness| freshness.stale) {
+                    status = exit::COULD_NOT_TELL;
+                }
+                if let Some(gpus) = gpus_by_address.get(&target.address.to_string()) {
+                    keep_only(*gpus, &mut message);
+                }
+                let line = Line {
+                    node: &target.name_given(message.agent.as_ref()),
+                    gap_ms: gap.map(|gap| gap.as_millis()),
+                    sample: &message,
+                };
+                print_sample(context, &mut table, &line)?;
+                quota.count_sample(&target);
+            }
+            Update::Failed(failure) => {
+                report_failure(context, &target, failure)?;
+                quota.give_up_on(&target);
+                status = exit::COULD_NOT_TELL;
+            }
+        }
+    }
+    Ok(status)
+}
+
+/// Output is held back only while more is ready, so that a pipe sees each sample at once.
+async fn next_or_flush<Item>(
+    stream: &mut (impl Stream<Item = Item> + Unpin),
+    out: &mut impl Write,
+) -> Result<Option<Item>> {
+    if let Some(next) = stream.next().now_or_never() {
+        return Ok(next);
+    }
+    out.flush()?;
+    Ok(stream.next().await)
+}
+
+/// The samples that are still to come.
+enum Quota {
+    Endless,
+    /// A node leaves the map with its last sample, or when it fails.
+    Counted(HashMap<Arc<Target>, u64>),
+}
+
+impl Quota {
+    fn new(targets: Vec<Target>, samples_of_each: Option<u64>) -> Self {
+        let Some(count) = samples_of_each else {
+            return Self::Endless;
+        };
+        let targets = targets.into_iter();
+        Self::Counted(targets.map(|target| (target.into(), count)).collect())
+    }
+
+    fn is_met(&self) -> bool {
+        matches!(self, Self::Counted(left) if left.is_empty())
+    }
+
+    fn wants(&self, target: &Target) -> bool {
+        match self {
+            Self::Endless => true,
+            Self::Counted(left) => left.contains_key(target),
+        }
+    }
+
+    fn count_sample(&mut self, target: &Target) {
+        if let Self::Counted(left) = self
+            && let Some(count) = left.get_mut(target)
+        {
+            *count -= 1;
+            if *count == 0 {
+                left.remove(target);
+            }
+        }
+    }
+
+    fn give_up_on(&mut self, target: &Target) {
+        if let Self::Counted(left) = self {
+            left.remove(target);
+        }
+    }
+}
+
+/// Events about a NIC or the node stay, because they have no GPU to be selected by.
+fn keep_only(gpus: GpuSet, sample: &mut StreamTelemetryResponse) {
+    sample.devices.retain(|gpu| gpus.contains(gpu.index));
+    if let Some(batch) = &mut sample.events {
+        let events = &mut batch.events;
+        events.retain(|event| gpu_of(event).is_none_or(|gpu| gpus.contains(gpu)));
+    }
+}
+
+/// A failure that the arguments have caused ends the command.
+fn report_failure(context: &Context, target: &Target, failure: Failure) -> Result<()> {
+    let node = target.label();
+    if failure.kind.is_bad_input() {
+        return Err(Error::new(failure).context(node));
+    }
+    remark(&format!("{node}: {}", context.advice.failure(&failure)));
+    Ok(())
+}
+
+/// One sample of one node, as a line of JSON holds it.
 #[derive(serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Line<'a> {
@@ -49,295 +218,29 @@ struct Line<'a> {
     sample: &'a StreamTelemetryResponse,
 }
 
-pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
-    let (mut members, mut targets) = context.members()?;
-    let mut status = exit::FINE;
-    // An agent refuses a GPU that it lacks, and a UUID is on one node only, so we select here.
-    let mut selected_bits = HashMap::new();
-    if !context.selectors.is_empty() {
-        let cluster = context.load().await?;
-        selected_bits.extend(
-            context
-                .selected(&cluster)
-                .map(|selected| (selected.entry.address().to_owned(), selected.bits)),
-        );
-        status = context.finish(&cluster)?;
-        targets.retain(|target| selected_bits.contains_key(&target.address.to_string()));
-        if targets.is_empty() {
-            return Ok(status);
-        }
-        members = targets.clone().into();
-    }
-    let request = StreamTelemetryRequest {
-        groups: args.metrics.iter().map(|group| (*group).into()).collect(),
-        interval_ms: args.interval.as_millis() as u32,
-        ..Default::default()
-    };
-    let mut stream = context.client.telemetry(
-        if args.count.is_some() {
-            targets.clone().into()
-        } else {
-            members
-        },
-        request,
-    )?;
-    let mut table = context.table(if args.per_link {
-        LINK_COLUMNS
-    } else {
-        GPU_COLUMNS
-    })?;
-    table.widen(
-        1,
-        targets
-            .iter()
-            .filter_map(|target| target.name.as_ref())
-            .map(String::len)
-            .max()
-            .unwrap_or(0),
-    );
-    let mut samples_left: HashMap<Arc<Target>, u64> = targets
-        .into_iter()
-        .map(|target| (target.into(), args.count.unwrap_or(0)))
-        .collect();
-
-    while args.count.is_none() || !samples_left.is_empty() {
-        // Output waits only while more is ready, so that a pipe sees each sample at once.
-        let next = match stream.next().now_or_never() {
-            Some(next) => next,
-            None => {
-                context.out.flush()?;
-                stream.next().await
-            }
-        };
-        let Some((target, update)) =
-            next.filter(|(target, _)| args.count.is_none() || samples_left.contains_key(target))
-        else {
-            continue;
-        };
-        match update {
-            Update::Message { mut message, gap } => {
-                status = if message.freshness.is_some_and(|freshness| freshness.stale) {
-                    exit::COULD_NOT_TELL
-                } else {
-                    status
-                };
-                if let Some(bits) = selected_bits.get(&target.address.to_string()) {
-                    let is_selected =
-                        |index: u32| bits.checked_shr(index).is_some_and(|bits| bits & 1 == 1);
-                    message.devices.retain(|gpu| is_selected(gpu.index));
-                    message
-                        .events
-                        .iter_mut()
-                        .for_each(|batch| batch.events.retain(|event| is_selected(event.index)));
-                }
-                let name = target.name_given(message.agent.as_ref());
-                print_sample(
-                    context,
-                    &mut table,
-                    &args,
-                    Line {
-                        node: &name,
-                        gap_ms: gap.map(|gap| gap.as_millis()),
-                        sample: &message,
-                    },
-                )?;
-                if let Some(left @ 2..) = samples_left.remove(&target) {
-                    samples_left.insert(target, left - 1);
-                }
-            }
-            Update::Failed(failure) => {
-                ensure!(
-                    !failure.kind.is_bad_input(),
-                    "{}: {failure}",
-                    target.label()
-                );
-                remark(&printable(&format!("{}: {failure}", target.label())));
-                samples_left.remove(&target);
-                status = exit::COULD_NOT_TELL;
-            }
-            Update::Joined | Update::Left => {}
-        }
-    }
-    Ok(status)
-}
-
-fn print_sample(context: &mut Context, table: &mut Table, args: &Args, line: Line) -> Result<()> {
+fn print_sample(context: &mut Context, table: &mut SampleTable, line: &Line) -> Result<()> {
     if context.format == Format::Json {
-        return json::print_line(context, &line);
+        return json::print_line(context, line);
     }
-    for gpu in &line.sample.devices {
-        let start = || {
-            cells![
-                units::time(line.sample.time_unix_ms),
-                line.node,
-                gpu.index,
-                &gpu.uuid
-            ]
-        };
-        if args.per_link {
-            gpu.links
-                .iter()
-                .for_each(|link| table.add([start(), link_cells(link)].concat()));
-        } else {
-            table.add([start(), gpu_cells(gpu)].concat());
-        }
-    }
-    table.drain_into(&mut context.out)?;
-    // Rows have no place for these.
-    let events = line
-        .sample
-        .events
-        .iter()
-        .flat_map(|batch| &batch.events)
-        .map(|event| format!("gpu{}: {}", event.index, event.message));
-    let missed = Some(line.sample.missed_samples)
-        .filter(|missed| *missed > 0)
-        .map(|missed| format!("missed {}", counted(missed, "sample")));
-    let gap = line.gap_ms.map(|gap_ms| format!("gap of {gap_ms} ms"));
-    events
-        .chain(missed)
-        .chain(gap)
-        .for_each(|news| remark(&printable(&format!("{}: {news}", line.node))));
+    table.print(context, line.node, line.sample)?;
+    remark_on_events_and_gaps(line);
     Ok(())
 }
 
-const GPU_COLUMNS: &[&str] = &[
-    "TIME|time",
-    "NODE|node",
-    "GPU|gpu",
-    "uuid",
-    "STATUS|status",
-    "age_ms",
-    ">BUSY|gpu_percent",
-    "memory_percent",
-    ">   MEMORY|memory_used_bytes",
-    "memory_total_bytes",
-    "> POWER|power_watts",
-    "power_limit_watts",
-    "energy_millijoules",
-    ">TEMP",
-    "gpu_celsius",
-    "hotspot_celsius",
-    "memory_celsius",
-    ">   CLOCK|compute_mhz",
-    "memory_mhz",
-    "ecc_corrected",
-    "ecc_uncorrected",
-    ">      PCIE",
-    "pcie_tx_bytes_per_second",
-    "pcie_rx_bytes_per_second",
-    "pcie_combined_bytes_per_second",
-    "pcie_replays",
-    ">   LINK TX|link_tx_bytes_per_second",
-    ">   LINK RX|link_rx_bytes_per_second",
-    "THROTTLE|throttle",
-];
-
-fn rate(bytes_per_second: Option<f32>) -> Cell {
-    units::rate(bytes_per_second.map(|rate| rate as u64))
-}
-
-/// What all of a GPU's links send and receive. Unknown if any link's rate is.
-pub fn link_rates(gpu: &DeviceTelemetry) -> [Cell; 2] {
-    let total = |direction: fn(TrafficRates) -> f32| {
-        gpu.links
-            .first()
-            .and(gpu.links.iter().map(|link| link.rates.map(direction)).sum())
-    };
-    [
-        rate(total(|rates| rates.tx_bytes_per_second)),
-        rate(total(|rates| rates.rx_bytes_per_second)),
-    ]
-}
-
-/// The sensor that stands for the GPU. MI300 has only a hot spot.
-pub fn celsius(gpu: &DeviceTelemetry) -> Option<f32> {
-    gpu.temperatures
-        .and_then(|heat| heat.gpu_celsius.or(heat.hotspot_celsius))
-}
-
-fn gpu_cells(gpu: &DeviceTelemetry) -> Vec<Cell> {
-    let (busy, memory, power, heat) = (
-        gpu.utilization.unwrap_or_default(),
-        gpu.memory.unwrap_or_default(),
-        gpu.power.unwrap_or_default(),
-        gpu.temperatures.unwrap_or_default(),
-    );
-    let (clocks, ecc, pcie) = (
-        gpu.clocks.unwrap_or_default(),
-        gpu.ecc.unwrap_or_default(),
-        gpu.pcie.unwrap_or_default(),
-    );
-    let (pcie_tx, pcie_rx) = (
-        pcie.rates.map(|rates| rates.tx_bytes_per_second),
-        pcie.rates.map(|rates| rates.rx_bytes_per_second),
-    );
-    let pcie_both = pcie_tx
-        .zip(pcie_rx)
-        .map(|(tx, rx)| tx + rx)
-        .or(pcie.combined_bytes_per_second);
-    let throttle = gpu.throttle.as_ref().map(|throttle| {
-        if throttle.reasons.is_empty() {
-            "none".into()
-        } else {
-            throttle.reasons().map(word).collect::<Vec<_>>().join(" ")
+/// Rows have no place for these, so they go to standard error.
+fn remark_on_events_and_gaps(line: &Line) {
+    let node = line.node;
+    for event in line.sample.events.iter().flat_map(in_order) {
+        match gpu_of(event) {
+            Some(gpu) => remark(&format!("{node}: gpu{gpu}: {}", event.message)),
+            None => remark(&format!("{node}: {}", event.message)),
         }
-    });
-    let ([link_tx, link_rx], degrees) = (link_rates(gpu), |celsius| units::measured(celsius, "°C"));
-    cells![
-        units::status(gpu.status()),
-        gpu.age_ms,
-        units::measured(busy.gpu_percent, "%"),
-        busy.memory_percent,
-        units::memory(memory.used_bytes),
-        memory.total_bytes,
-        units::measured(power.draw_watts, " W"),
-        units::measured(power.limit_watts, " W"),
-        power.energy.map(|energy| energy.millijoules),
-        degrees(celsius(gpu)),
-        degrees(heat.gpu_celsius),
-        degrees(heat.hotspot_celsius),
-        degrees(heat.memory_celsius),
-        units::measured(clocks.compute_mhz, " MHz"),
-        clocks.memory_mhz,
-        ecc.corrected,
-        ecc.uncorrected,
-        rate(pcie_both),
-        rate(pcie_tx),
-        rate(pcie_rx),
-        rate(pcie.combined_bytes_per_second),
-        pcie.errors.and_then(|errors| errors.replays),
-        link_tx,
-        link_rx,
-        throttle,
-    ]
-}
-
-const LINK_COLUMNS: &[&str] = &[
-    "TIME|time",
-    "NODE|node",
-    "GPU|gpu",
-    "uuid",
-    ">LINK|link",
-    ">        TX|tx_bytes_per_second",
-    ">        RX|rx_bytes_per_second",
-    "tx_bytes",
-    "rx_bytes",
-    ">REPLAYS|replays",
-    ">RECOVERIES|recoveries",
-    ">CORRUPTIONS|corruptions",
-];
-
-fn link_cells(link: &LinkTelemetry) -> Vec<Cell> {
-    let (errors, traffic) = (link.errors.unwrap_or_default(), link.traffic);
-    cells![
-        link.index,
-        rate(link.rates.map(|rates| rates.tx_bytes_per_second)),
-        rate(link.rates.map(|rates| rates.rx_bytes_per_second)),
-        traffic.map(|traffic| traffic.tx_bytes),
-        traffic.map(|traffic| traffic.rx_bytes),
-        errors.replays,
-        errors.recoveries,
-        errors.corruptions,
-    ]
+    }
+    if line.sample.missed_samples > 0 {
+        let samples = counted(line.sample.missed_samples, "sample");
+        remark(&format!("{node}: missed {samples}"));
+    }
+    if let Some(gap_ms) = line.gap_ms {
+        remark(&format!("{node}: gap of {gap_ms} ms"));
+    }
 }

@@ -1,200 +1,162 @@
 //! `topoctl top`: a live view that drills down from the cluster to a node, a GPU and its links.
 
+mod cluster_page;
+mod data;
 mod draw;
-mod pages;
+mod navigation;
+mod node_pages;
+mod page;
 
-use std::collections::HashMap;
-use std::io::IsTerminal;
-use std::sync::Arc;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
+use anyhow::{Context as _, Result, ensure};
 use futures_util::StreamExt;
+use gputopo_proto::v1::{
+    DeviceTelemetry, MetricGroup, StreamTelemetryRequest, StreamTelemetryResponse,
+};
+use gputopo_shared::runtime::cli::exit;
+use gputopo_shared::runtime::listener::termination;
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event as Input, KeyCode, KeyEventKind, KeyModifiers};
+use ratatui::crossterm::event::{self, Event as Input, KeyEvent, KeyEventKind};
 use tokio::sync::mpsc;
+use tokio::time::{MissedTickBehavior, interval};
 
-use super::prelude::*;
-use crate::analysis::check;
+use crate::cli::context::Context;
 use crate::discovery::hosts::Target;
 use crate::discovery::members::Members;
+use crate::transport::client::Client;
 use crate::transport::streams::{NodeStream, Update};
 use crate::view::live::LiveCluster;
+use data::Data;
+use navigation::{Action, Cursor};
+use page::Page;
 
-const REDRAW: Duration = Duration::from_millis(500);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_WAITING_INPUTS: usize = 64;
 
-/// What is known of the cluster.
-#[derive(Default)]
-struct Data {
-    view: Arc<Cluster>,
-    report: check::Report,
-    /// By address. A node whose stream has failed has none.
-    readings: HashMap<String, Vec<DeviceTelemetry>>,
-    /// Those of the open node, with its links.
-    details: Vec<DeviceTelemetry>,
-}
+/// Links are most of a sample, and only the open node shows them.
+const GROUPS_OF_ALL_NODES: [MetricGroup; 4] = [
+    MetricGroup::Utilization,
+    MetricGroup::Memory,
+    MetricGroup::Power,
+    MetricGroup::Temperature,
+];
 
-/// Where the user is.
-#[derive(Default)]
-struct Place {
-    node: Option<String>,
-    gpu: Option<usize>,
-    /// The selected row of the cluster, node and GPU pages.
-    rows: [usize; 3],
-    /// The selected node, so that the selection follows it when the order changes.
-    selected_node: Option<String>,
-}
-
-impl Place {
-    fn depth(&self) -> usize {
-        usize::from(self.node.is_some()) + usize::from(self.gpu.is_some())
-    }
-}
+type Samples = NodeStream<StreamTelemetryResponse>;
 
 pub async fn run(context: &mut Context) -> Result<u8> {
-    let (members, _) = context.members()?;
+    let members = context.agents()?.members;
     ensure!(
-        std::io::stdout().is_terminal(),
+        io::stdout().is_terminal(),
         "`top` needs a terminal; `topoctl telemetry` and `topoctl watch` write to a pipe"
     );
-    let termination = gputopo_shared::runtime::listener::termination()?;
+    let termination = termination()?;
     let mut terminal = ratatui::try_init()?;
     let outcome = tokio::select! {
-        outcome = interact(context, members, &mut terminal) => outcome,
+        outcome = interact(&context.client, members, &mut terminal) => outcome,
         () = termination => Ok(()),
     };
     ratatui::restore();
     outcome.map(|()| exit::FINE)
 }
 
-async fn interact(
-    context: &Context,
-    members: Members,
-    terminal: &mut DefaultTerminal,
-) -> Result<()> {
-    let live = LiveCluster::start(&context.client, members.clone())?;
-    // Links are most of a sample, and only the open node shows them.
-    let groups = [
-        MetricGroup::Utilization,
-        MetricGroup::Memory,
-        MetricGroup::Power,
-        MetricGroup::Temperature,
-    ]
-    .map(i32::from)
-    .into();
-    let mut samples = context.client.telemetry(
-        members,
-        StreamTelemetryRequest {
-            groups,
-            ..Default::default()
-        },
-    )?;
-    let mut details: Option<NodeStream<StreamTelemetryResponse>> = None;
-    let (keys, mut inputs) = mpsc::channel(64);
-    std::thread::spawn(
-        move || while event::read().is_ok_and(|input| keys.blocking_send(input).is_ok()) {},
-    );
-
-    let (mut data, mut place, mut redraw) = (
-        Data::default(),
-        Place::default(),
-        tokio::time::interval(REDRAW),
-    );
-    redraw.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let readings = |update| {
-        if let Update::Message { message, .. } = update {
-            (message as StreamTelemetryResponse).devices
-        } else {
-            Vec::new()
-        }
+async fn interact(client: &Client, members: Members, terminal: &mut DefaultTerminal) -> Result<()> {
+    let live = LiveCluster::start(client, members.clone())?;
+    let request = StreamTelemetryRequest {
+        groups: GROUPS_OF_ALL_NODES.map(i32::from).into(),
+        ..StreamTelemetryRequest::default()
     };
+    let mut samples = client.telemetry(members, request)?;
+    let mut open_node_samples: Option<Samples> = None;
+    let mut inputs = read_inputs();
+    let mut redraw = interval(REDRAW_INTERVAL);
+    redraw.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut data = Data::default();
+    let mut cursor = Cursor::default();
     loop {
         // Keys come first, however many samples are waiting.
-        let input = tokio::select! {
+        let key = tokio::select! {
             biased;
-            input = inputs.recv() => Some(input.context("the terminal is gone")?),
+            input = inputs.recv() => pressed_key(input.context("the terminal is gone")?),
             _ = redraw.tick() => None,
-            Some((_, update)) = async { details.as_mut()?.next().await } => {
-                data.details = readings(update);
+            Some((_, update)) = async { open_node_samples.as_mut()?.next().await } => {
+                data.open_node_readings = readings_in(update);
                 None
             }
             Some((target, update)) = samples.next() => {
-                data.readings.insert(target.address.to_string(), readings(update));
+                data.readings.insert(target.address.to_string(), readings_in(update));
                 continue;
             }
         };
-        let view = live.view();
-        if !Arc::ptr_eq(&view, &data.view) {
-            (data.report, data.view) = (check::run(&view, &check::Options::default()), view);
-        }
-        let mut page = pages::current(&data, &mut place);
-        if let Some(Input::Key(key)) = input
-            .filter(|input| matches!(input, Input::Key(key) if key.kind != KeyEventKind::Release))
-        {
-            if key.code == KeyCode::Char('q')
-                || (key.code, key.modifiers) == (KeyCode::Char('c'), KeyModifiers::CONTROL)
-            {
-                return Ok(());
+        data.set_view(live.view());
+        let mut page = current_page(&data, &mut cursor);
+        match key.and_then(Action::of) {
+            None => {}
+            Some(Action::Quit) => return Ok(()),
+            Some(action) => {
+                let node_before = cursor.open_node.clone();
+                cursor.act(action, &page, usize::from(terminal.size()?.height / 2));
+                if cursor.open_node != node_before {
+                    open_node_samples = follow_open_node(client, &data, &cursor)?;
+                    data.open_node_readings.clear();
+                }
+                page = current_page(&data, &mut cursor);
             }
-            let node_before = place.node.clone();
-            navigate(
-                &mut place,
-                key.code,
-                &page,
-                usize::from(terminal.size()?.height / 2),
-            );
-            if place.node != node_before {
-                let address = place
-                    .node
-                    .as_ref()
-                    .and_then(|name| data.view.get(name)?.address().parse().ok());
-                details = address
-                    .map(|address| {
-                        context.client.telemetry(
-                            vec![Target {
-                                name: None,
-                                address,
-                            }]
-                            .into(),
-                            Default::default(),
-                        )
-                    })
-                    .transpose()?;
-                data.details.clear();
-            }
-            page = pages::current(&data, &mut place);
         }
-        terminal.draw(|frame| draw::page(frame, &page, place.rows[place.depth()]))?;
+        terminal.draw(|frame| draw::page(frame, &page, cursor.row()))?;
     }
 }
 
-fn navigate(place: &mut Place, key: KeyCode, page: &pages::Page, page_rows: usize) {
-    let depth = place.depth();
-    let (row, last) = (place.rows[depth], page.rows.len().saturating_sub(1));
-    place.rows[depth] = last.min(match key {
-        KeyCode::Down | KeyCode::Char('j') => row + 1,
-        KeyCode::Up | KeyCode::Char('k') => row.saturating_sub(1),
-        KeyCode::PageDown => row + page_rows,
-        KeyCode::PageUp => row.saturating_sub(page_rows),
-        KeyCode::Home | KeyCode::Char('g') => 0,
-        KeyCode::End | KeyCode::Char('G') => last,
-        _ => row,
+/// Reading the terminal blocks, so it gets a thread of its own.
+fn read_inputs() -> mpsc::Receiver<Input> {
+    let (sender, receiver) = mpsc::channel(MAX_WAITING_INPUTS);
+    std::thread::spawn(move || {
+        while let Ok(input) = event::read() {
+            if sender.blocking_send(input).is_err() {
+                break;
+            }
+        }
     });
-    if depth == 0 {
-        place.selected_node = page.node_names.get(place.rows[0]).cloned();
+    receiver
+}
+
+fn pressed_key(input: Input) -> Option<KeyEvent> {
+    match input {
+        Input::Key(key) if key.kind != KeyEventKind::Release => Some(key),
+        _ => None,
     }
-    match (key, depth) {
-        (KeyCode::Enter | KeyCode::Right | KeyCode::Char('l'), 0) => {
-            (place.node, place.rows[1]) = (place.selected_node.clone(), 0)
-        }
-        (KeyCode::Enter | KeyCode::Right | KeyCode::Char('l'), 1) if !page.rows.is_empty() => {
-            (place.gpu, place.rows[2]) = (Some(row), 0)
-        }
-        (KeyCode::Esc | KeyCode::Left | KeyCode::Backspace | KeyCode::Char('h'), 2) => {
-            place.gpu = None
-        }
-        (KeyCode::Esc | KeyCode::Left | KeyCode::Backspace | KeyCode::Char('h'), _) => {
-            place.node = None
-        }
-        _ => {}
+}
+
+/// A node whose stream has failed has no readings.
+fn readings_in(update: Update<StreamTelemetryResponse>) -> Vec<DeviceTelemetry> {
+    match update {
+        Update::Message { message, .. } => message.devices,
+        Update::Joined | Update::Failed(_) | Update::Left => Vec::new(),
     }
+}
+
+/// Every reading of the open node, links included. `None` when no node is open.
+fn follow_open_node(client: &Client, data: &Data, cursor: &Cursor) -> Result<Option<Samples>> {
+    let name = cursor.open_node.as_deref();
+    let entry = name.and_then(|name| data.assessment.cluster().get(name));
+    let Some(address) = entry.and_then(|entry| entry.address().parse().ok()) else {
+        return Ok(None);
+    };
+    let members = vec![Target {
+        name: None,
+        address,
+    }]
+    .into();
+    let request = StreamTelemetryRequest::default();
+    Ok(Some(client.telemetry(members, request)?))
+}
+
+fn current_page(data: &Data, cursor: &mut Cursor) -> Page {
+    if let Some(name) = &cursor.open_node {
+        return node_pages::page(data, name, cursor.open_gpu);
+    }
+    let page = cluster_page::page(data);
+    cursor.follow_selected_node(&page);
+    page
 }
