@@ -12,6 +12,8 @@
 //! # }
 //! ```
 
+#![deny(missing_docs)]
+
 mod analysis;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

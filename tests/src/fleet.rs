@@ -8,6 +8,7 @@ use gputopo_client::hosts::{self, Address, Target};
 use gputopo_proto::v1::cluster_topology_client::ClusterTopologyClient;
 use tempfile::TempDir;
 
+use crate::port::reserved_address;
 use crate::process::{Output, Process, binary, topoctl};
 use crate::service::serve;
 use crate::waiting::eventually;
@@ -58,6 +59,21 @@ impl Fleet {
     pub async fn serve(&self) -> (Process, ClusterTopologyClient<Connection>) {
         let address = Address::Unix(self.path("serve.sock"));
         serve(&address, &self.nodes_flag()).await
+    }
+
+    /// Like [`Self::ctl`], but one node refuses the connection. A node that is silent would need a
+    /// short timeout, which a busy machine can miss for the others too.
+    pub fn ctl_without(&self, absent: &str, arguments: &str) -> Output {
+        let mut nodes = Vec::new();
+        for target in self.targets() {
+            let name = target.name.unwrap();
+            if name == absent {
+                nodes.push(format!("{absent}={}", reserved_address()));
+            } else {
+                nodes.push(format!("{name}={}", target.address));
+            }
+        }
+        topoctl(&format!("{arguments} --nodes {}", nodes.join(",")))
     }
 
     pub fn ctl(&self, arguments: &str) -> Output {

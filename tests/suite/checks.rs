@@ -45,20 +45,15 @@ fn every_injected_fault_is_found_on_the_right_gpu() {
 
 #[test]
 fn a_failure_outranks_a_node_that_did_not_answer() {
-    let check = |faults: &str| {
-        Fleet::start(&format!("hgx-h100=2 --fault {faults}"))
-            .ctl("check --timeout 1s")
-            .code
-    };
-    assert_eq!(
-        [
-            "hgx-h100-1:pcie-width",
-            "hgx-h100-1:silent",
-            "hgx-h100-1:silent,hgx-h100-2:gpu-lost"
-        ]
-        .map(check),
-        [0, 3, 1]
-    );
+    let fleet = Fleet::start("hgx-h100=2 --fault hgx-h100-1:pcie-width,hgx-h100-2:gpu-lost");
+    let warned = &fleet.targets()[0].address;
+    topoctl(&format!("check --nodes {warned}")).expect(0, "pcie-width");
+    fleet
+        .ctl_without("hgx-h100-2", "check")
+        .expect(3, "unreachable");
+    fleet
+        .ctl_without("hgx-h100-1", "check")
+        .expect(1, "unreachable");
 }
 
 #[test]
@@ -195,10 +190,10 @@ fn a_diff_shows_hardware_and_not_noise() {
 
 #[test]
 fn a_snapshot_keeps_everything_and_a_newer_one_is_refused() {
-    let fleet = Fleet::start(&format!("{FAULTS},hgx-h100-4:silent"));
+    let fleet = Fleet::start(FAULTS);
     let path = fleet.path("saved.json");
     fleet
-        .ctl(&format!("snapshot {} --timeout 1s", path.display()))
+        .ctl_without("hgx-h100-4", &format!("snapshot {}", path.display()))
         .expect(3, "hgx-h100-4");
     let text = std::fs::read_to_string(&path).unwrap();
     let nodes = |text: &str| serde_json::from_str::<Snapshot>(text).unwrap().nodes;

@@ -158,19 +158,21 @@ async fn a_format_refuses_only_the_gaps_that_would_make_it_wrong() {
 
 #[test]
 fn a_partial_view_writes_nothing_unless_told_to() {
-    for fault in ["silent", "gpu-lost", "fabric-stuck"] {
-        let fleet = Fleet::start(&format!("gb200-nvl72=3 --fault gb200-nvl72-2:{fault}"));
-        assert_eq!(
-            fleet
-                .ctl("export topology-conf --timeout 1s")
-                .expect(3, "the view is partial: gb200-nvl72-2")
-                .stdout,
-            ""
-        );
-        fleet
-            .ctl("export topology-conf --timeout 1s --allow-partial")
-            .expect(0, "Nodes=gb200-nvl72-[1,3]\n");
+    let faults = "gb200-nvl72-2:gpu-lost,gb200-nvl72-4:fabric-stuck";
+    let fleet = Fleet::start(&format!("gb200-nvl72=5 --fault {faults}"));
+    let refusal = fleet.ctl_without("gb200-nvl72-5", "export topology-conf");
+    let refusal = refusal.expect(3, "the view is partial");
+    assert_eq!(refusal.stdout, "");
+    for cause in [
+        "-2 (a GPU is lost",
+        "-4 (the fabric is not up",
+        "-5 (no current answer",
+    ] {
+        assert!(refusal.stderr.contains(cause), "{cause}");
     }
+    fleet
+        .ctl_without("gb200-nvl72-5", "export topology-conf --allow-partial")
+        .expect(0, "Nodes=gb200-nvl72-[1,3]\n");
 }
 
 #[test]

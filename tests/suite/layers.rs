@@ -182,7 +182,6 @@ fn the_agent_is_layered() {
 }
 
 #[test]
-#[ignore = "some cycles remain"]
 fn the_client_is_layered() {
     assert_layered(
         "client",

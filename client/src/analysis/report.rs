@@ -27,15 +27,4 @@ impl Report {
     pub fn worst(&self) -> Option<Severity> {
         self.findings.iter().map(Finding::severity).max()
     }
-
-    /// The findings of each entry of the cluster that was checked.
-    pub(crate) fn by_position(&self, cluster: &Cluster) -> Vec<Vec<&Finding>> {
-        let mut findings = vec![Vec::new(); cluster.entries().len()];
-        for finding in &self.findings {
-            if let Some(position) = cluster.position(&finding.node) {
-                findings[position].push(finding);
-            }
-        }
-        findings
-    }
 }

@@ -13,7 +13,7 @@ use tonic::Status;
 use crate::discovery::hosts::Address;
 use crate::transport::connection::Connection;
 use crate::transport::failure::Failure;
-pub use crate::transport::options::Options;
+use crate::transport::options::Options;
 
 /// How many calls may have a turn at once. Their answers compete for our CPU, so with many more,
 /// healthy nodes would time out while they wait for us.

@@ -28,7 +28,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use crate::discovery::hosts::Address;
-pub use crate::transport::failure::{Failure, FailureKind};
+use crate::transport::failure::{Failure, FailureKind};
 use crate::transport::options::Options;
 
 /// What one unread stream can make either side hold. The default would be megabytes of old samples.

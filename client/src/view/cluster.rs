@@ -207,14 +207,3 @@ impl fmt::Debug for Cluster {
         out.debug_list().entries(self.entries()).finish()
     }
 }
-
-/// The positions of the set bits, lowest first.
-pub(crate) fn bits(set: u64) -> impl Iterator<Item = usize> + Clone {
-    GpuSet::from_bits(set)
-        .iter()
-        .map(|position| position as usize)
-}
-
-pub(crate) fn bit_set(indexes: impl IntoIterator<Item = u32>) -> u64 {
-    GpuSet::from_iter(indexes).bits()
-}

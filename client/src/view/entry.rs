@@ -11,7 +11,7 @@ use gputopo_shared::health::{Code, Verdict};
 use super::node_data::NodeData;
 use super::traits::Model;
 use crate::discovery::hosts::Target;
-use crate::transport::connection::{Failure, FailureKind};
+use crate::transport::failure::{Failure, FailureKind};
 
 /// One node of a [`Cluster`](crate::Cluster): its agent's last answer, or the reason why there is none.
 ///

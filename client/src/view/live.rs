@@ -19,7 +19,7 @@ use crate::discovery::hosts::{Target, natural_order};
 use crate::discovery::members::Members;
 use crate::input::InputError;
 use crate::transport::client::Client;
-use crate::transport::connection::{Failure, FailureKind};
+use crate::transport::failure::{Failure, FailureKind};
 use crate::transport::streams::{NodeStream, Update};
 
 /// Changes are published together, at most this often.

@@ -12,7 +12,7 @@ use gputopo_shared::topology::node::validate;
 
 use super::facts::Fingerprint;
 use super::traits::Traits;
-use crate::transport::connection::Failure;
+use crate::transport::failure::Failure;
 
 /// [`Verdict::of_live`] or [`Verdict::of_stored`].
 type VerdictOf = fn(&Node, Circumstances) -> Verdict;

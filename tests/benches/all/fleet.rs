@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use gputopo_tests::{Fleet, binary, tls_flags, topoctl, topoctl_command};
+use gputopo_tests::{Fleet, tls_flags, topoctl, topoctl_command};
 
 use crate::measure::*;
 
@@ -33,13 +33,10 @@ pub fn run() {
                 .map(|_| (bare(), cost(&mut topoctl_command(&status))))
                 .unzip();
             let (floor, ours) = (median(floors), median(costs));
-            let limited = cost(Command::new("sh").args([
-                "-c",
-                &format!(
-                    "ulimit -n 1024; exec {} {status}",
-                    binary("topoctl-under-test").display()
-                ),
-            ]));
+            let limited = cost(&mut gputopo_tests::with_descriptor_limit(
+                &topoctl_command(&status),
+                1024,
+            ));
             topoctl(&status).expect(0, &format!("{nodes} ok"));
             println!(
                 "{nodes} nodes, {}:\n  bare tonic     {floor}",

@@ -47,6 +47,9 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
             remark_on_partial_view(&args, &error);
             return Ok(exit::COULD_NOT_TELL);
         }
+        Err(error @ ExportError::Impossible(export::Obstacle::NoTopology)) => {
+            anyhow::bail!("{error}; give --groups for a tree")
+        }
         export => export?,
     };
     let bytes = export.text.as_bytes();

@@ -24,9 +24,7 @@ pub enum Obstacle {
     NoGpus,
     /// There is neither a fabric domain to make a block of, nor a group to make a tree of. The
     /// caller can supply [`groups`](crate::export::Options::groups).
-    #[error(
-        "no node is in a fabric domain, and agents cannot see the network's switches; give --groups for a tree"
-    )]
+    #[error("no node is in a fabric domain, and agents cannot see the network's switches")]
     NoTopology,
     /// This name of a node or a group has a character that a scheduler's files cannot hold.
     #[error("{} is no name for a scheduler; name nodes as NAME=HOST:PORT", excerpt(.0))]
