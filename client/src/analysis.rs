@@ -3,6 +3,7 @@
 mod across_nodes;
 pub mod assessment;
 pub mod check;
+mod declared;
 pub mod diff;
 pub mod domains;
 mod report;

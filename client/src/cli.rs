@@ -4,6 +4,7 @@ mod advice;
 mod args;
 mod commands;
 mod context;
+mod event_line;
 mod findings;
 mod gpu_list;
 mod grades;
@@ -81,6 +82,8 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<u8> {
         Command::Interconnects(args) => commands::interconnects::run(context, args),
         Command::Telemetry(args) => commands::telemetry::run(context, args).await,
         Command::Watch => commands::watch::run(context).await,
+        Command::Events(args) => commands::events::run(context, args).await,
+        Command::Expect(args) => commands::expect::run(context, args).await,
         Command::Check(args) => commands::check::run(context, args).await,
         Command::Snapshot(args) => commands::snapshot::run(context, args).await,
         Command::Diff(args) => commands::diff::run(context, args).await,

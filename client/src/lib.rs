@@ -35,7 +35,7 @@ pub use discovery::hosts;
 pub use discovery::members::Members;
 pub use formats::{export, graphviz, import, snapshot};
 pub use gputopo_proto::v1 as proto;
-pub use gputopo_shared::health::Fitness;
+pub use gputopo_shared::health::{Expectations, ExpectationsError, Fitness};
 pub use gputopo_shared::ids::gpu_set::GpuSet;
 pub use gputopo_shared::ids::pci_address::{InvalidPciAddress, PciAddress};
 pub use gputopo_shared::ids::selector::{GpuSelector, InvalidSelector};

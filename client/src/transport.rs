@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod connection;
+mod events;
 pub mod failure;
 pub mod options;
 pub mod streams;

@@ -20,14 +20,6 @@ groups:
         annotations:
           summary: "A GPU or driver on {{ $labels.instance }} has stopped answering"
 
-      # An agent forgets its GPUs when it restarts, so only Prometheus can tell that it had more.
-      - alert: GpuCountFell
-        expr: gputopo_gpus < max_over_time(gputopo_gpus[1d])
-        for: 10m
-        labels: {severity: critical}
-        annotations:
-          summary: "{{ $labels.instance }} has {{ $value }} GPUs, fewer than in the last day"
-
   - name: gputopo-findings
     rules:
       - alert: GpuLost
@@ -92,13 +84,9 @@ groups:
         annotations:
           summary: "The driver reports a fabric fault for GPU {{ $labels.gpu }} on {{ $labels.instance }}"
 
-      # One alert is enough for all the GPUs that a port serves. An agent that restarts takes a dead
-      # port for a spare, so the alert goes on for a day while the port stays down.
+      # One alert is enough for all the GPUs that a port serves.
       - alert: RdmaPortDown
-        expr: |
-          max without (gpu, uuid, serial, module) (
-            max_over_time(gputopo_finding{code="nic-down", severity="fail"}[1d])
-          ) unless on (job, instance, nic, port) gputopo_nic_port_up == 1
+        expr: max without (gpu, uuid, serial, module) (gputopo_finding{code="nic-down", severity="fail"})
         for: 5m
         labels: {severity: critical}
         annotations:

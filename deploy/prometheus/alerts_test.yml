@@ -32,20 +32,6 @@ tests:
             exp_annotations:
               summary: A GPU or driver on n has stopped answering
 
-  - name: fewer GPUs after a reboot
-    interval: 1m
-    input_series:
-      - series: 'gputopo_gpus{job="gputopo",instance="n"}'
-        values: 8 8 0 8 7x15
-    alert_rule_test:
-      - {alertname: GpuCountFell, eval_time: 2m, exp_alerts: []}
-      - alertname: GpuCountFell
-        eval_time: 15m
-        exp_alerts:
-          - exp_labels: {job: gputopo, instance: "n", severity: critical}
-            exp_annotations:
-              summary: n has 7 GPUs, fewer than in the last day
-
   - name: lost, but not passed to a guest
     interval: 1m
     input_series:
@@ -203,22 +189,6 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {job: gputopo, instance: "n", code: "nic-down", nic: "mlx5_0", port: "1", severity: critical}
-            exp_annotations:
-              summary: mlx5_0 port 1 on n went down
-
-  - name: a dead port through a restart of the agent, until it is up
-    interval: 1m
-    input_series:
-      - series: 'gputopo_finding{job="gputopo",instance="n",code="nic-down",severity="fail",gpu="0",nic="mlx5_0",port="1"}'
-        values: 1x5 stale
-      - series: 'gputopo_nic_port_up{job="gputopo",instance="n",nic="mlx5_0",port="1"}'
-        values: 0x30 1x5
-    alert_rule_test:
-      - {alertname: RdmaPortDown, eval_time: 32m, exp_alerts: []}
-      - alertname: RdmaPortDown
-        eval_time: 25m
-        exp_alerts:
-          - exp_labels: {job: gputopo, instance: "n", code: nic-down, nic: mlx5_0, port: "1", severity: critical}
             exp_annotations:
               summary: mlx5_0 port 1 on n went down
 

@@ -1,12 +1,16 @@
 //! The agent's life: open the ports, start the collectors, serve, and shut down.
 
+pub mod clear;
 pub mod options;
+mod recollection;
 mod sampling;
+mod state_dir;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use gputopo_proto::v1::Origin;
+use gputopo_shared::health::Expectations;
 use gputopo_shared::runtime::listener::{
     self, ListenAddress, ListenError, Listeners, MAX_CONNECTIONS, Protocol, Security, Socket,
 };
@@ -14,9 +18,11 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::hub::{Clock, Hub};
+use crate::memory::machine::Machine;
 use crate::outputs::grpc::Services;
 use crate::outputs::{feature_file, metrics};
 use options::AgentArgs;
+use recollection::Recollection;
 use sampling::Sampling;
 
 /// Calls wait this long at most for the first readings, so that they are not told of an empty
@@ -24,6 +30,7 @@ use sampling::Sampling;
 const FIRST_READING_DEADLINE: Duration = Duration::from_millis(1500);
 
 pub async fn run(args: AgentArgs, security: Security) -> Result<()> {
+    let expectations = args.expect.as_deref().map(Expectations::read).transpose()?;
     let termination = listener::termination()?;
     let mut release = signal(SignalKind::user_defined1())?;
     let mut take_back = signal(SignalKind::user_defined2())?;
@@ -48,7 +55,10 @@ pub async fn run(args: AgentArgs, security: Security) -> Result<()> {
         Origin::Hardware,
         Clock::starting_at(0),
     );
-    let mut sampling = Sampling::start(hub.clone(), &args.backend, &args.roots);
+    let machine = Machine::read(sysfs_root, &args.roots.proc_root, &hub.agent.hostname);
+    let recollection =
+        Recollection::open(args.state_dir(), machine, expectations.unwrap_or_default());
+    let mut sampling = Sampling::start(hub.clone(), recollection, &args.backend, &args.roots);
     let first_readings = async {
         while !sampling.has_heard_from_all() {
             sampling.step().await;

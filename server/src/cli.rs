@@ -21,6 +21,7 @@ Examples:
   topod
   topod --listen 0.0.0.0:9470 --tls-cert agent.crt --tls-key agent.key --tls-ca ca.crt
   topod --listen unix:/run/gputopo/topod.sock --metrics-listen 127.0.0.1:9471
+  topod clear --gpu 3 --reason 'reset by hand'
   topod simulate --fleet hgx-h100=4,mi300x=2 --fault hgx-h100-2:nvlink-down --nodes-file nodes.txt
 
 Signals:
@@ -42,6 +43,8 @@ struct Topod {
 
 #[derive(Subcommand)]
 enum Command {
+    /// End faults by hand, and take the hardware as it is now for whole
+    Clear(agent::clear::ClearArgs),
     /// Serve a simulated fleet on loopback addresses
     Simulate(simulate::SimulateArgs),
     #[command(flatten)]
@@ -68,6 +71,7 @@ pub fn main() -> ExitCode {
 fn run(args: Topod) -> Result<()> {
     let simulation = match args.command {
         Some(Command::Collect { source, roots }) => return collector::child::run(source, &roots),
+        Some(Command::Clear(clear)) => return agent::clear::run(clear, &args.agent.state_dir()),
         Some(Command::Describe(what)) => return Ok(what.run::<Topod>()?),
         Some(Command::Simulate(simulation)) => Some(simulation),
         None => None,

@@ -4,6 +4,7 @@ mod changes;
 mod clock;
 mod event_log;
 mod lock;
+mod log_line;
 mod pace;
 mod sample;
 mod topology;
@@ -13,8 +14,11 @@ use std::sync::{Arc, Mutex};
 use gputopo_proto::v1::{Agent, DeviceTelemetry, Event, FabricCounterSet, Freshness, Origin};
 use tokio::sync::watch;
 
+use crate::memory::Memory;
+use crate::memory::history::History;
+use crate::sources::protocol::CounterReport;
 use crate::state::Assembly;
-pub use clock::{Clock, unix_time_ms};
+pub use clock::{Clock, moment_at, unix_time_ms};
 pub use event_log::{EventLog, EventReader};
 use lock::lock;
 pub use pace::Pace;
@@ -29,6 +33,8 @@ pub struct Hub {
     pub sample: watch::Sender<Arc<Sample>>,
     pub events: watch::Sender<EventLog>,
     fabric_counters: Mutex<FabricCounters>,
+    host_counters: Mutex<CounterReport>,
+    history: Mutex<History>,
     oldest_reading_ms: Mutex<Option<u64>>,
 }
 
@@ -47,6 +53,8 @@ impl Hub {
             sample: watch::Sender::default(),
             events: watch::Sender::new(EventLog::new(agent.epoch)),
             fabric_counters: Mutex::default(),
+            host_counters: Mutex::default(),
+            history: Mutex::default(),
             oldest_reading_ms: Mutex::default(),
             agent,
         })
@@ -75,7 +83,7 @@ impl Hub {
     }
 
     /// Makes a new revision if the node has changed. What changed becomes events, before those of the assembly.
-    pub fn publish(&self, assembly: Assembly) {
+    pub fn publish(&self, assembly: Assembly, memory: &mut Memory) {
         let mut node = assembly.node;
         node.agent = Some(self.agent.clone());
         let last = self.topology();
@@ -83,20 +91,47 @@ impl Hub {
         if before != node {
             // The first revision is no change from anything.
             if last.revision > 0 {
-                self.publish_events(changes::events_between(&before, &node));
+                self.publish_events(changes::events_between(&before, &node), memory);
             }
             let mut next = last.next(before, node);
             next.is_stale = assembly.is_stale;
             self.topology.send_replace(Arc::new(next));
         }
-        self.publish_events(assembly.events);
+        self.publish_events(assembly.events, memory);
     }
 
-    pub fn publish_events(&self, events: Vec<Event>) {
-        if !events.is_empty() {
-            self.events
-                .send_modify(|log| log.append(events, unix_time_ms()));
+    /// The memory keeps them.
+    pub fn publish_events(&self, mut events: Vec<Event>, memory: &mut Memory) {
+        if events.is_empty() {
+            return;
         }
+        let now_unix_ms = unix_time_ms();
+        for event in events.iter_mut().filter(|event| event.time_unix_ms == 0) {
+            event.time_unix_ms = now_unix_ms;
+        }
+        // A simulated fleet has too many events to log.
+        if self.agent.origin() == Origin::Hardware {
+            events.iter().for_each(log_line::write);
+        }
+        memory.keep_events(events.clone());
+        self.publish_history(memory);
+        self.events.send_modify(|log| log.append(events));
+    }
+
+    pub fn publish_history(&self, memory: &Memory) {
+        *lock(&self.history) = memory.record().history.clone();
+    }
+
+    pub fn history(&self) -> History {
+        lock(&self.history).clone()
+    }
+
+    pub fn publish_host_counters(&self, counters: &CounterReport) {
+        lock(&self.host_counters).clone_from(counters);
+    }
+
+    pub fn host_counters(&self) -> CounterReport {
+        lock(&self.host_counters).clone()
     }
 
     /// `at_ms` is the moment that the sample was due.

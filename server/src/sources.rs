@@ -81,7 +81,7 @@ impl SourceKind {
                 role: Role::ObservesHost,
                 lifetime: Lifetime::Restartable,
                 is_essential: true,
-                open: |roots, _, _| Ok(host::open(&roots.sysfs_root)),
+                open: |roots, _, outbox| Ok(host::open(roots, outbox)),
             },
             Self::Nvml => SourceSpec {
                 name: "nvml",
@@ -101,7 +101,7 @@ impl SourceKind {
                 // Only exiting undoes `cuInit`.
                 lifetime: Lifetime::OneShot,
                 is_essential: false,
-                open: |_, gpus, _| cuda::open(gpus),
+                open: |roots, gpus, _| cuda::open(roots, gpus),
             },
             Self::Gpc => SourceSpec {
                 name: "gpc",

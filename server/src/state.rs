@@ -1,4 +1,4 @@
-//! What the agent knows of its node: the collectors' reports, joined, remembered and judged.
+//! What the agent knows of its node: the collectors' reports, joined into one.
 //!
 //! Nothing here reads a clock. Each call is told the time, so that a test or a simulation can set it.
 
@@ -6,17 +6,18 @@ mod bus_view;
 mod condition;
 mod counters;
 mod errors;
-mod findings;
+mod host_counters;
+mod incidents;
+mod insight;
+mod kernel_log;
 mod link_limits;
 mod pcie_load;
-mod ports;
+mod rounds;
 mod slot;
 mod slot_key;
 mod slots;
 mod slowdowns;
 mod source;
-#[cfg(test)]
-mod tests;
 mod unaddressed;
 
 use std::collections::BTreeMap;
@@ -25,16 +26,22 @@ use gputopo_proto::v1::{
     Aspect, Cause, Device, DeviceStatus, DeviceTelemetry, Event, FabricCounterSet, Host, Nic, Node,
     Vendor,
 };
-use gputopo_shared::health::{Circumstances, Verdict};
+use gputopo_shared::health::kernel_log::Logged;
+use gputopo_shared::topology::events::about_gpu;
 use gputopo_shared::topology::status::is_described;
 
 use crate::collector::supervisor::News;
 use crate::sources::notes::problem;
-use crate::sources::protocol::{HostReport, Report, Start};
+use crate::sources::protocol::{CounterReport, HostReport, LogPosition, Report, Start};
 use crate::sources::{Role, SourceKind};
-use findings::StandingFindings;
+pub use counters::DriverTotals;
+use errors::ErrorSeries;
+use host_counters::HostCounters;
+pub use incidents::{Incident, What};
+pub use insight::Insight;
+use kernel_log::{KernelLog, Sighting};
 use link_limits::LinkLimits;
-use ports::PortHistory;
+use rounds::Rounds;
 use slots::Slots;
 use source::SourceRecord;
 
@@ -47,7 +54,10 @@ pub struct Assembly {
     pub is_stale: bool,
     /// Whether a driver has yet to list its GPUs for the first time.
     pub awaits_first_listing: bool,
-    at_ms: u64,
+    /// Those of the events that the memory may have to keep, oldest first.
+    pub incidents: Vec<Incident>,
+    /// By GPU index.
+    pub insights: Vec<Insight>,
 }
 
 pub struct NodeState {
@@ -57,9 +67,13 @@ pub struct NodeState {
     slots: Slots,
     host: Option<Host>,
     nics: Vec<Nic>,
-    ports: PortHistory,
+    nics_may_be_hidden: bool,
+    passed_through: Vec<String>,
     link_limits: LinkLimits,
-    findings: StandingFindings,
+    kernel_log: KernelLog,
+    host_counters: HostCounters,
+    cuda_rounds: Rounds,
+
     /// Whether an operator has told the agent to let go of the GPUs.
     is_released: bool,
 }
@@ -73,9 +87,12 @@ impl NodeState {
             slots: Slots::default(),
             host: None,
             nics: Vec::new(),
-            ports: PortHistory::default(),
+            nics_may_be_hidden: false,
+            passed_through: Vec::new(),
             link_limits: LinkLimits::default(),
-            findings: StandingFindings::default(),
+            kernel_log: KernelLog::default(),
+            host_counters: HostCounters::default(),
+            cuda_rounds: Rounds::default(),
             is_released: false,
         }
     }
@@ -98,7 +115,12 @@ impl NodeState {
             News::Ended(Some(problem)) => source.failed(problem),
             News::Ended(None) if self.is_released => source.released(),
             News::Ended(None) => source.ended(),
-            News::Fault(fault) => self.slots.record_fault(&fault, now_ms),
+            News::Fault(fault) if self.kernel_log.admits(&fault, now_ms) => {
+                self.slots.record_fault(&fault, now_ms)
+            }
+            News::Fault(_) => return false,
+            News::Log(report) => return self.kernel_log.absorb(report, now_ms),
+            News::Counters(report) => self.absorb_counters(report, now_ms),
         }
         true
     }
@@ -119,13 +141,22 @@ impl NodeState {
     }
 
     fn absorb_host(&mut self, mut report: HostReport) {
-        self.ports.apply(&mut report.nics);
         report.slots.retain(|slot| {
             slot.vendor() == Vendor::Unspecified || self.vendors.contains(&slot.vendor())
         });
         self.slots.set_bus(report.slots);
         self.host = report.host;
         self.nics = report.nics;
+        self.nics_may_be_hidden = report.nics_may_be_hidden;
+        self.passed_through = report.passed_through;
+    }
+
+    fn absorb_counters(&mut self, report: CounterReport, now_ms: u64) {
+        for new in self.host_counters.absorb(report, &self.nics, now_ms) {
+            if let Some(errors) = self.slots.errors_at(&new.pci_address) {
+                errors.record(new.errors.series, new.errors.count, now_ms);
+            }
+        }
     }
 
     /// Lets go of the GPUs, for a reset or a driver upgrade.
@@ -147,7 +178,15 @@ impl NodeState {
                 finder, applies_to, ..
             } => {
                 let finder = self.sources.get(&finder)?;
-                order_for_gpus(node, applies_to).filter(|_| finder.has_listed_its_gpus(now_ms))
+                let round = match kind {
+                    SourceKind::Cuda => {
+                        self.cuda_rounds
+                            .current(node, self.slots.are_all_idle(), now_ms)
+                    }
+                    _ => 0,
+                };
+                order_for_gpus(node, applies_to, round)
+                    .filter(|_| finder.has_listed_its_gpus(now_ms))
             }
         };
         let source = self.sources.get_mut(&kind)?;
@@ -173,10 +212,32 @@ impl NodeState {
         self.slots.oldest_reading_ms()
     }
 
-    /// The node now, without its findings.
+    /// The node as its sources show it now. Its derived fields are still to be filled.
     pub fn assemble(&mut self, now_ms: u64) -> Assembly {
+        let awaits_first_listing = self
+            .sources
+            .values()
+            .any(|source| source.awaits_first_listing(now_ms));
+        // A line of the log must wait until its GPU has a slot.
+        let has_slots =
+            self.has_seen_host() && (self.slots.has_gpu_on_bus() || !awaits_first_listing);
+        let sightings = if has_slots {
+            self.take_sightings(now_ms)
+        } else {
+            Vec::new()
+        };
         let mut devices = self.slots.describe_all(&self.sources, now_ms);
-        let events = self.slots.take_events(&devices, now_ms);
+        let mut events = self.slots.take_events(&devices, now_ms);
+        let mut incidents = Vec::new();
+        let reported: Vec<Incident> = events.iter().filter_map(Incident::reported).collect();
+        for sighting in &sightings {
+            let event = event_of(sighting, &devices);
+            incidents.extend(Incident::logged(sighting, &event));
+            events.push(event);
+        }
+        // The log may hold a loading of the driver, which came before anything that it reports now.
+        incidents.extend(reported);
+
         for device in devices
             .iter_mut()
             .filter(|device| has_ever_answered(device))
@@ -198,36 +259,92 @@ impl NodeState {
             sources: sources
                 .filter_map(|source| source.describe(now_ms))
                 .collect(),
+            kernel_log_problem: self.kernel_log.problem().into(),
             ..Node::default()
         };
         self.link_limits.apply(&mut node);
-        gputopo_shared::topology::node::complete(&mut node);
+        events.extend(self.host_counters.add_to(&mut node.nics, now_ms));
         Assembly {
+            insights: self.insights(&node.devices),
             node,
             events,
             is_stale,
-            awaits_first_listing: self
-                .sources
-                .values()
-                .any(|source| source.awaits_first_listing(now_ms)),
-            at_ms: now_ms,
+            awaits_first_listing,
+            incidents,
         }
     }
 
-    /// Adds the findings to an assembly, and an event for each that is raised or cleared.
-    pub fn judge(&mut self, assembly: &mut Assembly, now_unix_ms: u64) {
-        let circumstances = Circumstances {
-            uptime_ms: Some(assembly.at_ms),
-            is_stale: assembly.is_stale,
-            awaits_first_listing: assembly.awaits_first_listing,
-        };
-        let mut verdict = Verdict::judge(&assembly.node, circumstances);
-        assembly
-            .events
-            .extend(self.findings.update(&mut verdict.findings, now_unix_ms));
-        assembly.node.judged = true;
-        assembly.node.findings = verdict.findings;
-        assembly.node.not_checked = verdict.not_checked;
+    /// Takes the log's new errors, and counts the recent Xids among them for their GPUs.
+    fn take_sightings(&mut self, now_ms: u64) -> Vec<Sighting> {
+        for fault in self.kernel_log.release_held(now_ms) {
+            self.slots.record_fault(&fault, now_ms);
+        }
+        let sightings = self.kernel_log.deliver(now_ms);
+        for sighting in &sightings {
+            if let Logged::Xid { gpu, xid } = &sighting.logged
+                && sighting.age_ms < errors::WINDOW_MS
+                && let Some(errors) = self.slots.errors_at(&gpu.to_string())
+            {
+                errors.count(ErrorSeries::Xid { code: xid.code }, sighting.count, now_ms);
+            }
+        }
+        sightings
+    }
+
+    fn insights(&self, devices: &[Device]) -> Vec<Insight> {
+        let mut insights = self.slots.insights();
+        for (insight, gpu) in insights.iter_mut().zip(devices) {
+            let pcie = self.host_counters.pcie_errors_of(&gpu.pci_address);
+            insight.fatal_pcie_errors = pcie.map(|errors| errors.fatal);
+        }
+        insights
+    }
+
+    /// The lines of the kernel's log up to this one have been acted on before.
+    pub fn resume_log_after(&mut self, position: Option<LogPosition>) {
+        self.kernel_log.resume_after(position);
+    }
+
+    /// The last line of the kernel's log that an assembly has taken in.
+    pub fn log_position(&self) -> Option<LogPosition> {
+        self.kernel_log.last_delivered()
+    }
+
+    pub fn host_counters(&self) -> &CounterReport {
+        self.host_counters.last()
+    }
+
+    pub fn forget_nic_errors(&mut self) {
+        self.host_counters.forget_errors();
+    }
+
+    /// Keeps a slot for each of these GPUs, which were here once. True when that changes anything.
+    pub fn expect(&mut self, gpus: &[Device]) -> bool {
+        self.slots.expect(gpus)
+    }
+
+    /// Drops the recent errors of the GPU at an address.
+    pub fn forget_errors(&mut self, pci_address: &str) {
+        self.slots.forget_errors(pci_address);
+    }
+
+    /// Drops the slot at an address, unless the bus or a driver still has its GPU.
+    pub fn forget_if_gone(&mut self, pci_address: &str) {
+        self.slots.forget_if_gone(pci_address);
+    }
+
+    /// Whether a NIC that the node no longer lists may be at work in a container or a guest.
+    pub fn may_have_lent_nic(&self, pci_address: &str) -> bool {
+        self.nics_may_be_hidden
+            || self
+                .passed_through
+                .iter()
+                .any(|address| address == pci_address)
+    }
+
+    /// Whether the host has been read at least once.
+    pub fn has_seen_host(&self) -> bool {
+        self.slots.has_seen_bus()
     }
 
     pub fn telemetry(&self, now_ms: u64) -> Vec<DeviceTelemetry> {
@@ -250,15 +367,32 @@ impl NodeState {
     }
 }
 
+/// An error of a GPU that the node does not list is an event of the node.
+fn event_of(sighting: &Sighting, devices: &[Device]) -> Event {
+    let mut event = sighting.event();
+    let Some(address) = sighting.logged.gpu().map(|address| address.to_string()) else {
+        return event;
+    };
+    match devices.iter().find(|gpu| gpu.pci_address == address) {
+        Some(gpu) => about_gpu(gpu, event),
+        None => {
+            event.message += &format!(", on {address}");
+            event
+        }
+    }
+}
+
 fn has_ever_answered(gpu: &Device) -> bool {
     gpu.status() == DeviceStatus::Ok || gpu.last_seen_uptime_ms.is_some()
 }
 
 /// The order for a source that adds to some GPUs. There is none while no such GPU can be read.
-fn order_for_gpus(node: &Node, applies_to: fn(&Device) -> bool) -> Option<Start> {
+fn order_for_gpus(node: &Node, applies_to: fn(&Device) -> bool, round: u64) -> Option<Start> {
     let wanted = node.devices.iter().filter(|gpu| applies_to(gpu));
     let gpus: Vec<Device> = wanted.map(essentials).collect();
-    gpus.iter().any(is_described).then_some(Start { gpus })
+    gpus.iter()
+        .any(is_described)
+        .then_some(Start { gpus, round })
 }
 
 /// Only what a one-shot's answer depends on, because any change to its order runs it again.

@@ -4,8 +4,10 @@
 //! meant to be as it is.
 
 mod catalogue;
+mod expectations;
 mod fitness;
 mod inspection;
+pub mod kernel_log;
 pub mod labels;
 pub mod majority;
 mod observation;
@@ -14,7 +16,11 @@ mod verdict;
 pub mod xid;
 
 pub use catalogue::{Code, UnknownCode};
+pub use expectations::{Expectations, ExpectationsError, Expected};
 pub use fitness::{Fitness, covered_gpus};
 pub use inspection::Circumstances;
 pub use observation::Observation;
 pub use verdict::Verdict;
+
+/// Corrected errors are routine. This many in five minutes are not.
+pub const MANY_CORRECTED_ERRORS: u64 = 100;

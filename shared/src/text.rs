@@ -64,6 +64,12 @@ pub fn rate(bytes_per_second: u64) -> String {
     }
 }
 
+/// A network's rate as its makers give it, such as `400 Gb/s`.
+pub fn gigabits(bytes_per_second: u64) -> String {
+    let bits = bytes_per_second as f64 * f64::from(u8::BITS);
+    format!("{} Gb/s", to_nearest_tenth(bits / BYTES_PER_GIGABYTE))
+}
+
 fn to_nearest_tenth(amount: f64) -> f64 {
     (amount * 10.0).round() / 10.0
 }

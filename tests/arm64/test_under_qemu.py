@@ -37,12 +37,13 @@ def programs(tmp_path_factory):
 
 
 @pytest.fixture
-def topod(programs):
+def topod(programs, tmp_path):
     started = []
 
     def start(*arguments, **variables):
         command = [*WITH_BINFMT, programs / "topod", *arguments]
-        started.append(subprocess.Popen(command, env=ENVIRONMENT | variables))
+        state = {"TOPOD_STATE_DIR": str(tmp_path / "state")}
+        started.append(subprocess.Popen(command, env=ENVIRONMENT | state | variables))
         return started[-1]
 
     yield start

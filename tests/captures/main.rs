@@ -3,6 +3,7 @@
 
 mod allocator;
 mod pastes;
+mod states;
 mod sysfs;
 
 use std::path::PathBuf;

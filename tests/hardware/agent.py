@@ -87,7 +87,8 @@ def running_agent(binaries: Path, out: Path) -> Iterator[Agent]:
         raise NotRunError(f"no topod and topoctl in {binaries}: build them, or give --bin")
     with tempfile.TemporaryDirectory() as directory, (out / "topod.log").open("w") as log:
         address = f"unix:{directory}/topod.sock"
-        process = subprocess.Popen([binaries.resolve() / "topod", "--listen", address], stderr=log)
+        command = [binaries.resolve() / "topod", "--listen", address, "--state-dir", directory]
+        process = subprocess.Popen(command, stderr=log)
         try:
             agent = Agent(binaries.resolve(), address, process.pid)
             node = wait_for(agent, process)

@@ -3,7 +3,7 @@
 import itertools
 
 import pynvml
-from binding import Handle, constant_name, get, pci_address
+from binding import Handle, constant_name, field, get, pci_address
 from report import Json
 
 AFFINITY_WORDS = 64
@@ -28,6 +28,7 @@ def linux_list(words: list[int] | None) -> str:
 def describe(gpu: Handle, all_gpus: list[Handle]) -> Json:
     pci, memory = get("PciInfo", gpu), get("MemoryInfo", gpu, pynvml.nvmlMemory_v2)
     architecture = constant_name("NVML_DEVICE_ARCH_", get("Architecture", gpu)) or "UNKNOWN"
+    ecc_mode = field(gpu, "ECC_CURRENT")
     own_node = get("NumaNodeId", gpu)
     is_mig = (get("MigMode", gpu) or [0])[0] == pynvml.NVML_DEVICE_MIG_ENABLE
     near_memory = get("MemoryAffinity", gpu, AFFINITY_WORDS, pynvml.NVML_AFFINITY_SCOPE_NODE)
@@ -40,6 +41,8 @@ def describe(gpu: Handle, all_gpus: list[Handle]) -> Json:
         "model": get("Name", gpu),
         "architecture": None if architecture == "UNKNOWN" else architecture.lower(),
         "serial": get("Serial", gpu),
+        "vbiosVersion": get("VbiosVersion", gpu),
+        "eccEnabled": None if ecc_mode is None else bool(ecc_mode),
         "nvmlIndex": get("Index", gpu),
         "minor": get("MinorNumber", gpu),
         "moduleId": get("ModuleId", gpu),

@@ -9,7 +9,9 @@ from agent import Agent
 from report import Json, Section
 
 # Other sections check the first two; the rest is the agent's own bookkeeping.
-NOT_FROM_NVML = ("cuda", "gpc", "index", "problems", "recentErrors")
+NOT_FROM_NVML = ("cuda", "gpc", "index", "problems", "recentErrors", "lastingErrors")
+# The limit is compared with the other readings.
+NOT_FROM_NVML += ("powerLimitWatts",)
 IDLE_LINKS = ("LINK_STATE_DOWN", "LINK_STATE_NOT_FITTED")
 
 

@@ -55,6 +55,12 @@ def free_port():
         yield reserve
 
 
+@pytest.fixture(autouse=True)
+def state_directory(tmp_path, monkeypatch):
+    """Keeps an agent from remembering the machine of another test."""
+    monkeypatch.setenv("TOPOD_STATE_DIR", str(tmp_path / "state"))
+
+
 @pytest.fixture
 def spawn():
     started = []

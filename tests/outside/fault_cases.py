@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 GPUS_BY_PRESET = {"hgx-h100": 8, "dgx1-v100": 8, "mi300x": 8, "gb200-nvl72": 4, "ualoe-pod": 4}
-FLEET = "hgx-h100=24,dgx1-v100=1,mi300x=2,gb200-nvl72=12,ualoe-pod=4"
+FLEET = "hgx-h100=31,dgx1-v100=1,mi300x=3,gb200-nvl72=12,ualoe-pod=4"
 EVERY_GPU = frozenset(range(8))
 STRUCK = frozenset({2})
 
@@ -71,7 +71,7 @@ CASES = [
     Case("hgx-h100-15", "ecc-errors", "fail", STRUCK),
     Case("hgx-h100-16", "link-errors", "warn"),
     Case("hgx-h100-17", "xid", "fail", STRUCK),
-    Case("hgx-h100-18", "gpu-throttled", "warn"),
+    Case("hgx-h100-18", "gpu-throttled", "fail", STRUCK),
     Case("hgx-h100-19", "nic-down", "fail", kept_at_home=STRUCK),
     Case("hgx-h100-20", "odd-node", "warn", agent_knows=False),
     # The second of these takes a UUID of the first.
@@ -81,6 +81,13 @@ CASES = [
     Case("hgx-h100-22", "duplicate-gpu", "unknown", STRUCK, agent_knows=False, is_exported=False),
     Case("hgx-h100-23"),
     Case("hgx-h100-24"),
+    Case("hgx-h100-25", "switch-errors", "fail", EVERY_GPU),
+    Case("hgx-h100-26", "cuda-failed", "fail", EVERY_GPU),
+    Case("hgx-h100-27", "power-limit", "warn"),
+    Case("hgx-h100-28", "ecc-off", "warn"),
+    Case("hgx-h100-29", "flapping", "warn"),
+    Case("hgx-h100-30", "nic-slow", "warn"),
+    Case("hgx-h100-31", "nic-errors", "warn"),
     Case(
         "dgx1-v100-1",
         "link-asymmetric",
@@ -90,6 +97,7 @@ CASES = [
     ),
     Case("mi300x-1", "xgmi-down", "fail", frozenset({0, 2})),
     Case("mi300x-2"),
+    Case("mi300x-3", "gpu-reset", "warn"),
     Case("gb200-nvl72-1", "gpu-missing", "fail", is_exported=False, gpus_listed=3),
     Case("gb200-nvl72-2", "c2c-down", "fail", STRUCK),
     Case("gb200-nvl72-3", "fabric-starting", "warn", EVERY_GPU, is_exported=False),
@@ -100,5 +108,6 @@ CASES = [
     Case("gb200-nvl72-7", "nic-down", "fail", kept_at_home=frozenset({2, 3})),
     *(Case(f"gb200-nvl72-{number}") for number in range(8, 13)),
     Case("ualoe-pod-1", "pod-mismatch", "fail", STRUCK),
-    *(Case(f"ualoe-pod-{number}") for number in range(2, 5)),
+    Case("ualoe-pod-2", "nic-gid", "fail", kept_at_home=STRUCK),
+    *(Case(f"ualoe-pod-{number}") for number in range(3, 5)),
 ]

@@ -87,6 +87,11 @@ def watch_topology(whole: Json, heartbeat: Json) -> None:
     assert heartbeat["revision"] == whole["revision"]
 
 
+def list_events(reply: Json) -> None:
+    assert reply["agent"]["hostname"] == NAMES[0]
+    assert reply["events"] == []
+
+
 def list_nodes(reply: Json) -> None:
     assert [node["name"] for node in reply["nodes"]] == NAMES[:3]
     assert {node["state"] for node in reply["nodes"]} == {"NODE_STATE_FRESH"}
@@ -137,6 +142,7 @@ CASES = {
         "StreamTelemetry": Case({"devices": ["2"], **POWER}, stream_telemetry, replies=2),
         "GetTopology": Case({}, get_topology),
         "WatchTopology": Case({"heartbeatMs": 100}, watch_topology, replies=2),
+        "ListEvents": Case({"maxAgeMs": "60000"}, list_events),
     },
     CLUSTER_SERVICE: {
         "ListNodes": Case({"pageSize": 3}, list_nodes),

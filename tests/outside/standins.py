@@ -32,10 +32,17 @@ class NvidiaNode:
             (directory / name).symlink_to(library)
         self.scenario = directory / "scenario.json"
         self.play(gpus, **rest)
+        self.boot("first")
         # The directory stands for /sys and /dev too, which hides any real GPU from the agent.
         roots = ("LD_LIBRARY_PATH", "TOPOD_SYSFS_ROOT", "TOPOD_DEV_ROOT", "TOPOD_PROC_ROOT")
         own = dict.fromkeys(roots, str(directory)) | {"GPUTOPO_STANDIN": str(self.scenario)}
-        self.environment = os.environ | own
+        self.environment = os.environ | own | {"TOPOD_STATE_DIR": str(directory / "state")}
+
+    def boot(self, boot_id: str) -> None:
+        """An agent notices when it next starts."""
+        path = self.scenario.with_name("sys") / "kernel/random/boot_id"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(boot_id)
 
     def play(self, gpus: list[Json], **rest: object) -> None:
         write_scenario(self.scenario, gpus, **rest)

@@ -31,9 +31,22 @@ def test_agent_gets_only_the_chosen_grant(settings, runtime, extra_limits, privi
     assert set(container["resources"]["limits"]) == {"cpu", "memory"} | extra_limits
     assert container["securityContext"]["privileged"] is privileged
     assert aggregator["containers"][0]["securityContext"]["privileged"] is False
-    for pod in (agent, aggregator):
-        assert pod["securityContext"]["runAsNonRoot"]
-        assert not any("hostPath" in volume for volume in pod["volumes"])
+    assert aggregator["securityContext"]["runAsNonRoot"]
+    assert not any("hostPath" in volume for volume in aggregator["volumes"])
+    # Root is needed only to hold the one capability, and never goes with a privileged container.
+    assert agent["securityContext"]["runAsNonRoot"] is privileged
+    assert container["securityContext"]["capabilities"].get("add") == (
+        None if privileged else ["SYSLOG"]
+    )
+    assert [volume["name"] for volume in agent["volumes"] if "hostPath" in volume] == ["state"]
+    assert ("initContainers" in agent) is privileged
+
+
+def test_the_agent_can_do_without_the_host():
+    agent, _ = pods(render("kernelLog.enabled=false", "state.directory="))
+    assert agent["securityContext"]["runAsNonRoot"]
+    assert agent["containers"][0]["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    assert not any("hostPath" in volume for volume in agent["volumes"])
 
 
 @pytest.mark.parametrize(

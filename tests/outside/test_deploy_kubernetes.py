@@ -8,6 +8,7 @@ from deploy_kubernetes import ApiServer
 from deploy_programs import addresses, run
 
 pytestmark = pytest.mark.heavy
+RESTRICTED = ["kernelLog.enabled=false", "state.directory="]
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def api(spawn, tmp_path):
     return ApiServer(spawn, tmp_path)
 
 
-def test_the_chart_installs_and_meets_the_restricted_standard(api):
+def test_the_chart_installs_and_can_meet_the_restricted_standard(api):
     api.run("kubectl", "create", "namespace", "gpus")
     api.run("kubectl", "label", "namespace", "gpus", "pod-security.kubernetes.io/warn=restricted")
     apply = ["kubectl", "apply", "--server-side", "--dry-run=server", "--validate=strict", "-f-"]
@@ -27,8 +28,10 @@ def test_the_chart_installs_and_meets_the_restricted_standard(api):
         (["vendor=amd", "amd.deviceResource=example.com/dri"], None),
         (["vendor=amd", "amd.privileged=true"], "privileged"),
         (["featureFile.enabled=true"], "hostPath"),
+        (["kernelLog.enabled=true"], "SYSLOG"),
+        (["state.directory=/var/lib/gputopo-pods"], "hostPath"),
     ]:
-        done = api.attempt(*apply, input=run(*TEMPLATE, *flags(*settings)))
+        done = api.attempt(*apply, input=run(*TEMPLATE, *flags(*RESTRICTED, *settings)))
         assert done.returncode == 0, (settings, done.stderr)
         assert (violation in done.stderr) if violation else not done.stderr, (settings, done.stderr)
 

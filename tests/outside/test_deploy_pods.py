@@ -56,7 +56,7 @@ class Pod:
     def start(self, network):
         assert not any(self.probes_pass())
         words = map(self.rewrite, self.container["command"] + self.container["args"])
-        variables = [f"{name}={value}" for name, value in self.env.items()]
+        variables = [f"{name}={self.rewrite(value)}" for name, value in self.env.items()]
         process = network.spawn(["env", "-i", *variables, *words])
         until(lambda: process.poll() is not None or all(self.probes_pass()))
         assert process.poll() is None

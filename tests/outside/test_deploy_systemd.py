@@ -26,13 +26,15 @@ def test_verify_has_nothing_to_say(binaries, repository, tmp_path):
 
 def test_exposure_is_low(repository):
     report = run("systemd-analyze", "security", "--offline=true", repository / UNIT)
-    assert float(re.search(r"Overall exposure level for \S+ ([\d.]+)", report)[1]) <= 2.1
+    assert float(re.search(r"Overall exposure level for \S+ ([\d.]+)", report)[1]) <= 2.4
 
 
 def system_calls(group):
+    if not group.startswith("@"):
+        return {group}
     lines = [line.strip() for line in run("systemd-analyze", "syscall-filter", group).splitlines()]
     names = [line for line in lines[1:] if line and not line.startswith("#")]
-    return {call for name in names for call in (system_calls(name) if name[0] == "@" else [name])}
+    return {call for name in names for call in system_calls(name)}
 
 
 @pytest.fixture
@@ -49,7 +51,7 @@ def test_the_units_command_notifies_and_keeps_to_its_filter(
     [command], [default] = settings(repository, "ExecStart"), settings(repository, "Environment")
     name, value = default.split("=")
     command = command.replace(f"${{{name}}}", value).replace("/usr/bin", str(binaries))
-    command = command.replace("/run/gputopo", str(tmp_path))
+    command = command.replace("/run/gputopo", str(tmp_path)).replace("/var/lib", str(tmp_path))
     variables = f"{default} NOTIFY_SOCKET={tmp_path}/notify WATCHDOG_USEC=300000 WATCHDOG_PID=$$"
     script = f"echo $$ >{tmp_path}/pid; exec env -i {variables} {command}"
     network, trace = Namespace(spawn), tmp_path / "trace"
@@ -66,7 +68,9 @@ def test_the_units_command_notifies_and_keeps_to_its_filter(
     [allowed], [families] = (
         settings(repository, key) for key in ("SystemCallFilter", "RestrictAddressFamilies")
     )
-    assert set(re.findall(r"^\d+ +(\w+)\(", text, re.MULTILINE)) <= system_calls(allowed)
+    permitted = {call for group in allowed.split() for call in system_calls(group)}
+    assert set(re.findall(r"^\d+ +(\w+)\(", text, re.MULTILINE)) <= permitted
+    assert (tmp_path / "gputopo/state.json").is_file()
     assert set(re.findall(r"socket\((AF_\w+)", text)) <= set(families.split())
 
 

@@ -135,8 +135,9 @@ def test_alerts_and_panels_on_live_agents(agent, amd, nvidia, prometheus, rules_
     second.process.wait()
     until(lambda: "GputopoAgentDown" in firing(query, second))
     nvidia.play([{}, {}, {}])
+    nvidia.boot("second")
     agent(address=second.address, env=nvidia.environment)
-    until(lambda: firing(query, second) == {"GpuCountFell", "GpuNeedsALook"})
+    until(lambda: firing(query, second) == {"GpuLost"})
 
 
 def test_a_healthy_guest_with_one_gpu_fires_nothing(agent, binaries, tmp_path, prometheus):

@@ -47,6 +47,7 @@ impl Default for Machine {
             fs::create_dir(machine.path(name)).unwrap();
         }
         machine.set(&json!({}));
+        machine.write("dev/kmsg", "");
         machine
     }
 }
@@ -111,7 +112,8 @@ impl Machine {
     pub fn topod(&self) -> Command {
         let mut command = Command::new(binary("topod-under-test"));
         command
-            .args(["--node-name", "n", "--log-level", "error", "--listen"])
+            .env("TOPOD_LOG_LEVEL", "error")
+            .args(["--node-name", "n", "--listen"])
             .arg(format!("unix:{}", self.path("socket").display()));
         command
             .arg("--sysfs-root")
@@ -119,7 +121,9 @@ impl Machine {
             .arg("--dev-root")
             .arg(self.path("dev"))
             .arg("--proc-root")
-            .arg(self.path("dev"));
+            .arg(self.path("dev"))
+            .arg("--state-dir")
+            .arg(self.path("state"));
         command
             .env("LD_LIBRARY_PATH", self.path("lib"))
             .env("LD_PRELOAD", binary("deps/libgputopo_standins.so"));
@@ -155,12 +159,16 @@ impl Agent {
         agent
     }
 
-    /// Kills it without warning, and starts it again.
+    /// Kills it without warning, starts it again, and waits until it has read its node.
     pub fn restart(&mut self) {
+        self.kill_and_start();
+        self.wait_until_read();
+    }
+
+    pub fn kill_and_start(&mut self) {
         self.process.0.kill().unwrap();
         self.process.0.wait().unwrap();
         self.process = Process::spawn(&mut self.machine.topod());
-        self.wait_until_read();
     }
 
     pub fn wait_until_read(&self) {

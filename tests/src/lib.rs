@@ -1,6 +1,8 @@
 //! Starts the real binaries, and reads what they say.
 
 mod agent;
+pub mod amd_board;
+pub mod board;
 mod fleet;
 mod lines;
 mod port;

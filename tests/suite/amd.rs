@@ -4,7 +4,7 @@ use gputopo_proto::v1::*;
 use gputopo_tests::{Agent, Machine, eventually, h100s};
 use serde_json::json;
 
-use crate::amd_board::*;
+use gputopo_tests::amd_board::*;
 
 #[test]
 fn gpus_links_and_nics_come_from_sysfs() {

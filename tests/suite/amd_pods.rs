@@ -5,7 +5,7 @@ use gputopo_tests::{Agent, Machine};
 use serde_json::json;
 
 use crate::Edited;
-use crate::amd_board::*;
+use gputopo_tests::amd_board::*;
 
 fn pod_machine(amdsmi_version: Option<u32>) -> Machine {
     let machine = machine();

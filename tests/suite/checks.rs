@@ -318,6 +318,7 @@ fn what_could_not_be_read_drains_nobody() {
                 aspect: aspect.into(),
                 cause: Cause::NoPermission.into(),
                 detail: "denied".into(),
+                cuda_error: None,
             }]
         };
         (nodes[0].devices[0].links, nodes[0].devices[0].problems) =

@@ -10,7 +10,7 @@ use gputopo_tests::{
 use serde_json::{Value, json};
 
 use crate::Edited;
-use crate::amd_board::machine;
+use gputopo_tests::amd_board::machine;
 
 const TLS_ADVICE: &str = "(give --tls-cert, --tls-key and --tls-ca)";
 const PLAINTEXT_ADVICE: &str = "(give --tls-cert, --tls-key and --tls-ca, or --insecure)";

@@ -54,7 +54,7 @@ fn a_narrow_switch_marks_its_uplink_once_for_all_devices_below() {
 }
 
 #[test]
-fn a_narrow_link_that_gives_no_finding_is_not_marked() {
+fn a_nics_narrow_link_marks_the_nic_alone() {
     let node = Edited::new("hgx-h100=1", |nodes| {
         let link = nodes[0].nics[0]
             .pcie
@@ -65,8 +65,17 @@ fn a_narrow_link_that_gives_no_finding_is_not_marked() {
         link.width = Some(8);
         link.max_width = Some(16);
     });
-    node.ctl("check").expect(0, "1 ok");
-    assert_only_red(&node.ctl("graph").expect(0, "NIC").stdout, &[]);
+    node.ctl("check").expect(0, "nic-slow");
+    let picture = node.ctl("graph").expect(0, "NIC").stdout;
+    assert_only_red(&picture, &[]);
+    let warned: Vec<&str> = picture
+        .lines()
+        .filter(|line| line.contains("darkorange"))
+        .collect();
+    assert!(
+        matches!(warned[..], [only] if only.contains("mlx5_0")),
+        "{warned:?}"
+    );
 }
 
 #[test]

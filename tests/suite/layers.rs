@@ -177,7 +177,7 @@ fn shared_is_layered() {
 fn the_agent_is_layered() {
     assert_layered(
         "server",
-        "sources collector state hub outputs simulate agent cli",
+        "sources collector state memory hub outputs simulate agent cli",
     );
 }
 

@@ -62,6 +62,8 @@ fn idle_connections_half_handshakes_and_garbage_lock_nobody_out() {
     topod
         .args(["--log-level", "error", "--listen", &address.to_string()])
         .args(tls_flags(&certificates, "agent").split(' '))
+        .arg("--state-dir")
+        .arg(machine.path("state"))
         .arg("--sysfs-root")
         .arg(machine.path("sys"));
     let agent = spawn_with_few_descriptors(&topod);

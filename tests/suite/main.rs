@@ -1,19 +1,24 @@
 //! The real binaries over real sockets. Nothing here needs a GPU, or a file from outside.
 
 mod amd;
-mod amd_board;
+
 mod amd_pods;
 mod checks;
 mod cli;
 mod cluster;
+mod degradation;
+mod expectations;
 mod export;
+mod fault_mix;
 mod faults;
 mod graph;
 mod import;
+mod kernel_log;
 mod layers;
 mod limits;
 mod live;
 mod manual;
+mod memory;
 mod nics;
 mod nvidia;
 mod nvidia_health;

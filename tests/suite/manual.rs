@@ -79,6 +79,8 @@ fn every_command_shown_runs_and_prints_what_is_shown() {
         "README.md",
         "docs/cli.md",
         "docs/checks.md",
+        "docs/memory.md",
+        "docs/expectations.md",
         "docs/placement.md",
         "docs/export.md",
     ] {

@@ -5,7 +5,7 @@ use gputopo_tests::{Agent, eventually};
 use serde_json::json;
 
 use crate::Edited;
-use crate::amd_board::*;
+use gputopo_tests::amd_board::*;
 
 fn set_state(agent: &Agent, nic: &str, state: &str) {
     agent

@@ -21,7 +21,7 @@ use tokio::task::JoinHandle;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use crate::amd_board;
+use gputopo_tests::amd_board;
 
 /// A server in this process. Its client has gRPC's usual limit of 4 MiB on a message.
 struct Served {
@@ -390,6 +390,13 @@ impl GpuTopology for WordyAgent {
         });
         let replies = stream::iter([first]).chain(heartbeats);
         Ok(Response::new(replies.map(Ok).boxed()))
+    }
+
+    async fn list_events(
+        &self,
+        _: Request<proto::ListEventsRequest>,
+    ) -> Reply<proto::ListEventsResponse> {
+        only_watches()
     }
 
     async fn list_devices(

@@ -31,12 +31,17 @@ const FAULTS: [(&str, &[Code]); 5] = [
             Code::LinkErrors,
             Code::Xid,
             Code::NicDown,
+            Code::NicSlow,
+            Code::SwitchErrors,
+            Code::CudaFailed,
+            Code::PowerLimit,
+            Code::EccOff,
         ],
     ),
-    ("mi300x", &[Code::XgmiDown, Code::EccErrors]),
+    ("mi300x", &[Code::XgmiDown, Code::EccErrors, Code::GpuReset]),
     ("dgx1-v100", &[Code::LinkAsymmetric]),
     ("gb200-nvl72", &[Code::C2cDown]),
-    ("ualoe-pod", &[Code::PodMismatch]),
+    ("ualoe-pod", &[Code::PodMismatch, Code::NicGid]),
 ];
 
 /// Reads the agent's events from its first on, until it has raised `code` and cleared all that it raised.

@@ -116,6 +116,7 @@ fn steps_through_each_kind_of_event() -> Vec<Step> {
             kind: "link-errors",
             event_count: LINKS_OF_AN_H100,
         },
+        Step::once("gpu-repaired", json!({ "ecc_uncorrected": 0 })),
         Step::once("fabric-changed", json!({ "fabric": registering })),
         Step::once(
             "partitions-changed",
@@ -140,7 +141,8 @@ fn each_event_arrives_once_and_a_restart_is_told() {
     }
     assert_eq!(
         watch.seen[0]["event"]["xid"],
-        json!({ "code": 31, "meaning": "GPU memory page fault", "usualCause": "XID_CAUSE_APPLICATION" })
+        json!({ "code": 31, "meaning": "GPU memory page fault", "usualCause": "XID_CAUSE_APPLICATION",
+            "action": "run the job again, and debug it if this recurs", "subCode": "" })
     );
     let mut kinds = Vec::new();
     let events = watch.seen.iter().filter(|line| line["event"].is_object());
@@ -151,10 +153,8 @@ fn each_event_arrives_once_and_a_restart_is_told() {
         }
     }
     assert_eq!(kinds, expected_kinds);
-    assert!(agent.findings().starts_with(&[
-        "n fail ecc-errors [1]".into(),
-        "n warn link-errors [1]".into()
-    ]));
+    // The reset has ended the errors that came before it.
+    assert!(!agent.findings().contains(&"n fail ecc-errors [1]".into()));
 
     agent.process.signal(Signal::STOP);
     agent

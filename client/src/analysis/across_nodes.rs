@@ -4,10 +4,12 @@
 
 mod baseline;
 mod comparison;
+mod domain_sizes;
 mod duplicates;
 mod fabrics;
 mod sisters;
 
+use super::declared::Declared;
 use super::report::Options;
 use crate::view::cluster::Cluster;
 use comparison::Comparison;
@@ -17,13 +19,15 @@ const RULES: &[fn(&mut Comparison)] = &[
     duplicates::inspect,
     sisters::inspect,
     fabrics::inspect,
+    domain_sizes::inspect,
     baseline::inspect,
 ];
 
-pub(super) fn inspect(cluster: &Cluster, options: &Options) -> Vec<Located> {
+pub(super) fn inspect(cluster: &Cluster, options: &Options, declared: &[Declared]) -> Vec<Located> {
     let mut comparison = Comparison {
         cluster,
         options,
+        declared,
         findings: Vec::new(),
     };
     for rule in RULES {

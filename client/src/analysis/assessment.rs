@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use gputopo_proto::v1::{ClusterNode, Finding, NodeState, NotChecked, Severity};
-use gputopo_shared::health::{Code, Fitness, Observation};
+use gputopo_shared::health::{Code, Expectations, Fitness, Observation};
 use gputopo_shared::ids::gpu_set::GpuSet;
 
 use super::across_nodes::{self, Located};
+use super::declared::Declared;
 use super::report::{Options, Report};
 use crate::discovery::hosts::compress;
 use crate::view::cluster::Cluster;
@@ -54,18 +55,30 @@ impl Assessment {
 
     /// Assesses a view with what the site knows of it.
     pub fn with_options(cluster: &Cluster, options: &Options) -> Self {
-        let mut standings = vec![Standing::default(); cluster.entries().len()];
+        Self::expecting(cluster, options, &Expectations::default())
+    }
+
+    /// Assesses a view against an expectations file too. That decodes every node.
+    pub fn expecting(cluster: &Cluster, options: &Options, expectations: &Expectations) -> Self {
+        let entries = cluster.entries().iter();
+        let mut declared: Vec<Declared> = entries
+            .map(|entry| Declared::of(entry, expectations))
+            .collect();
+        let mut standings = vec![Standing::default(); declared.len()];
         let mut located = Vec::new();
+        let mut made_here = Vec::new();
         for (position, entry) in cluster.distinct() {
-            located
+            made_here
                 .extend(silence_of(entry).map(|silence| Located::new(cluster, position, silence)));
-            if let Some(data) = &entry.data {
-                standings[position].fitness = data.fitness;
-                let own = data.verdict.findings.iter().cloned();
-                located.extend(own.map(|finding| Located { position, finding }));
-            }
+            standings[position].fitness = declared[position].fitness;
+            let own = declared[position].verdict.findings.iter().cloned();
+            located.extend(own.map(|finding| Located { position, finding }));
         }
-        located.extend(across_nodes::inspect(cluster, options));
+        made_here.extend(across_nodes::inspect(cluster, options, &declared));
+        for Located { position, finding } in made_here {
+            let weighed = declared[position].weigh(finding);
+            located.extend(weighed.map(|finding| Located { position, finding }));
+        }
         located.sort_by_key(|item| (Reverse(item.finding.severity()), item.position));
 
         let mut findings = Vec::with_capacity(located.len());
@@ -81,7 +94,7 @@ impl Assessment {
         }
         let report = Report {
             findings,
-            not_checked: not_checked(cluster, options),
+            not_checked: not_checked(cluster, options, &declared),
         };
         Self {
             cluster: cluster.clone(),
@@ -222,10 +235,10 @@ const NOT_IN_BASELINE: Skipped = Skipped {
     reason: "the baseline lacks the node",
 };
 
-fn not_checked(cluster: &Cluster, options: &Options) -> Vec<NotChecked> {
+fn not_checked(cluster: &Cluster, options: &Options, declared: &[Declared]) -> Vec<NotChecked> {
     let mut nodes_by_skip = BTreeMap::<Skipped, Vec<&str>>::new();
-    for (_, entry) in cluster.distinct() {
-        for own in entry.data.iter().flat_map(|data| &data.verdict.not_checked) {
+    for (position, entry) in cluster.distinct() {
+        for own in &declared[position].verdict.not_checked {
             let skipped = Skipped {
                 check: &own.check,
                 reason: &own.reason,

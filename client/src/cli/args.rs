@@ -6,8 +6,8 @@ use clap::{ArgMatches, Parser, Subcommand};
 use gputopo_shared::runtime::cli::{LogArgs, SecurityArgs, SelfDescription};
 
 use super::commands::{
-    certs, check, devices, diff, explain, export, fabric, graph, interconnects, links, matrix,
-    place, serve, snapshot, telemetry,
+    certs, check, devices, diff, events, expect, explain, export, fabric, graph, interconnects,
+    links, matrix, place, serve, snapshot, telemetry,
 };
 use super::options::{Common, Format};
 
@@ -58,10 +58,14 @@ pub enum Command {
     Telemetry(telemetry::Args),
     /// Print changes and events as they happen, a line each
     Watch,
+    /// List what has happened, from the agents' records
+    Events(events::Args),
     /// A live view of the cluster that drills down to nodes, GPUs and links
     Top,
     /// Find what slows or kills jobs
     Check(check::Args),
+    /// Write an expectations file from sound nodes
+    Expect(expect::Args),
     /// Save the cluster to a file
     Snapshot(snapshot::Args),
     /// What changed between two snapshots, or since one
@@ -123,6 +127,7 @@ impl Command {
             }
             Self::Snapshot(_) => "a snapshot holds whole nodes, and takes no --gpu",
             Self::Graph(_) => "`graph` draws whole nodes, and takes no --gpu",
+            Self::Expect(_) => "`expect` describes whole nodes, and takes no --gpu",
             Self::Top => "`top` shows whole nodes, and takes no --gpu",
             Self::Place(_) => "`place` takes --gpus COUNT; to name GPUs, use --include or --busy",
             Self::Export(_) => EXPORT_REFUSAL,
@@ -139,6 +144,7 @@ impl Command {
             | Self::Interconnects(_)
             | Self::Telemetry(_)
             | Self::Watch
+            | Self::Events(_)
             | Self::Check(_)
             | Self::Diff(_)
             | Self::Bind
@@ -155,7 +161,7 @@ impl Command {
             Self::Graph(_) => "`graph` always writes Graphviz's DOT, and takes no -o",
             Self::Top => "`top` draws on the terminal, and takes no -o",
             Self::Export(_) => EXPORT_REFUSAL,
-            Self::Serve(_) | Self::Certs(_) | Self::Describe(_) => {
+            Self::Expect(_) | Self::Serve(_) | Self::Certs(_) | Self::Describe(_) => {
                 "this command has no choice of format, and takes no -o"
             }
             _ if format == Format::Hostlist => "-o hostlist is only for `check` and `place`",

@@ -6,6 +6,8 @@ pub mod check;
 pub mod devices;
 pub mod diff;
 pub mod domains;
+pub mod events;
+pub mod expect;
 pub mod explain;
 pub mod export;
 pub mod fabric;

@@ -9,7 +9,7 @@ use gputopo_shared::topology::wiring::{has_mig_on, links_fitted};
 const BYTES_PER_GIB: u64 = 1 << 30;
 
 /// The model of a node's GPUs.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub enum Model {
     #[default]
     Unknown,

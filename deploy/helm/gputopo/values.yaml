@@ -22,8 +22,22 @@ amd:
   deviceResource: ""
   # A runtime class that honours AMD_VISIBLE_DEVICES.
   runtimeClassName: ""
-  # Needs nothing installed. The agent still runs as an ordinary user.
+  # Needs nothing installed. The agent then runs as an ordinary user, and reads the kernel's log only
+  # where kernel.dmesg_restrict is 0.
   privileged: false
+
+state:
+  # Where on each node the agent remembers its hardware, faults and events. Empty means inside the
+  # pod, so that all is forgotten when the pod is replaced.
+  directory: /var/lib/gputopo-pods
+
+kernelLog:
+  # Some fatal errors appear only there. Reading it takes CAP_SYSLOG, which Kubernetes gives only to
+  # user 0, so the agent runs as that user, with no other capability.
+  enabled: true
+
+# The text of an expectations file, for every agent.
+expectations: ""
 
 # "[::]" for an IPv6 cluster.
 bindAddress: 0.0.0.0
@@ -86,7 +100,7 @@ metrics:
 featureFile:
   enabled: false
   directory: /etc/kubernetes/node-feature-discovery/features.d
-  # The directory is root's, so the agent runs as user 0, with no capabilities. Set false once
+  # The directory is root's, so the agent runs as user 0. Set false once
   # group 65532 may write to it.
   asRoot: true
 

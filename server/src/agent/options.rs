@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum};
 use gputopo_proto::v1::Vendor;
 use gputopo_shared::runtime::listener::ListenAddress;
 
+use super::state_dir::StateDirArg;
 use crate::outputs::metrics::MetricNames;
 use crate::sources::opened::Roots;
 
@@ -36,11 +37,22 @@ pub struct AgentArgs {
     /// The name to report in place of the host name
     #[arg(long, value_name = "NAME")]
     pub node_name: Option<String>,
+    /// What this node should have, and which findings to ignore or weigh otherwise
+    #[arg(long, value_name = "FILE")]
+    pub expect: Option<PathBuf>,
     /// Keep this Node Feature Discovery file current with the node's labels
     #[arg(long, value_name = "FILE")]
     pub feature_file: Option<PathBuf>,
     #[command(flatten)]
     pub roots: Roots,
+    #[command(flatten)]
+    state: StateDirArg,
+}
+
+impl AgentArgs {
+    pub fn state_dir(&self) -> PathBuf {
+        self.state.resolve(&self.roots.sysfs_root)
+    }
 }
 
 #[derive(ValueEnum, Clone, Copy, PartialEq, Eq)]

@@ -11,8 +11,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::options::Backend;
+use super::recollection::Recollection;
 use crate::collector::supervisor::{News, Supervisor};
-use crate::hub::{Hub, unix_time_ms};
+use crate::hub::Hub;
 use crate::sources::SourceKind;
 use crate::sources::opened::Roots;
 use crate::sources::protocol::{Poll, Start};
@@ -38,6 +39,7 @@ struct OpenSample {
 pub struct Sampling {
     hub: Arc<Hub>,
     state: NodeState,
+    recollection: Recollection,
     news: mpsc::Receiver<(SourceKind, News)>,
     polls: watch::Sender<Poll>,
     orders: BTreeMap<SourceKind, watch::Sender<Option<Start>>>,
@@ -49,7 +51,12 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    pub fn start(hub: Arc<Hub>, backends: &[Backend], roots: &Roots) -> Self {
+    pub fn start(
+        hub: Arc<Hub>,
+        mut recollection: Recollection,
+        backends: &[Backend],
+        roots: &Roots,
+    ) -> Self {
         let vendors: Vec<Vendor> = backends.iter().map(Backend::vendor).collect();
         let kinds = SourceKind::all_for(&vendors);
         let (news_sender, news) = mpsc::channel(NEWS_BACKLOG);
@@ -67,10 +74,12 @@ impl Sampling {
             supervisors.spawn(supervisor.run(order.subscribe()));
             orders.insert(kind, order);
         }
-        let state = NodeState::new(&kinds, vendors);
+        let mut state = NodeState::new(&kinds, vendors);
+        recollection.resume(&mut state, &hub);
         let mut sampling = Self {
             hub,
             state,
+            recollection,
             news,
             polls,
             orders,
@@ -122,8 +131,13 @@ impl Sampling {
             });
         }
         if topology {
+            if self.is_serving {
+                self.recollection
+                    .act_on_requests(&mut self.state, &self.hub);
+            }
             // GPUs go stale, and errors grow old, without any report saying so.
             self.publish_topology();
+            self.recollection.finish_requests();
         }
         self.polls.send_replace(Poll {
             at_ms: self.polled_ms,
@@ -135,9 +149,9 @@ impl Sampling {
 
     fn absorb(&mut self, first: (SourceKind, News)) {
         let mut changed = false;
-        for (kind, news) in
-            std::iter::once(first).chain(std::iter::from_fn(|| self.news.try_recv().ok()))
-        {
+        // A storm of news must leave time for polls and calls.
+        let waiting = std::iter::from_fn(|| self.news.try_recv().ok()).take(NEWS_BACKLOG);
+        for (kind, news) in std::iter::once(first).chain(waiting) {
             changed |= self.state.absorb(kind, news, self.hub.clock.uptime_ms());
         }
         if changed || !self.is_serving {
@@ -170,16 +184,17 @@ impl Sampling {
 
     fn publish_topology(&mut self) {
         let now_ms = self.hub.clock.uptime_ms();
-        let mut assembly = self.state.assemble(now_ms);
+        let mut assembly = self.recollection.observe(&mut self.state, now_ms);
         self.give_orders(&assembly.node, now_ms);
         if !self.is_serving {
-            return self.hub.publish_events(assembly.events);
+            return self.recollection.publish_events(assembly.events, &self.hub);
         }
-        self.state.judge(&mut assembly, unix_time_ms());
+        self.recollection.judge(&mut assembly, now_ms);
         self.hub
             .publish_fabric_counters(self.state.fabric_counters(&assembly.node, now_ms));
         self.correct_last_sample(&assembly.node);
-        self.hub.publish(assembly);
+        self.hub.publish_host_counters(self.state.host_counters());
+        self.recollection.publish(assembly, &self.hub);
     }
 
     /// A new subscriber gets the last sample at once, and it must not call a lost GPU well.
@@ -217,6 +232,7 @@ impl Sampling {
 
     /// Ends the collectors. One that is stuck in the kernel is not waited for.
     pub async fn stop(self) {
+        self.recollection.close();
         drop(self.orders);
         drop(self.news);
         let _ = tokio::time::timeout(STOP_DEADLINE, self.supervisors.join_all()).await;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use prost::Message;
 use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use crate::sources::SourceKind;
 use crate::sources::opened::{Reader, Roots};
@@ -25,6 +26,9 @@ const OUTDATED_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub fn run(kind: SourceKind, roots: &Roots) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     vanish_on_panic();
+    if kind != SourceKind::Host {
+        give_up_kernel_log()?;
+    }
     let mut agent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let outbox = Outbox::new(agent.try_clone()?);
     let start: Start = receive(&mut agent).context("only the agent starts collectors")?;
@@ -50,6 +54,17 @@ pub fn run(kind: SourceKind, roots: &Roots) -> Result<()> {
         }
     }
     vanish()
+}
+
+/// Vendor code has no need to read the kernel's log, or to clear it.
+fn give_up_kernel_log() -> Result<()> {
+    let mut sets = capabilities(None)?;
+    if sets.permitted.contains(CapabilitySet::SYSLOG) {
+        sets.effective.remove(CapabilitySet::SYSLOG);
+        sets.permitted.remove(CapabilitySet::SYSLOG);
+        set_capabilities(None, sets)?;
+    }
+    Ok(())
 }
 
 /// A thread that panics must not look like a GPU that hangs.

@@ -20,7 +20,9 @@ use super::process::ProcessLauncher;
 use super::successor::{self, Successor};
 use super::units::Units;
 use crate::sources::opened::Roots;
-use crate::sources::protocol::{FaultReport, OpenedReport, Poll, Report, Start, Update};
+use crate::sources::protocol::{
+    CounterReport, FaultReport, LogReport, OpenedReport, Poll, Report, Start, Update,
+};
 use crate::sources::{Lifetime, Role, SourceKind};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -33,6 +35,8 @@ pub enum News {
     Opened(OpenedReport),
     Report(Box<Report>),
     Fault(FaultReport),
+    Log(LogReport),
+    Counters(CounterReport),
     /// The collector is gone. A problem means that it did not end by plan.
     Ended(Option<Problem>),
 }
@@ -128,6 +132,10 @@ impl<L: Launcher> Supervisor<L> {
             End::OutOfPatience => false,
             End::Finished => orders.changed().await.is_ok(),
             End::Outdated => changes_within(orders, FIRST_RETRY).await,
+            End::Failed(problem) if problem.cuda_error.is_some() => {
+                // No job can run meanwhile, so the tries cost nothing, and the node returns soon.
+                changes_within(orders, self.retry.next_wait().min(LONGEST_RETRY)).await
+            }
             End::Incomplete | End::Failed(_) => {
                 changes_within(orders, self.retry.next_wait()).await
             }
@@ -179,6 +187,8 @@ impl<L: Launcher> Supervisor<L> {
                         self.tell(News::Report(report)).await;
                     }
                     Update::Fault(fault) => self.tell(News::Fault(fault)).await,
+                    Update::Log(report) => self.tell(News::Log(report)).await,
+                    Update::Counters(report) => self.tell(News::Counters(report)).await,
                     Update::Outdated(()) => return Ok(End::Outdated),
                     Update::Opened(_) | Update::Unavailable(_) => return Err(Trouble::HungUp),
                 },

@@ -4,6 +4,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
 
+use crate::memory::Moment;
+
 /// The agent's monotonic clock.
 #[derive(Clone, Copy)]
 pub struct Clock {
@@ -25,6 +27,14 @@ impl Clock {
 
     pub fn instant_at(&self, uptime_ms: u64) -> Instant {
         self.started + Duration::from_millis(uptime_ms.saturating_sub(self.uptime_at_start_ms))
+    }
+}
+
+/// The present, given the time on the monotonic clock.
+pub fn moment_at(uptime_ms: u64) -> Moment {
+    Moment {
+        uptime_ms,
+        unix_ms: unix_time_ms(),
     }
 }
 

@@ -53,7 +53,7 @@ impl EventLog {
         }
     }
 
-    pub(super) fn append(&mut self, events: Vec<Event>, time_unix_ms: u64) {
+    pub(super) fn append(&mut self, events: Vec<Event>) {
         for event in events {
             self.last_sequence += 1;
             self.count(&event);
@@ -62,7 +62,6 @@ impl EventLog {
             }
             self.events.push_back(Event {
                 sequence: self.last_sequence,
-                time_unix_ms,
                 ..event
             });
         }
@@ -72,7 +71,12 @@ impl EventLog {
         let series = EventSeries::of(event);
         let has_room = self.totals.len() < MAX_SERIES || self.totals.contains_key(&series);
         if has_room && gpu_of(event).is_some() {
-            *self.totals.entry(series).or_default() += 1;
+            let count = if event.xid.is_some() {
+                event.count.unwrap_or(1)
+            } else {
+                1
+            };
+            *self.totals.entry(series).or_default() += count;
         }
     }
 
@@ -132,7 +136,7 @@ mod tests {
 
     fn log_of(count: usize) -> EventLog {
         let mut log = EventLog::new(7);
-        log.append(vec![Event::default(); count], 0);
+        log.append(vec![Event::default(); count]);
         log
     }
 

@@ -11,8 +11,8 @@ use gputopo_proto::Encoded;
 use gputopo_proto::v1::{
     Freshness, GetFabricRequest, GetFabricResponse, GetGpcMasksRequest, GetGpcMasksResponse,
     GetNvlinksRequest, GetNvlinksResponse, GetTopologyRequest, GetTopologyResponse,
-    ListDevicesRequest, ListDevicesResponse, Node, StreamTelemetryRequest, StreamTelemetryResponse,
-    WatchTopologyRequest, WatchTopologyResponse,
+    ListDevicesRequest, ListDevicesResponse, ListEventsRequest, ListEventsResponse, Node,
+    StreamTelemetryRequest, StreamTelemetryResponse, WatchTopologyRequest, WatchTopologyResponse,
 };
 use gputopo_proto::wire::gpu_topology_server::{GpuTopology, GpuTopologyServer, SERVICE_NAME};
 use gputopo_shared::ids::gpu_set::GpuSet;
@@ -25,7 +25,7 @@ use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
-use crate::hub::{Hub, Topology};
+use crate::hub::{Hub, Topology, unix_time_ms};
 
 type Reply<M> = Result<Response<Encoded<M>>, Status>;
 type Replies<M> = BoxStream<'static, Result<Encoded<M>, Status>>;
@@ -188,6 +188,23 @@ impl GpuTopology for NodeService {
                 node: None,
             },
         )))
+    }
+
+    async fn list_events(&self, request: Request<ListEventsRequest>) -> Reply<ListEventsResponse> {
+        let max_age_ms = request.get_ref().max_age_ms.unwrap_or(u64::MAX);
+        let since_ms = unix_time_ms().saturating_sub(max_age_ms);
+        let history = self.hub.history();
+        let recent = history
+            .events
+            .iter()
+            .filter(|event| event.time_unix_ms >= since_ms);
+        Ok(Response::new(Encoded::new(&ListEventsResponse {
+            agent: Some(self.hub.agent.clone()),
+            events: recent.cloned().collect(),
+            dropped_until_unix_ms: history
+                .dropped_until_unix_ms
+                .filter(|until_ms| *until_ms >= since_ms),
+        })))
     }
 
     type StreamTelemetryStream = Replies<StreamTelemetryResponse>;

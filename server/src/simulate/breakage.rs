@@ -10,6 +10,7 @@ mod strike;
 use anyhow::Result;
 
 use super::machine::Machine;
+pub use gpu::reload_driver;
 pub use strike::Strike;
 
 /// Each is named after the finding that it gives, except `Silent`.
@@ -42,7 +43,16 @@ pub enum FaultKind {
     LinkErrors,
     Xid,
     GpuThrottled,
+    SwitchErrors,
+    GpuReset,
+    CudaFailed,
+    PowerLimit,
+    EccOff,
+    Flapping,
     NicDown,
+    NicSlow,
+    NicErrors,
+    NicGid,
     OddNode,
     DuplicateGpu,
 }
@@ -71,6 +81,10 @@ pub enum Course {
     Steady,
     /// It gives an error each minute. Its repair is a new GPU.
     RepeatsUntilReplaced,
+    /// It gives errors each minute, which age out once it has healed.
+    Repeats,
+    /// It is logged once. Its repair is to load the driver again.
+    LoggedUntilReload,
 }
 
 impl FaultSpec {
@@ -83,10 +97,11 @@ impl FaultSpec {
     }
 
     fn repeating(strike: fn(&mut Machine, Strike) -> Result<()>) -> Self {
-        Self {
-            course: Course::RepeatsUntilReplaced,
-            ..Self::steady(strike)
-        }
+        Self::steady(strike).running(Course::RepeatsUntilReplaced)
+    }
+
+    fn running(self, course: Course) -> Self {
+        Self { course, ..self }
     }
 
     fn with(self, onset: Onset) -> Self {
@@ -126,6 +141,17 @@ impl FaultKind {
             Self::Xid => FaultSpec::repeating(gpu::report_xids),
             Self::GpuThrottled => FaultSpec::steady(gpu::overheat),
             Self::NicDown => FaultSpec::steady(host::take_port_down),
+            Self::SwitchErrors => {
+                FaultSpec::steady(gpu::log_switch_error).running(Course::LoggedUntilReload)
+            }
+            Self::GpuReset => FaultSpec::steady(gpu::log_reset).running(Course::LoggedUntilReload),
+            Self::CudaFailed => FaultSpec::steady(gpu::break_cuda),
+            Self::PowerLimit => FaultSpec::steady(gpu::lower_power_limit),
+            Self::EccOff => FaultSpec::steady(gpu::turn_ecc_off),
+            Self::Flapping => FaultSpec::steady(host::make_port_flap).running(Course::Repeats),
+            Self::NicSlow => FaultSpec::steady(host::slow_port_down),
+            Self::NicErrors => FaultSpec::steady(host::make_port_retrain).running(Course::Repeats),
+            Self::NicGid => FaultSpec::steady(host::remove_gid),
             Self::OddNode => FaultSpec::steady(gpu::downgrade_driver),
             Self::DuplicateGpu => FaultSpec::steady(gpu::copy_neighbours_uuid),
         }

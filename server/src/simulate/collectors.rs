@@ -1,16 +1,19 @@
 //! What the collectors would report of a simulated machine.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use gputopo_proto::v1::{Aspect, Cause, Device, DeviceStatus, Vendor};
 
 use super::choice::choice_name;
-use super::machine::{Gpu, Machine, Presence};
+use super::machine::{Gpu, LogEntry, Machine, Presence};
 use super::telemetry;
 use crate::collector::supervisor::News;
 use crate::sources::SourceKind;
 use crate::sources::notes::problem;
-use crate::sources::protocol::{FaultReport, HostReport, OpenedReport, Report};
+use crate::sources::protocol::{
+    CounterReport, FaultReport, HostReport, LogLine, LogPosition, LogReport, OpenedReport, Report,
+};
 use crate::state::NodeState;
 
 /// An uncontained memory error, which leaves a GPU unfit for jobs.
@@ -55,6 +58,7 @@ impl Collectors {
                 .map(|gpu| bus_view(&gpu.device))
                 .collect(),
             nics: machine.nics,
+            ..HostReport::default()
         };
         let report = Report {
             host: Some(host),
@@ -62,6 +66,18 @@ impl Collectors {
         };
         self.state
             .absorb(SourceKind::Host, News::Report(report.into()), now_ms);
+
+        let counters = CounterReport {
+            ports: machine.port_counters,
+            pcie: Vec::new(),
+        };
+        self.state
+            .absorb(SourceKind::Host, News::Counters(counters), now_ms);
+        self.state.absorb(
+            SourceKind::Host,
+            News::Log(log_report(machine.kernel_log, now_ms)),
+            now_ms,
+        );
 
         for (gpu, unit) in machine.gpus.into_iter().zip(0..) {
             self.report_xids(&gpu, now_ms);
@@ -126,6 +142,25 @@ impl Collectors {
             };
             self.state.absorb(self.driver, News::Fault(fault), now_ms);
         }
+    }
+}
+
+/// It holds the whole log each time, as that of a fresh collector does.
+fn log_report(mut entries: Vec<LogEntry>, now_ms: u64) -> LogReport {
+    entries.sort_by_key(|entry| Reverse(entry.age_ms));
+    let lines = entries.into_iter().map(|entry| LogLine {
+        position: Some(LogPosition {
+            sequence: None,
+            time_us: (now_ms - entry.age_ms) * 1000,
+        }),
+        age_ms: entry.age_ms,
+        // The hub dates an event that has no time.
+        logged_unix_ms: 0,
+        message: entry.message,
+    });
+    LogReport {
+        lines: lines.collect(),
+        problem: String::new(),
     }
 }
 

@@ -3,6 +3,7 @@
 use gputopo_proto::v1::{Device, Host, Nic};
 
 use super::presets::Preset;
+use crate::sources::protocol::PortCounters;
 
 pub struct Machine {
     pub preset: Preset,
@@ -11,6 +12,13 @@ pub struct Machine {
     pub gpus: Vec<Gpu>,
     pub nics: Vec<Nic>,
     pub host: Option<Host>,
+    pub port_counters: Vec<PortCounters>,
+    pub kernel_log: Vec<LogEntry>,
+}
+
+pub struct LogEntry {
+    pub age_ms: u64,
+    pub message: String,
 }
 
 pub struct Gpu {
@@ -41,6 +49,7 @@ pub struct Symptoms {
     /// On its first link.
     pub link_recoveries: u64,
     pub is_overheating: bool,
+    pub has_low_power_limit: bool,
 }
 
 impl Machine {
@@ -55,12 +64,25 @@ impl Machine {
             preset,
             rank,
             gpus: gpus.collect(),
+            port_counters: node.nics.iter().flat_map(counters_without_errors).collect(),
             nics: node.nics,
             host: node.host,
+
+            kernel_log: Vec::new(),
         }
     }
 
     pub fn devices_mut(&mut self) -> impl Iterator<Item = &mut Device> {
         self.gpus.iter_mut().map(|gpu| &mut gpu.device)
     }
+}
+
+fn counters_without_errors(nic: &Nic) -> impl Iterator<Item = PortCounters> {
+    nic.ports.iter().map(|port| PortCounters {
+        nic: nic.name.clone(),
+        port: port.number,
+        link_drops: Some(0),
+        link_recoveries: Some(0),
+        ..PortCounters::default()
+    })
 }

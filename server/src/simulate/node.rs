@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use gputopo_proto::v1::{DeviceTelemetry, Origin};
+use gputopo_shared::health::Expectations;
 use tracing::Dispatch;
 
 use super::collectors::Collectors;
@@ -10,7 +11,10 @@ use super::faults::UPTIME_AT_START_MS;
 use super::machine::Symptoms;
 use super::scenario::Scenario;
 use super::telemetry;
-use crate::hub::{Clock, Hub, unix_time_ms};
+use crate::hub::{Clock, Hub, moment_at};
+use crate::memory::Memory;
+use crate::memory::machine::Machine;
+use crate::memory::record::Record;
 
 /// Some findings follow their fault by seconds, so polls are as frequent as a real agent's for this
 /// long after a fault has struck or healed. Otherwise they are rare, to keep a large fleet cheap.
@@ -22,6 +26,7 @@ const IDLE_SAMPLE_MS: u64 = 1000;
 struct Agent {
     scenario: Arc<Scenario>,
     collectors: Collectors,
+    memory: Memory,
     hub: Arc<Hub>,
 }
 
@@ -33,6 +38,7 @@ pub fn start(scenario: Arc<Scenario>, clock: Clock) -> Arc<Hub> {
     let first_sight = scenario.machine_at(0);
     let mut agent = Agent {
         collectors: Collectors::new(&first_sight),
+        memory: Memory::new(Record::default(), Machine::default()),
         scenario,
         hub: hub.clone(),
     };
@@ -61,26 +67,37 @@ impl Agent {
         without_log(|| self.collectors.report(machine, now_ms));
     }
 
+    /// The memory sees what the poll shows, but nobody is served it.
+    fn poll_in_the_past(&mut self, now_ms: u64) {
+        self.poll(now_ms);
+        let assembly = self
+            .memory
+            .observe(&mut self.collectors.state, moment_at(now_ms));
+        self.hub.publish_events(assembly.events, &mut self.memory);
+    }
+
     fn relive_the_past(&mut self) {
         for moment_ms in self.scenario.turning_points_ms() {
             if (1..UPTIME_AT_START_MS).contains(&moment_ms) {
                 // A GPU that stops answering was last heard just before.
-                self.poll(moment_ms - 1);
-                self.poll(moment_ms);
+                self.poll_in_the_past(moment_ms - 1);
+                self.poll_in_the_past(moment_ms);
             }
         }
-        self.poll(UPTIME_AT_START_MS - 1);
+        self.poll_in_the_past(UPTIME_AT_START_MS - 1);
         self.poll(UPTIME_AT_START_MS);
     }
 
     fn publish(&mut self, now_ms: u64) {
         let state = &mut self.collectors.state;
-        let mut assembly = state.assemble(now_ms);
-        state.judge(&mut assembly, unix_time_ms());
+        let mut assembly = self.memory.observe(state, moment_at(now_ms));
+        self.memory
+            .judge(&mut assembly, &Expectations::default(), moment_at(now_ms));
         // The GPUs that answer are as good as read just now, however rarely they are polled.
         self.hub
             .set_oldest_reading(state.oldest_reading_ms().filter(|_| assembly.is_stale));
-        self.hub.publish(assembly);
+        self.hub.publish_host_counters(state.host_counters());
+        self.hub.publish(assembly, &mut self.memory);
     }
 
     async fn run(mut self) {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::breakage::{Course, FaultKind, Strike};
+use super::breakage::{Course, FaultKind, Strike, reload_driver};
 use super::choice::choice_name;
 use super::faults::{Fault, UPTIME_AT_START_MS};
 use super::machine::Machine;
@@ -86,6 +86,10 @@ impl Scenario {
                 };
                 // It fits a sound machine, so it fails only where another fault has left nothing to break.
                 let _ = (spec.strike)(&mut machine, strike);
+            } else if let Some(heals_ms) = fault.heals_ms.filter(|_| fault.has_healed_at(now_ms))
+                && spec.course == Course::LoggedUntilReload
+            {
+                reload_driver(&mut machine, now_ms - heals_ms);
             } else if fault.has_healed_at(now_ms) && spec.course == Course::RepeatsUntilReplaced {
                 let spare_rank = FIRST_SPARE_RANK + self.rank * SPARES_PER_NODE + number;
                 let spare = self.preset.node(spare_rank).devices.swap_remove(*gpu);

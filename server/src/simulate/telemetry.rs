@@ -113,9 +113,14 @@ impl Moment {
     }
 
     fn power(&self, preset: Preset) -> Power {
-        let (idle_watts, limit_watts) = preset.spec().idle_and_limit_watts;
+        let (idle_watts, mut limit_watts) = preset.spec().idle_and_limit_watts;
+        let full_range_watts = limit_watts - idle_watts;
+        if self.symptoms.has_low_power_limit {
+            limit_watts /= 2.0;
+        }
         let range_watts = limit_watts - idle_watts;
-        let joules = idle_watts * self.seconds + range_watts * self.loaded_seconds;
+        // A total that fell when the limit did would pass for a reset.
+        let joules = idle_watts * self.seconds + full_range_watts * self.loaded_seconds;
         Power {
             draw_watts: Some((idle_watts + range_watts * self.load).round()),
             limit_watts: Some(limit_watts),

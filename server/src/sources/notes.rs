@@ -10,6 +10,7 @@ pub fn problem(aspect: Aspect, cause: Cause, detail: impl Into<String>) -> Probl
         aspect: aspect.into(),
         cause: cause.into(),
         detail: detail.into(),
+        cuda_error: None,
     }
 }
 

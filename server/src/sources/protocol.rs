@@ -8,6 +8,7 @@ use gputopo_proto::v1::{
     Problem,
 };
 use prost::{Message, Oneof};
+use serde::{Deserialize, Serialize};
 
 /// The agent's first message.
 #[derive(Clone, PartialEq, Message)]
@@ -15,6 +16,9 @@ pub struct Start {
     /// The GPUs to read, for sources that add to what another has found.
     #[prost(message, repeated, tag = "1")]
     pub gpus: Vec<Device>,
+    /// A one-shot is run again when this changes.
+    #[prost(uint64, tag = "2")]
+    pub round: u64,
 }
 
 /// Each later message of the agent.
@@ -45,7 +49,7 @@ impl Poll {
 /// Each message of a collector.
 #[derive(Clone, PartialEq, Message)]
 pub struct Envelope {
-    #[prost(oneof = "Update", tags = "1, 2, 3, 4, 5")]
+    #[prost(oneof = "Update", tags = "1, 2, 3, 4, 5, 6, 7")]
     pub update: Option<Update>,
 }
 
@@ -63,6 +67,10 @@ pub enum Update {
     /// The set of GPUs, or the driver, has changed.
     #[prost(message, tag = "5")]
     Outdated(()),
+    #[prost(message, tag = "6")]
+    Log(LogReport),
+    #[prost(message, tag = "7")]
+    Counters(CounterReport),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -129,6 +137,12 @@ pub struct HostReport {
     pub slots: Vec<Device>,
     #[prost(message, repeated, tag = "3")]
     pub nics: Vec<Nic>,
+    /// True where containers may take RDMA devices out of our sight.
+    #[prost(bool, tag = "4")]
+    pub nics_may_be_hidden: bool,
+    /// The PCI addresses of the functions that are set aside for guests.
+    #[prost(string, repeated, tag = "5")]
+    pub passed_through: Vec<String>,
 }
 
 /// What one source adds to a GPU that another has found.
@@ -173,4 +187,96 @@ pub struct FaultReport {
     /// Absent when the driver says only that it has given the GPU up.
     #[prost(uint32, optional, tag = "2")]
     pub xid: Option<u32>,
+}
+
+/// Lines of the kernel's log that bear on GPUs.
+#[derive(Clone, PartialEq, Message)]
+pub struct LogReport {
+    #[prost(message, repeated, tag = "1")]
+    pub lines: Vec<LogLine>,
+    /// Why the log cannot be read. Empty while it can.
+    #[prost(string, tag = "2")]
+    pub problem: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct LogLine {
+    #[prost(message, optional, tag = "1")]
+    pub position: Option<LogPosition>,
+    #[prost(uint64, tag = "2")]
+    pub age_ms: u64,
+    #[prost(uint64, tag = "3")]
+    pub logged_unix_ms: u64,
+    #[prost(string, tag = "4")]
+    pub message: String,
+}
+
+/// A line's place in the log of one boot.
+#[derive(Clone, Copy, PartialEq, Message, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LogPosition {
+    /// Only one of the two ways to read the log gives it.
+    #[prost(uint64, optional, tag = "1")]
+    pub sequence: Option<u64>,
+    #[prost(uint64, tag = "2")]
+    pub time_us: u64,
+}
+
+impl LogPosition {
+    pub fn is_after(&self, other: &Self) -> bool {
+        match (self.sequence, other.sequence) {
+            (Some(own), Some(others)) => own > others,
+            _ => self.time_us > other.time_us,
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct CounterReport {
+    #[prost(message, repeated, tag = "1")]
+    pub ports: Vec<PortCounters>,
+    #[prost(message, repeated, tag = "2")]
+    pub pcie: Vec<PcieErrors>,
+}
+
+/// A port's own totals. Some have few bits and stop at their limit, and a fabric's manager may reset any.
+#[derive(Clone, PartialEq, Message)]
+pub struct PortCounters {
+    #[prost(string, tag = "1")]
+    pub nic: String,
+    #[prost(uint32, tag = "2")]
+    pub port: u32,
+    #[prost(uint64, optional, tag = "3")]
+    pub sent_bytes: Option<u64>,
+    #[prost(uint64, optional, tag = "4")]
+    pub received_bytes: Option<u64>,
+    #[prost(uint64, optional, tag = "5")]
+    pub link_drops: Option<u64>,
+    #[prost(uint64, optional, tag = "6")]
+    pub link_recoveries: Option<u64>,
+    #[prost(uint64, optional, tag = "7")]
+    pub symbol_errors: Option<u64>,
+    #[prost(uint64, optional, tag = "8")]
+    pub receive_errors: Option<u64>,
+    #[prost(uint64, optional, tag = "9")]
+    pub integrity_errors: Option<u64>,
+    #[prost(uint64, optional, tag = "10")]
+    pub send_discards: Option<u64>,
+    #[prost(uint64, optional, tag = "11")]
+    pub acknowledgement_timeouts: Option<u64>,
+    #[prost(uint64, optional, tag = "12")]
+    pub sequence_errors: Option<u64>,
+}
+
+/// The errors since the boot, of a device and the bridges above it.
+#[derive(Clone, PartialEq, Message)]
+pub struct PcieErrors {
+    #[prost(string, tag = "1")]
+    pub pci_address: String,
+    #[prost(uint64, tag = "2")]
+    pub corrected: u64,
+    #[prost(uint64, tag = "3")]
+    pub nonfatal: u64,
+    #[prost(uint64, tag = "4")]
+    pub fatal: u64,
 }

@@ -29,7 +29,18 @@ impl Condition {
     }
 }
 
+/// Whether the PCI bus has been read yet.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Bus {
+    #[default]
+    Unread,
+    Read,
+}
+
 pub struct Evidence<'a> {
+    pub bus: Bus,
+    /// The GPU that was here before the agent started.
+    pub expected: Option<&'a Device>,
     /// The GPU as the PCI bus last showed it.
     pub bus_view: Option<&'a Device>,
     pub is_on_bus: bool,
@@ -59,6 +70,11 @@ impl Evidence<'_> {
             return self.after_failure(failure);
         }
         let Some(answered_ms) = self.answered_ms else {
+            if self.has_not_come_back() {
+                return Condition::lost(
+                    "it was here before, and neither the bus nor its driver has it now",
+                );
+            }
             let problems = self.bus_problems().chain(self.reason_for_no_answer());
             return Condition::new(DeviceStatus::Unreadable, problems);
         };
@@ -85,6 +101,18 @@ impl Evidence<'_> {
             failure.status()
         };
         Condition::new(status, failure.problems.clone())
+    }
+
+    /// Where the bus never showed the GPU, as in some sandboxes, only the driver's list can tell.
+    fn has_not_come_back(&self) -> bool {
+        let Some(expected) = self.expected.filter(|_| self.bus_view.is_none()) else {
+            return false;
+        };
+        let was_on_bus = expected
+            .pcie
+            .as_ref()
+            .is_some_and(|path| !path.root_complex.is_empty());
+        self.list_is_complete() || (was_on_bus && self.bus == Bus::Read)
     }
 
     fn list_is_complete(&self) -> bool {

@@ -54,10 +54,30 @@ pub struct NewErrors {
     pub count: u64,
 }
 
+/// The driver's own totals, as last read. They start again when it resets the GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct DriverTotals {
+    pub corrected_errors: Option<u64>,
+    pub uncorrected_errors: Option<u64>,
+    pub energy_millijoules: Option<u64>,
+}
+
 #[derive(Default)]
 pub struct Counters(HashMap<Counter, Last>);
 
 impl Counters {
+    pub fn driver_totals(&self) -> DriverTotals {
+        DriverTotals {
+            corrected_errors: self.raw(Counter::Errors(ErrorSeries::EccCorrected)),
+            uncorrected_errors: self.raw(Counter::Errors(ErrorSeries::EccUncorrected)),
+            energy_millijoules: self.raw(Counter::Energy),
+        }
+    }
+
+    fn raw(&self, counter: Counter) -> Option<u64> {
+        self.0.get(&counter).map(|last| last.raw)
+    }
+
     /// Rewrites the totals in `readings`, adds rates, and gives the errors that are new.
     pub fn update(&mut self, readings: &mut DeviceTelemetry, at_us: u64) -> Vec<NewErrors> {
         let mut sample = Sample {

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use gputopo_proto::v1::{ErrorKind, Event, EventKind, RecentError};
+use gputopo_proto::v1::{ErrorKind, Event, EventKind, RecentError, Xid};
 use gputopo_shared::health::xid;
 use gputopo_shared::text::word;
 
-const WINDOW_MS: u64 = 5 * 60 * 1000;
+pub const WINDOW_MS: u64 = 5 * 60 * 1000;
 /// Errors this close together share an entry and an event, so that a storm costs little.
 const BUCKET_MS: u64 = 10_000;
 /// A driver could otherwise fill our memory with Xid numbers.
@@ -21,6 +21,10 @@ pub enum ErrorSeries {
     LinkReplay { link: u32 },
     LinkRecovery { link: u32 },
     LinkCorruption { link: u32 },
+    LinkDropped { link: u32 },
+    PcieCorrected,
+    PcieNonfatal,
+    PcieFatal,
     Xid { code: u32 },
     GpuUnavailable,
 }
@@ -34,6 +38,10 @@ impl ErrorSeries {
             Self::LinkReplay { .. } => ErrorKind::LinkReplay,
             Self::LinkRecovery { .. } => ErrorKind::LinkRecovery,
             Self::LinkCorruption { .. } => ErrorKind::LinkCorruption,
+            Self::LinkDropped { .. } => ErrorKind::LinkDropped,
+            Self::PcieCorrected => ErrorKind::PcieCorrected,
+            Self::PcieNonfatal => ErrorKind::PcieNonfatal,
+            Self::PcieFatal => ErrorKind::PcieFatal,
             Self::Xid { .. } => ErrorKind::Xid,
             Self::GpuUnavailable => ErrorKind::GpuUnavailable,
         }
@@ -43,7 +51,8 @@ impl ErrorSeries {
         match self {
             Self::LinkReplay { link }
             | Self::LinkRecovery { link }
-            | Self::LinkCorruption { link } => Some(link),
+            | Self::LinkCorruption { link }
+            | Self::LinkDropped { link } => Some(link),
             _ => None,
         }
     }
@@ -61,12 +70,13 @@ impl ErrorSeries {
             self,
             Self::EccCorrected
                 | Self::PcieReplay
+                | Self::PcieCorrected
                 | Self::LinkReplay { .. }
                 | Self::LinkCorruption { .. }
         )
     }
 
-    /// The kind of the event that sums up new errors. PCIe replays are too common to get one, and
+    /// The kind of the event that sums up new errors. Corrected PCIe errors are too common to get one, and
     /// each Xid is an event of its own.
     fn summary_kind(self) -> Option<EventKind> {
         match self {
@@ -76,7 +86,9 @@ impl ErrorSeries {
             Self::LinkReplay { .. } | Self::LinkRecovery { .. } | Self::LinkCorruption { .. } => {
                 Some(EventKind::LinkErrors)
             }
-            Self::PcieReplay | Self::Xid { .. } => None,
+            Self::LinkDropped { .. } => Some(EventKind::PortDropped),
+            Self::PcieNonfatal | Self::PcieFatal => Some(EventKind::PcieErrors),
+            Self::PcieReplay | Self::PcieCorrected | Self::Xid { .. } => None,
         }
     }
 
@@ -88,6 +100,10 @@ impl ErrorSeries {
             Self::LinkReplay { link } => format!("link {link} replay"),
             Self::LinkRecovery { link } => format!("link {link} recovery"),
             Self::LinkCorruption { link } => format!("link {link} corruption"),
+            Self::LinkDropped { link } => format!("link {link} loss"),
+            Self::PcieCorrected => "corrected PCIe".into(),
+            Self::PcieNonfatal => "non-fatal PCIe".into(),
+            Self::PcieFatal => "fatal PCIe".into(),
             Self::Xid { code } => format!("Xid {code}"),
             Self::GpuUnavailable => "GPU unavailable".into(),
         }
@@ -156,6 +172,11 @@ pub struct ErrorHistory {
 impl ErrorHistory {
     pub fn record(&mut self, series: ErrorSeries, count: u64, now_ms: u64) {
         self.unreported_xids.extend(series.xid());
+        self.count(series, count, now_ms);
+    }
+
+    /// Like [`Self::record`], for an Xid whose event is made elsewhere.
+    pub fn count(&mut self, series: ErrorSeries, count: u64, now_ms: u64) {
         if self.tallies.len() >= MAX_SERIES && !self.tallies.contains_key(&series) {
             return;
         }
@@ -199,7 +220,8 @@ impl ErrorHistory {
 
     /// The events that are due. They do not name their GPU yet.
     pub fn take_events(&mut self, now_ms: u64) -> Vec<Event> {
-        let mut events: Vec<Event> = self.unreported_xids.drain(..).map(xid_event).collect();
+        let xids = self.unreported_xids.drain(..).map(xid::describe);
+        let mut events: Vec<Event> = xids.map(xid_event).collect();
         for (series, tally) in &mut self.tallies {
             if let Some(kind) = series.summary_kind()
                 && tally.has_event_due(now_ms)
@@ -219,15 +241,22 @@ impl ErrorHistory {
     }
 }
 
-fn xid_event(code: u32) -> Event {
-    let xid = xid::describe(code);
-    let message = match xid.meaning.as_str() {
+pub fn xid_event(xid: Xid) -> Event {
+    let code = xid.code;
+    let mut message = match xid.meaning.as_str() {
         "" => format!("Xid {code}"),
         meaning => format!(
             "Xid {code}: {meaning} (usual cause: {})",
             word(xid.usual_cause())
         ),
     };
+    if let Some(is_fatal) = xid.fatal {
+        let gravity = if is_fatal { "fatal" } else { "not fatal" };
+        message += &format!(", {}, {gravity}", xid.sub_code);
+    }
+    if let Some(cause) = xid.caused_by {
+        message += &format!(", after Xid {cause}");
+    }
     Event {
         kind: EventKind::Xid.into(),
         xid: Some(xid),

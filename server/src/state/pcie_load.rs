@@ -32,10 +32,17 @@ pub struct PcieLoad {
     under_load: Option<Figures>,
 }
 
+pub fn is_busy(readings: &DeviceTelemetry) -> bool {
+    readings.utilization.and_then(|busy| busy.gpu_percent) >= Some(BUSY_PERCENT)
+}
+
 impl PcieLoad {
+    pub fn has_seen_load(&self) -> bool {
+        self.under_load.is_some()
+    }
+
     pub fn note_readings(&mut self, readings: &DeviceTelemetry, now_ms: u64) {
-        let percent = readings.utilization.and_then(|busy| busy.gpu_percent);
-        if percent < Some(BUSY_PERCENT) {
+        if !is_busy(readings) {
             self.busy_since_ms = None;
         } else if self.busy_since_ms.is_none() {
             self.busy_since_ms = Some(now_ms);

@@ -1,21 +1,21 @@
 //! One GPU slot: what the bus and the driver say of it, and what they said before.
 
-use gputopo_proto::v1::{
-    Aspect, Cause, Device, DeviceStatus, DeviceTelemetry, FarEnd, Link, Vendor,
-};
-use gputopo_shared::topology::domain::FabricState;
+use gputopo_proto::v1::{Aspect, Cause, Device, DeviceStatus, DeviceTelemetry, Fabric, Vendor};
+use gputopo_shared::topology::domain::{FabricState, is_down};
 use gputopo_shared::topology::node::forget_live_state;
 use gputopo_shared::topology::status::describes_gpu;
-use gputopo_shared::topology::wiring::is_up;
 
 use super::bus_view::add_bus_view;
-use super::condition::{Condition, Evidence};
+use super::condition::{Bus, Condition, Evidence};
 use super::counters::Counters;
 use super::errors::ErrorHistory;
+use super::insight::Insight;
 use super::pcie_load::PcieLoad;
 use super::slowdowns::Slowdowns;
 use super::source::SourceRecord;
 use crate::sources::protocol::{PeerDistance, Report};
+
+const POWER_LIMIT_TOLERANCE: f64 = 0.05;
 
 /// Something that a driver said, and when it last stood by it.
 struct Dated<T> {
@@ -40,6 +40,7 @@ struct History {
     pcie_load: PcieLoad,
     slowdowns: Slowdowns,
     errors: ErrorHistory,
+    power_limit_watts: Option<u32>,
 }
 
 #[derive(Default)]
@@ -53,6 +54,8 @@ pub struct Slot {
     failure: Option<Device>,
     /// How it was lost. It stays so until its driver describes it again.
     loss: Option<Condition>,
+    /// The GPU that was here before the agent started, if the agent remembers one.
+    pub expected: Option<Device>,
     pub peer_distances: Vec<PeerDistance>,
     history: History,
 }
@@ -75,12 +78,37 @@ impl Slot {
         let gpu = self
             .known_gpu()
             .or(self.failure.as_ref())
-            .or(self.bus_view.as_ref());
+            .or(self.bus_view.as_ref())
+            .or(self.expected.as_ref());
         gpu.map(Device::vendor).unwrap_or_default()
     }
 
     pub fn answered_ms(&self) -> Option<u64> {
         self.known.as_ref().map(|known| known.at_ms)
+    }
+
+    pub fn is_on_bus(&self) -> bool {
+        self.is_on_bus
+    }
+
+    /// Whether the bus or a driver has shown a GPU here since the agent started.
+    pub fn was_ever_seen(&self) -> bool {
+        self.bus_view.is_some() || self.known.is_some() || self.failure.is_some()
+    }
+
+    pub fn insight(&self) -> Insight {
+        Insight {
+            totals: self.history.counters.driver_totals(),
+            fatal_pcie_errors: None,
+            slowdowns_are_known: self.history.slowdowns.are_known(),
+            is_cool_under_load: self.history.slowdowns.is_cool_under_load(),
+            has_been_busy: self.history.pcie_load.has_seen_load(),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let readings = self.history.readings.as_ref();
+        readings.and_then(|last| last.value.utilization?.gpu_percent) == Some(0)
     }
 
     pub fn errors(&mut self) -> &mut ErrorHistory {
@@ -125,11 +153,10 @@ impl Slot {
             // An error that came before the first description is this GPU's, and stays.
             None => Device::default(),
         };
-        keep_far_ends(&mut device, &before);
         if let Some(fabric) = &mut device.fabric {
             let unchanged = before
                 .fabric
-                .filter(|before| FabricState::of(before) == FabricState::of(fabric));
+                .filter(|before| is_same_standing(before, fabric));
             let since_ms = unchanged.and_then(|before| before.state_since_uptime_ms);
             fabric.state_since_uptime_ms = since_ms.or(Some(now_ms));
         }
@@ -144,6 +171,7 @@ impl Slot {
         &mut self,
         source: Option<&SourceRecord>,
         listing: Listing,
+        bus: Bus,
         now_ms: u64,
     ) -> Device {
         let is_listed = matches!(listing, Listing::Listed);
@@ -156,6 +184,8 @@ impl Slot {
         let evidence = Evidence {
             bus_view: self.bus_view.as_ref(),
             is_on_bus: self.is_on_bus,
+            bus,
+            expected: self.expected.as_ref(),
             source,
             is_listed,
             answered_ms: self.answered_ms(),
@@ -169,6 +199,7 @@ impl Slot {
         let description = self
             .known_gpu()
             .or(self.bus_view.as_ref())
+            .or(self.expected.as_ref())
             .cloned()
             .or(failure);
         self.in_condition(
@@ -196,6 +227,7 @@ impl Slot {
         let slowdowns = self.history.slowdowns.lasting(now_ms);
         if describes_gpu(condition.status) {
             device.slowdowns = slowdowns;
+            device.power_limit_watts = self.history.power_limit_watts;
         } else if self.known.is_some() {
             forget_live_state(&mut device);
         }
@@ -233,32 +265,33 @@ impl History {
             self.errors.record(new.series, new.count, now_ms);
         }
         self.pcie_load.note_readings(&readings, now_ms);
-        if let Some(throttle) = &readings.throttle {
-            self.slowdowns.note(throttle, now_ms);
-        }
+        self.slowdowns.note(&readings, now_ms);
+        self.note_power_limit(&readings);
         self.readings = Some(Dated {
             value: readings,
             at_ms: now_ms,
         });
     }
-}
 
-/// The driver forgets where a dead link led. That it once led somewhere shows that it is fitted.
-fn keep_far_ends(device: &mut Device, before: &Device) {
-    for link in &mut device.links {
-        if !is_up(link)
-            && link.far_end() == FarEnd::Unspecified
-            && let Some(earlier) = before
-                .links
-                .iter()
-                .find(|earlier| earlier.index == link.index)
-        {
-            *link = Link {
-                state: link.state,
-                ..earlier.clone()
-            };
+    /// Some boards move the limit all the time, and each change of the node goes to every watcher.
+    fn note_power_limit(&mut self, readings: &DeviceTelemetry) {
+        let Some(watts) = readings
+            .power
+            .and_then(|power| power.limit_watts)
+            .filter(|watts| *watts > 0.0)
+        else {
+            return;
+        };
+        let shown = f64::from(self.power_limit_watts.unwrap_or(0));
+        if (watts - shown).abs() > shown * POWER_LIMIT_TOLERANCE {
+            self.power_limit_watts = Some(watts.round() as u32);
         }
     }
+}
+
+/// A fabric manager that keeps restarting moves a GPU between states, and it stays outside all the while.
+fn is_same_standing(before: &Fabric, now: &Fabric) -> bool {
+    FabricState::of(before) == FabricState::of(now) || (is_down(before) && is_down(now))
 }
 
 /// An old total is still a total, but an old rate says nothing of now.

@@ -1,4 +1,4 @@
-//! The node's GPU slots, in PCI order. A slot once seen is never forgotten, so indexes stay put.
+//! The node's GPU slots, in PCI order. A slot outlasts its GPU, so indexes stay put.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,7 +8,9 @@ use gputopo_shared::MAX_GPUS_PER_NODE;
 use gputopo_shared::topology::events::about_gpu;
 use gputopo_shared::topology::status::describes_gpu;
 
-use super::errors::ErrorSeries;
+use super::condition::Bus;
+use super::errors::{ErrorHistory, ErrorSeries};
+use super::insight::Insight;
 use super::slot::{Listing, Slot};
 use super::slot_key::SlotKey;
 use super::source::SourceRecord;
@@ -57,6 +59,7 @@ pub struct Slots {
     units: BTreeMap<SourceKind, Units>,
     /// By index.
     served: Vec<Served>,
+    bus: Bus,
 }
 
 impl Slots {
@@ -65,6 +68,7 @@ impl Slots {
     }
 
     pub fn set_bus(&mut self, on_bus: Vec<Device>) {
+        self.bus = Bus::Read;
         self.slots.values_mut().for_each(Slot::leave_bus);
         for gpu in on_bus {
             if let Some(key) = SlotKey::at(&gpu.pci_address) {
@@ -91,10 +95,70 @@ impl Slots {
             Some(code) => ErrorSeries::Xid { code },
             None => ErrorSeries::GpuUnavailable,
         };
-        if let Some(slot) = SlotKey::at(&fault.pci_address).and_then(|key| self.slots.get_mut(&key))
-        {
-            slot.errors().record(series, 1, now_ms);
+        if let Some(errors) = self.errors_at(&fault.pci_address) {
+            errors.record(series, 1, now_ms);
         }
+    }
+
+    pub fn errors_at(&mut self, pci_address: &str) -> Option<&mut ErrorHistory> {
+        Some(self.slots.get_mut(&SlotKey::at(pci_address)?)?.errors())
+    }
+
+    pub fn has_gpu_on_bus(&self) -> bool {
+        self.slots.values().any(Slot::is_on_bus)
+    }
+
+    /// Whether every GPU is awake and has no work.
+    pub fn are_all_idle(&self) -> bool {
+        self.slots.values().all(Slot::is_idle)
+    }
+
+    pub fn has_seen_bus(&self) -> bool {
+        self.bus == Bus::Read
+    }
+
+    /// True when that changes anything.
+    pub fn expect(&mut self, gpus: &[Device]) -> bool {
+        let wanted: BTreeMap<SlotKey, &Device> = gpus
+            .iter()
+            .filter_map(|gpu| Some((SlotKey::at(&gpu.pci_address)?, gpu)))
+            .collect();
+        let mut has_changed = false;
+        for key in wanted.keys() {
+            self.slots.entry(*key).or_default();
+        }
+        self.slots.retain(|key, slot| {
+            let expected = wanted.get(key).copied();
+            if slot.expected.as_ref() != expected {
+                slot.expected = expected.cloned();
+                has_changed |= !slot.was_ever_seen();
+            }
+            slot.expected.is_some() || slot.was_ever_seen()
+        });
+        has_changed
+    }
+
+    pub fn forget_errors(&mut self, pci_address: &str) {
+        if let Some(errors) = self.errors_at(pci_address) {
+            *errors = ErrorHistory::default();
+        }
+    }
+
+    pub fn forget_if_gone(&mut self, pci_address: &str) {
+        if let Some(key) = SlotKey::at(pci_address)
+            && !is_listed(&self.units, key)
+            && self.slots.get(&key).is_some_and(|slot| !slot.is_on_bus())
+        {
+            self.slots.remove(&key);
+        }
+    }
+
+    /// By index.
+    pub fn insights(&self) -> Vec<Insight> {
+        let slots = self.served.iter().map(|gpu| self.slots.get(&gpu.key));
+        slots
+            .map(|slot| slot.map(Slot::insight).unwrap_or_default())
+            .collect()
     }
 
     pub fn oldest_reading_ms(&self) -> Option<u64> {
@@ -153,7 +217,7 @@ impl Slots {
                 None => Listing::Unlisted,
             };
             let source = finder_of(sources, slot.vendor());
-            gpus.insert(*key, slot.describe(source, listing, now_ms));
+            gpus.insert(*key, slot.describe(source, listing, self.bus, now_ms));
         }
         // The graphics in a CPU drives a console, and counts only on a node with no other GPU.
         if !gpus.values().all(is_integrated) {

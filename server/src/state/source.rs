@@ -24,6 +24,8 @@ pub struct SourceRecord {
     detail: String,
     /// What to blame when the source has nothing current on a GPU.
     cause: Cause,
+    /// It stands from a collector's failure until another one opens.
+    cuda_error: Option<u32>,
     is_running: bool,
     opened_ms: u64,
     /// For each unit of the latest collector.
@@ -41,6 +43,7 @@ impl SourceRecord {
             state: None,
             detail: String::new(),
             cause: Cause::Unspecified,
+            cuda_error: None,
             is_running: false,
             opened_ms: 0,
             answers: Vec::new(),
@@ -78,6 +81,7 @@ impl SourceRecord {
     pub fn opened(&mut self, opened: OpenedReport, now_ms: u64) {
         self.set_state(SourceState::Active, Cause::Timeout, opened.detail);
         self.is_running = true;
+        self.cuda_error = None;
         self.opened_ms = now_ms;
         self.answers = vec![None; opened.units as usize];
         self.withheld_addresses = opened.withheld_addresses;
@@ -96,6 +100,7 @@ impl SourceRecord {
             Cause::NotFound | Cause::NotSupported => SourceState::Absent,
             _ => SourceState::Failed,
         };
+        self.cuda_error = problem.cuda_error;
         self.set_state(state, problem.cause(), problem.detail);
     }
 
@@ -244,11 +249,14 @@ impl SourceRecord {
             None | Some(SourceState::Active) => "no answer",
             Some(_) => &self.detail,
         };
-        problem(
-            aspect,
-            self.cause,
-            format!("{}: {detail}", self.kind.spec().name),
-        )
+        Problem {
+            cuda_error: self.cuda_error,
+            ..problem(
+                aspect,
+                self.cause,
+                format!("{}: {detail}", self.kind.spec().name),
+            )
+        }
     }
 
     pub fn addition_for(&self, gpu: &Device, now_ms: u64) -> Option<&Addition> {
@@ -270,8 +278,8 @@ impl SourceRecord {
             && applies_to(gpu)
         {
             match self.addition_for(gpu, now_ms) {
-                Some(addition) => apply(addition, gpu),
-                None => gpu.problems.push(self.explain(aspect)),
+                Some(addition) if self.cuda_error.is_none() => apply(addition, gpu),
+                _ => gpu.problems.push(self.explain(aspect)),
             }
         }
     }

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use gputopo_proto::v1::{Effect, Finding, Severity};
+use gputopo_proto::v1::{Aspect, Effect, Finding, Severity};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::text::printable;
 
@@ -56,6 +57,12 @@ macro_rules! catalogue {
 }
 
 catalogue! {
+    CannotRemember {
+        name: "cannot-remember",
+        effect: Advisory,
+        expected: "a state file that the agent can read and write, or faults are forgotten when it restarts",
+        action: "see to the state directory; to set a damaged file aside and start afresh, run `topod clear`",
+    }
     Unreachable {
         name: "unreachable",
         effect: NoJobs,
@@ -217,11 +224,47 @@ catalogue! {
         name: "xid",
         effect: NoJobs,
         expected: "no error reports that point at the hardware or firmware",
-        action: "look the Xid up in NVIDIA's catalogue; most need a GPU reset",
+        action: "do what the message says; a failure stands until the GPU is reset or the node reboots",
+    }
+    SwitchErrors {
+        name: "switch-errors",
+        effect: NoJobs,
+        expected: "NVSwitches that report no errors",
+        action: "after a fatal one, drain and reset all GPUs together, or reboot",
+    }
+    GpuReset {
+        name: "gpu-reset",
+        effect: Advisory,
+        expected: "a GPU that its driver need not reset, because each reset kills its jobs",
+        action: "read the kernel's log; if jobs of different users cause it, tell the vendor",
+    }
+    CudaFailed {
+        name: "cuda-failed",
+        effect: NoJobs,
+        expected: "a CUDA library that starts, as it must for any job",
+        action: "for error 802, start the fabric manager; for 803, reboot into the installed driver; otherwise reload nvidia_uvm or reboot",
+    }
+    PowerLimit {
+        name: "power-limit",
+        effect: Advisory,
+        expected: "one power limit for all GPUs of a model, because a job runs at its slowest GPU's pace",
+        action: "set the limit again, and find out what lowered it",
+    }
+    EccOff {
+        name: "ecc-off",
+        effect: Advisory,
+        expected: "memory that ECC protects",
+        action: "turn ECC on, and reset the GPU",
+    }
+    Flapping {
+        name: "flapping",
+        effect: Advisory,
+        expected: "parts that stay up, because each drop stalls or kills a job",
+        action: "reseat or replace the cable or module; for a fabric, read its manager's log",
     }
     GpuThrottled {
         name: "gpu-throttled",
-        effect: Advisory,
+        effect: NoJobs,
         expected: "clocks that neither heat nor the power supply holds down",
         action: "look at the fans, the airflow or coolant, and the power supplies",
     }
@@ -230,6 +273,36 @@ catalogue! {
         effect: NoMultiNodeJobs,
         expected: "active RDMA ports, without which jobs across nodes slow down or hang",
         action: "look at the cable, the switch port and the subnet manager",
+    }
+    NicSlow {
+        name: "nic-slow",
+        effect: Advisory,
+        expected: "ports at their full rate, because a job across nodes runs at its slowest port's",
+        action: "look at the cable and the switch port, or for PCIe reseat the card; if the rate is meant, run `topod clear`",
+    }
+    NicErrors {
+        name: "nic-errors",
+        effect: Advisory,
+        expected: "error counters that stand still, because each error stalls traffic",
+        action: "clean or replace the cable; for PCIe errors, reseat the card",
+    }
+    NicGid {
+        name: "nic-gid",
+        effect: NoMultiNodeJobs,
+        expected: "a GID for an IP address on each RoCE port, without which NCCL cannot connect",
+        action: "give the port's interface its address again",
+    }
+    BelowExpectation {
+        name: "below-expectation",
+        effect: NoJobs,
+        expected: "all that the expectations file declares",
+        action: "repair the node, or correct the file if the difference is meant",
+    }
+    Unexpected {
+        name: "unexpected",
+        effect: Advisory,
+        expected: "the model, number of GPUs and versions that the expectations file declares",
+        action: "bring the node into line, or correct the file if the difference is meant",
     }
     OddNode {
         name: "odd-node",
@@ -278,6 +351,25 @@ impl Code {
         self.row().action
     }
 
+    /// The part of a GPU's description that shows whether this finding still holds. While that part
+    /// cannot be read, a failure stands.
+    pub const fn evidence(self) -> Option<Aspect> {
+        match self {
+            Self::NvlinkDown
+            | Self::XgmiDown
+            | Self::LinksMissing
+            | Self::LinkAsymmetric
+            | Self::BelowExpectation
+            | Self::C2cDown => Some(Aspect::Links),
+            Self::FabricStuck | Self::FabricFailed | Self::FabricUnhealthy | Self::PodMismatch => {
+                Some(Aspect::Fabric)
+            }
+            Self::NeedsRecovery => Some(Aspect::Recovery),
+            Self::CudaFailed => Some(Aspect::Cuda),
+            _ => None,
+        }
+    }
+
     /// What a finding of this kind rules out, unless its rule knows better.
     pub(super) fn usual_effect(self, severity: Severity) -> Effect {
         match severity {
@@ -303,5 +395,18 @@ impl FromStr for Code {
 
     fn from_str(name: &str) -> Result<Self, UnknownCode> {
         Self::from_name(name).ok_or_else(|| UnknownCode(name.into()))
+    }
+}
+
+impl Serialize for Code {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl<'de> Deserialize<'de> for Code {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        name.parse().map_err(serde::de::Error::custom)
     }
 }

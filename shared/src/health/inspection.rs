@@ -16,6 +16,10 @@ pub struct Circumstances {
     pub is_stale: bool,
     /// Whether a driver has yet to list its GPUs for the first time. The node is stale until it has.
     pub awaits_first_listing: bool,
+    /// Whether the machine has only just booted, so that its network may still be coming up.
+    pub is_booting: bool,
+    /// Whether the fabric was stuck when the agent last judged the node, perhaps before a restart.
+    pub fabric_was_stuck: bool,
 }
 
 pub(super) struct Inspection<'a> {

@@ -90,6 +90,11 @@ impl Observation {
         self
     }
 
+    /// For a failure whose code is usually harmless.
+    pub fn ruling_out_all_jobs(self) -> Self {
+        self.with_effect(Effect::NoJobs)
+    }
+
     pub fn with_gap(mut self, gap: Gap) -> Self {
         self.fault.gap = Some(gap);
         self
@@ -137,6 +142,7 @@ impl Observation {
             gpu_identities,
             xid: fault.xid,
             gap: fault.gap.map(i32::from),
+            occurrences: 0,
         }
     }
 }

@@ -92,6 +92,12 @@ impl<'a> Port<'a> {
         distance_at(&self.nic.gpu_distances, gpu.index as usize)
     }
 
+    /// Whether anything shows how far it is from any GPU.
+    pub fn has_known_place(&self) -> bool {
+        let mut distances = self.nic.gpu_distances();
+        distances.any(|distance| distance != PathClass::Unspecified)
+    }
+
     fn may_work(&self) -> bool {
         self.port
             .is_none_or(|port| matches!(port.state(), PortState::Active | PortState::Unspecified))
@@ -285,8 +291,7 @@ impl Dependants {
 
     /// A port whose place in the machine is unknown might serve any GPU.
     pub fn on(&self, port: &Port) -> GpuSet {
-        let mut distances = port.nic.gpu_distances();
-        if distances.all(|distance| distance == PathClass::Unspecified) {
+        if !port.has_known_place() {
             return self.all_gpus;
         }
         self.by_port_id.get(&port.id).copied().unwrap_or_default()
@@ -312,6 +317,7 @@ mod tests {
             bytes_per_second: (gigabits > 0).then_some(gigabits),
             was_active: true,
             last_bytes_per_second: None,
+            ..NicPort::default()
         };
         let gpu_distances = distances.map(i32::from).into();
         Nic {

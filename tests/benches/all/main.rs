@@ -6,6 +6,7 @@
 
 mod commands;
 mod driver;
+mod faults;
 mod fleet;
 mod floor;
 mod library;
@@ -87,6 +88,9 @@ fn main() {
         }
         if wants("streams") {
             streams::run().await;
+        }
+        if wants("faults") {
+            faults::run();
         }
         if wants("driver") {
             driver::run();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use gputopo_proto::v1::{Gap, NodeState, Severity};
+use gputopo_proto::v1::{NodeState, Severity};
 use gputopo_shared::health::majority::majority;
 use gputopo_shared::health::{Code, Observation};
 use gputopo_shared::ids::gpu_set::GpuSet;
@@ -25,31 +25,24 @@ struct Part<'a> {
     members: Vec<DomainMember>,
 }
 
-/// The nodes that are silent or outside their fabric. They may belong to a part that looks too small.
-fn unaccounted_nodes(cluster: &Cluster) -> usize {
-    let unaccounted = cluster.distinct().filter(|(_, entry)| {
-        entry
-            .data
-            .as_ref()
-            .is_none_or(|data| data.fitness.has_gap(Gap::FabricDomain))
-    });
-    unaccounted.count()
-}
-
 fn inspect_racks(comparison: &mut Comparison) {
     let mut racks = BTreeMap::<&str, Vec<Part>>::new();
     for (id, members) in comparison.cluster.domain_members() {
         let (rack, name) = id.rsplit_once('.').unwrap_or((id, ""));
         racks.entry(rack).or_default().push(Part { name, members });
     }
-    let unaccounted = unaccounted_nodes(comparison.cluster);
+    let unaccounted = comparison.unaccounted_nodes();
     for (rack, parts) in racks.iter().filter(|(_, parts)| parts.len() > 1) {
         let sizes = parts.iter().map(|part| part.members.len());
         let largest = sizes.clone().max().unwrap_or(0);
         let are_all_equal = sizes.min() == Some(largest);
         for part in parts {
             let size = part.members.len();
-            let severity = match comparison.options.domain_nodes {
+            let severity = match part
+                .members
+                .first()
+                .and_then(|first| comparison.domain_nodes(first.position))
+            {
                 Some(declared) if size + unaccounted < declared => Severity::Fail,
                 Some(declared) if size < declared => Severity::Warn,
                 None if size < largest || are_all_equal => Severity::Warn,

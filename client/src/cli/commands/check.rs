@@ -1,10 +1,11 @@
 //! `topoctl check`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use gputopo_proto::v1::{Effect, Finding, Origin, Severity};
+use gputopo_shared::health::Expectations;
 use gputopo_shared::runtime::cli::exit;
 use serde_json::json;
 
@@ -27,7 +28,13 @@ pub struct Args {
     /// Also fail on whatever has got worse since this snapshot
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// The nodes in each fabric domain, where racks are split on purpose
+    /// What each model of node should have, and which findings to ignore or weigh otherwise
+    #[arg(long, value_name = "FILE")]
+    expect: Option<PathBuf>,
+    /// The least severity that fails a node: for the exit status, --quiet and -o hostlist
+    #[arg(long, value_name = "SEVERITY", default_value = "fail")]
+    fail_on: FailOn,
+    /// How many nodes each fabric domain should have
     #[arg(long, value_name = "COUNT")]
     domain_nodes: Option<usize>,
     /// Print nothing when healthy, and else one line to use as a drain reason
@@ -35,24 +42,46 @@ pub struct Args {
     quiet: bool,
 }
 
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+enum FailOn {
+    Warn,
+    Fail,
+}
+
+impl FailOn {
+    /// An `unknown` finding fails no node, because nothing is known to be wrong.
+    fn is_met_by(self, finding: &Finding) -> bool {
+        match finding.severity() {
+            Severity::Fail => true,
+            Severity::Warn => self == Self::Warn,
+            _ => false,
+        }
+    }
+}
+
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
+    let expectations = args.expect.as_deref().map(Expectations::read).transpose()?;
     let baseline = args.baseline.map(|path| read_files(&[path])).transpose()?;
     let cluster = context.load().await?;
     let options = Options {
         baseline: baseline.as_ref(),
         domain_nodes: args.domain_nodes,
     };
-    let assessment = Assessment::with_options(&cluster, &options);
+    let assessment = Assessment::expecting(&cluster, &options, &expectations.unwrap_or_default());
     let summary = Summary::of_gpus(&assessment, |entry| context.selection.gpus_of(entry));
     match context.format {
         Format::Json => print_json(context, &summary)?,
-        Format::Hostlist => print_failed_nodes(context, &summary)?,
+        Format::Hostlist => print_failed_nodes(context, &summary, args.fail_on)?,
         Format::Csv => print_findings(context, &summary)?,
-        Format::Table if args.quiet => print_drain_reason(context, &summary)?,
+        Format::Table if args.quiet => print_drain_reason(context, &summary, args.fail_on)?,
         Format::Table => print_report(context, &summary)?,
     }
+    let has_failed = summary
+        .findings()
+        .iter()
+        .any(|finding| args.fail_on.is_met_by(finding));
     Ok(match summary.worst() {
-        Some(Severity::Fail) => exit::FAILED,
+        _ if has_failed => exit::FAILED,
         Some(Severity::Unknown) => exit::COULD_NOT_TELL,
         _ => exit::FINE,
     })
@@ -73,10 +102,13 @@ fn print_json(context: &mut Context, summary: &Summary) -> Result<()> {
     json::print(context, &report)
 }
 
-fn print_failed_nodes(context: &mut Context, summary: &Summary) -> Result<()> {
-    let nodes = summary.nodes().iter();
-    let failed = nodes.filter(|own| own.worst == Some(Severity::Fail));
-    context.print_hostlist(&compress(failed.map(|own| own.node.name())))?;
+fn print_failed_nodes(context: &mut Context, summary: &Summary, fail_on: FailOn) -> Result<()> {
+    let failures = summary
+        .findings()
+        .iter()
+        .filter(|finding| fail_on.is_met_by(finding));
+    let failed: BTreeSet<&str> = failures.map(|finding| finding.node.as_str()).collect();
+    context.print_hostlist(&compress(failed))?;
     context.finish(summary.assessment().cluster())?;
     Ok(())
 }
@@ -87,9 +119,10 @@ fn print_findings(context: &mut Context, summary: &Summary) -> Result<()> {
     findings::print(context, cluster, all, Wording::MessageAndStart)
 }
 
-fn print_drain_reason(context: &mut Context, summary: &Summary) -> Result<()> {
+fn print_drain_reason(context: &mut Context, summary: &Summary, fail_on: FailOn) -> Result<()> {
     let all = summary.findings().iter();
-    let mut serious = all.filter(|finding| finding.severity() > Severity::Warn);
+    let mut serious =
+        all.filter(|finding| finding.severity() > Severity::Warn || fail_on.is_met_by(finding));
     let Some(first) = serious.next() else {
         return Ok(());
     };

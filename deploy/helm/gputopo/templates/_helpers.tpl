@@ -64,13 +64,18 @@ imagePullSecrets: {{ toJson . }}
 {{- end }}
 {{- end }}
 
-{{/* Takes whether the container is privileged, which Kubernetes equates with escalation. */}}
+{{/* Takes a dict, in which `privileged` and `readsKernelLog` may be set. Kubernetes equates privilege
+with escalation. */}}
 {{- define "gputopo.containerSecurity" -}}
 securityContext:
-  privileged: {{ . }}
-  allowPrivilegeEscalation: {{ . }}
+  privileged: {{ .privileged | default false }}
+  allowPrivilegeEscalation: {{ .privileged | default false }}
   readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
+  capabilities:
+    drop: [ALL]
+    {{- if .readsKernelLog }}
+    add: [SYSLOG]
+    {{- end }}
 {{- end }}
 
 {{/* The kubelet's gRPC probe cannot speak TLS, so these ask over the Unix socket that is given. */}}

@@ -57,7 +57,7 @@ spec:
           ports:
             - {name: grpc, containerPort: {{ .Values.aggregator.port }}}
           {{- include "gputopo.probes" "/run/gputopo/cluster.sock" | nindent 10 }}
-          {{- include "gputopo.containerSecurity" false | nindent 10 }}
+          {{- include "gputopo.containerSecurity" dict | nindent 10 }}
           resources: {{ toJson .Values.aggregator.resources }}
           volumeMounts:
             - {name: run, mountPath: /run/gputopo}

@@ -11,6 +11,8 @@ use rustix::time::{ClockId, clock_gettime};
 use super::point::{Point, Value};
 use crate::hub::{EventLog, Hub, Sample};
 
+use crate::sources::protocol::CounterReport;
+
 const NANOSECONDS_PER_SECOND: f64 = 1e9;
 
 #[derive(Default)]
@@ -18,6 +20,7 @@ pub struct Inputs {
     pub node: Node,
     pub sample: Arc<Sample>,
     pub event_totals: Vec<EventTotal>,
+    pub host_counters: CounterReport,
     pub agent: AgentFigures,
 }
 
@@ -52,6 +55,7 @@ impl Inputs {
         let node = hub.topology().node();
         Self {
             sample: hub.sample.borrow().clone(),
+            host_counters: hub.host_counters(),
             event_totals: event_totals(&hub.events.borrow(), &node),
             agent: AgentFigures {
                 identity: hub.agent.clone(),

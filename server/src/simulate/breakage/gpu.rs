@@ -1,10 +1,14 @@
 //! Faults of a GPU itself, or of its driver.
 
 use anyhow::{Result, ensure};
-use gputopo_proto::v1::{LinkState, Recovery, Vendor};
+use gputopo_proto::v1::{Aspect, Cause, FarEnd, LinkState, Problem, Recovery, Vendor};
 
 use super::strike::Strike;
-use crate::simulate::machine::{Gpu, Machine, Presence};
+use crate::simulate::machine::{Gpu, LogEntry, Machine, Presence};
+use crate::sources::notes::problem;
+
+/// What `cuInit` gives while the fabric manager is not running.
+const SYSTEM_NOT_READY: u32 = 802;
 
 pub fn hang(machine: &mut Machine, strike: Strike) -> Result<()> {
     machine.gpus[strike.gpu].presence = Presence::Hangs;
@@ -94,4 +98,66 @@ pub fn copy_neighbours_uuid(machine: &mut Machine, strike: Strike) -> Result<()>
     let uuid = &neighbour.devices[strike.gpu].uuid;
     machine.gpus[strike.gpu].device.uuid.clone_from(uuid);
     Ok(())
+}
+
+pub fn break_cuda(machine: &mut Machine, strike: Strike) -> Result<()> {
+    nvidia_gpu(machine, strike)?;
+    for device in machine.devices_mut() {
+        device.cuda = None;
+        device.problems.push(Problem {
+            cuda_error: Some(SYSTEM_NOT_READY),
+            ..problem(
+                Aspect::Cuda,
+                Cause::Failed,
+                format!("cuda: cuInit gave error {SYSTEM_NOT_READY}"),
+            )
+        });
+    }
+    Ok(())
+}
+
+pub fn lower_power_limit(machine: &mut Machine, strike: Strike) -> Result<()> {
+    machine.gpus[strike.gpu].symptoms.has_low_power_limit = true;
+    Ok(())
+}
+
+pub fn turn_ecc_off(machine: &mut Machine, strike: Strike) -> Result<()> {
+    nvidia_gpu(machine, strike)?.device.ecc_enabled = Some(false);
+    Ok(())
+}
+
+pub fn log_switch_error(machine: &mut Machine, strike: Strike) -> Result<()> {
+    let mut links = nvidia_gpu(machine, strike)?.device.links.iter();
+    ensure!(
+        links.any(|link| link.far_end() == FarEnd::Switch),
+        "it has no NVSwitch"
+    );
+    machine.kernel_log.push(LogEntry {
+        age_ms: strike.age_ms,
+        message: "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 32 went down"
+            .into(),
+    });
+    Ok(())
+}
+
+pub fn log_reset(machine: &mut Machine, strike: Strike) -> Result<()> {
+    let gpu = &machine.gpus[strike.gpu].device;
+    ensure!(
+        gpu.vendor() == Vendor::Amd,
+        "only AMD's driver resets a GPU by itself"
+    );
+    machine.kernel_log.push(LogEntry {
+        age_ms: strike.age_ms,
+        message: format!("amdgpu {}: amdgpu: GPU reset begin!", gpu.pci_address),
+    });
+    Ok(())
+}
+
+pub fn reload_driver(machine: &mut Machine, age_ms: u64) {
+    let message = match machine.gpus[0].device.vendor() {
+        Vendor::Amd => "[drm] amdgpu kernel modesetting enabled.",
+        _ => "NVRM: loading NVIDIA UNIX Open Kernel Module",
+    };
+    let message = message.into();
+    machine.kernel_log.push(LogEntry { age_ms, message });
 }

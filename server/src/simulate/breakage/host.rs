@@ -1,12 +1,15 @@
 //! Faults of the machine around the GPUs: PCIe and NICs.
 
 use anyhow::{Context, Result, ensure};
-use gputopo_proto::v1::{PcieLink, PciePath, PortState};
+use gputopo_proto::v1::{Nic, NicPort, PcieLink, PciePath, PortState};
 use gputopo_shared::topology::pcie::is_way_to_host;
 
 use super::strike::Strike;
 use crate::simulate::machine::Machine;
 
+use crate::sources::protocol::PortCounters;
+
+const DROPS_PER_MINUTE: u64 = 3;
 const HALF_OF_THE_LANES: u32 = 8;
 
 fn path_to_host(machine: &mut Machine, strike: Strike) -> Result<&mut PciePath> {
@@ -56,16 +59,53 @@ pub fn hide_layout(machine: &mut Machine, _: Strike) -> Result<()> {
     Ok(())
 }
 
-/// The port is that of the GPU's own NIC.
+fn own_nic(machine: &mut Machine, strike: Strike) -> Result<&mut Nic> {
+    let position = strike.gpu * machine.nics.len() / machine.gpus.len();
+    machine.nics.get_mut(position).context("it has no NIC")
+}
+
+fn own_port(machine: &mut Machine, strike: Strike) -> Result<&mut NicPort> {
+    own_nic(machine, strike)?
+        .ports
+        .first_mut()
+        .context("its NIC has no port")
+}
+
 pub fn take_port_down(machine: &mut Machine, strike: Strike) -> Result<()> {
-    let nic = strike.gpu * machine.nics.len() / machine.gpus.len();
-    let port = machine
-        .nics
-        .get_mut(nic)
-        .and_then(|nic| nic.ports.first_mut());
-    let port = port.context("it has no NIC")?;
+    let port = own_port(machine, strike)?;
     port.set_state(PortState::Down);
     port.bytes_per_second = None;
     port.was_active = false;
+    Ok(())
+}
+
+pub fn slow_port_down(machine: &mut Machine, strike: Strike) -> Result<()> {
+    let port = own_port(machine, strike)?;
+    port.bytes_per_second = port.bytes_per_second.map(|rate| rate / 2);
+    Ok(())
+}
+
+pub fn remove_gid(machine: &mut Machine, strike: Strike) -> Result<()> {
+    let port = own_port(machine, strike)?;
+    ensure!(port.has_routable_gid.is_some(), "its NICs are not for RoCE");
+    port.has_routable_gid = Some(false);
+    Ok(())
+}
+
+fn own_counters(machine: &mut Machine, strike: Strike) -> Result<&mut PortCounters> {
+    let nic = own_nic(machine, strike)?.name.clone();
+    let mut ports = machine.port_counters.iter_mut();
+    ports
+        .find(|counters| counters.nic == nic)
+        .context("its NIC has no port")
+}
+
+pub fn make_port_flap(machine: &mut Machine, strike: Strike) -> Result<()> {
+    own_counters(machine, strike)?.link_drops = Some(DROPS_PER_MINUTE * strike.errors_so_far());
+    Ok(())
+}
+
+pub fn make_port_retrain(machine: &mut Machine, strike: Strike) -> Result<()> {
+    own_counters(machine, strike)?.link_recoveries = Some(strike.errors_so_far());
     Ok(())
 }

@@ -1,10 +1,10 @@
-//! The simulated InfiniBand NICs.
+//! The simulated NICs: RoCE in a pod, and InfiniBand elsewhere.
 
 use gputopo_proto::v1::{Nic, NicPort, PortState};
-use gputopo_shared::topology::network::INFINIBAND;
+use gputopo_shared::topology::network::{ETHERNET, INFINIBAND};
 
 use super::pcie;
-use super::spec::{Slot, Spec};
+use super::spec::{Slot, Spec, Wiring};
 
 const BYTES_PER_GIGABIT: u64 = 1_000_000_000 / 8;
 
@@ -26,10 +26,12 @@ fn nic(spec: &Spec, number: usize) -> Nic {
         path.root_complex = Slot::new(slot.domain, 0).bus_name();
         path.switches.clear();
     }
+    let is_roce = matches!(spec.wiring, Wiring::Pod);
     let port = NicPort {
         number: 1,
         state: PortState::Active.into(),
-        link_layer: INFINIBAND.into(),
+        link_layer: if is_roce { ETHERNET } else { INFINIBAND }.into(),
+        has_routable_gid: is_roce.then_some(true),
         bytes_per_second: Some(spec.nic_gigabits_per_second * BYTES_PER_GIGABIT),
         was_active: true,
         ..NicPort::default()

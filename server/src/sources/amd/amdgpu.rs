@@ -6,6 +6,7 @@ mod gpu_metrics;
 mod inventory;
 mod kfd;
 mod models;
+mod ras;
 mod reader;
 mod shaders;
 mod telemetry;

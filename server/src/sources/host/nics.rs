@@ -1,5 +1,6 @@
 //! RDMA devices: InfiniBand, RoCE, EFA and Slingshot.
 
+use std::net::Ipv6Addr;
 use std::path::Path;
 
 use gputopo_proto::v1::{Aspect, Nic, NicPort, PortState};
@@ -11,6 +12,8 @@ use crate::sources::notes::Notes;
 use crate::sources::sysfs;
 use crate::sources::units::MEGABIT;
 
+const GID_PLACES_READ: u32 = 16;
+
 /// Reads the ports of the NIC that has this directory.
 type ReadPorts = fn(&Path, &mut Notes) -> Vec<NicPort>;
 
@@ -19,6 +22,12 @@ pub fn read_all(sysfs_root: &Path) -> Vec<Nic> {
     let slingshot = read_class(&sysfs_root.join("class/cxi"), read_slingshot_port);
     nics.extend(slingshot);
     nics
+}
+
+/// In the kernel's exclusive mode, an RDMA device shows only in the network namespace that holds it.
+pub fn may_be_hidden(sysfs_root: &Path) -> bool {
+    let is_shared = sysfs::read_text(&sysfs_root.join("module/ib_core/parameters/netns_mode"));
+    is_shared.is_ok_and(|is_shared| is_shared == "N")
 }
 
 fn read_class(class: &Path, read_ports: ReadPorts) -> Vec<Nic> {
@@ -50,8 +59,9 @@ fn read_nic(directory: &Path, name: String, read_ports: ReadPorts) -> Nic {
         numa_node: pci::numa_node(&function, &mut notes),
         pcie: pcie::read_path(&function, &mut notes),
         ports: read_ports(directory, &mut notes),
-        gpu_distances: Vec::new(),
+        board_id: notes.text(directory.join("board_id")).unwrap_or_default(),
         problems: notes.problems,
+        ..Nic::default()
     }
 }
 
@@ -86,10 +96,38 @@ fn read_interface_rate(interface: &Path, notes: &mut Notes) -> Option<u64> {
 }
 
 fn read_verbs_ports(directory: &Path, notes: &mut Notes) -> Vec<NicPort> {
-    sysfs::numbered(&directory.join("ports"), "")
-        .iter()
-        .map(|port| read_verbs_port(port.number, &port.path, notes))
-        .collect()
+    let mut ports = Vec::new();
+    for entry in sysfs::numbered(&directory.join("ports"), "") {
+        let mut port = read_verbs_port(entry.number, &entry.path, notes);
+        if port.link_layer == network::ETHERNET
+            && port.state() == PortState::Active
+            && !is_interface_hidden(directory)
+        {
+            port.has_routable_gid = has_routable_gid(&entry.path.join("gids"));
+        }
+        ports.push(port);
+    }
+    ports
+}
+
+/// The GIDs of an interface that is in another network namespace read as zeros.
+fn is_interface_hidden(nic: &Path) -> bool {
+    let interfaces = nic.join("device/net");
+    interfaces.is_dir() && sysfs::names(&interfaces).is_empty()
+}
+
+/// `None` when no GID can be read. The table has hundreds of places, and is filled from its start.
+fn has_routable_gid(table: &Path) -> Option<bool> {
+    let mut answer = None;
+    for place in 0..GID_PLACES_READ {
+        let text = sysfs::read_text(&table.join(place.to_string())).unwrap_or_default();
+        match text.parse::<Ipv6Addr>() {
+            Ok(gid) if gid.is_unspecified() || gid.is_unicast_link_local() => answer = Some(false),
+            Ok(_) => return Some(true),
+            Err(_) => {}
+        }
+    }
+    answer
 }
 
 fn read_verbs_port(number: u32, directory: &Path, notes: &mut Notes) -> NicPort {
@@ -109,7 +147,7 @@ fn read_verbs_port(number: u32, directory: &Path, notes: &mut Notes) -> NicPort 
             .and_then(|rate| interconnect::nic_bytes_per_second(&rate, &link_layer)),
         link_layer,
         was_active: state == PortState::Active,
-        last_bytes_per_second: None,
+        ..NicPort::default()
     }
 }
 

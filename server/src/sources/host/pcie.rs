@@ -38,7 +38,7 @@ fn name_of(directory: &Path) -> &str {
     name.unwrap_or_default()
 }
 
-fn is_device(directory: &Path) -> bool {
+pub fn is_device(directory: &Path) -> bool {
     name_of(directory).parse::<PciAddress>().is_ok()
 }
 

@@ -3,17 +3,23 @@
 mod raw;
 
 use std::ffi::c_int;
+use std::fs::File;
 
 use gputopo_proto::v1::{Aspect, Cause, CudaProperties, Device, Problem};
 use gputopo_shared::text::counted;
+use gputopo_shared::topology::wiring::has_mig_on;
 
-use crate::sources::notes::{Notes, problem};
-use crate::sources::opened::{Opened, Reader};
+use crate::sources::notes::{Notes, file_problem, io_cause, problem};
+use crate::sources::opened::{Opened, Reader, Roots};
 use crate::sources::protocol::{Addition, Report};
-use raw::{Attribute, Cuda, CudaDevice, LIBRARY};
+use crate::sources::sysfs;
+use raw::{Attribute, Cuda, CudaDevice, LIBRARY, NO_DEVICE};
 
 /// No more devices than this are read, whatever count the library gives.
 const MAX_DEVICES: c_int = 1024;
+
+/// `CUDA_ERROR_UNKNOWN`, which is what `cuInit` gives when it cannot use the module nvidia_uvm.
+const UNKNOWN_ERROR: u32 = 999;
 
 /// What CUDA says of one of its devices.
 struct Description {
@@ -22,12 +28,35 @@ struct Description {
     problems: Vec<Problem>,
 }
 
-pub fn open(gpus: Vec<Device>) -> Result<Opened, Problem> {
-    let cuda = Cuda::init()?;
+pub fn open(roots: &Roots, gpus: Vec<Device>) -> Result<Opened, Problem> {
+    let cuda = Cuda::init().map_err(|failure| weigh(failure, roots, &gpus))?;
     let count = cuda.device_count()?;
     let detail = format!("{LIBRARY} lists {}", counted(count, "device"));
     let reader: Reader = Box::new(move |_| read(&cuda, count, &gpus));
     Ok(Opened::new(detail, vec![reader]))
+}
+
+/// Takes back the claim that jobs would fail too, where the failure has an innocent cause.
+fn weigh(failure: Problem, roots: &Roots, gpus: &[Device]) -> Problem {
+    let may_lack_slices = gpus.iter().any(has_mig_on);
+    if failure.cuda_error == Some(NO_DEVICE) && may_lack_slices {
+        return problem(Aspect::Cuda, Cause::NotSupported, failure.detail);
+    }
+    match closed_uvm_device(roots) {
+        Some(closed) if failure.cuda_error == Some(UNKNOWN_ERROR) => closed,
+        _ => failure,
+    }
+}
+
+/// A job's libcuda makes this device file through a setuid program, which a confined agent may not
+/// run. So where the module is loaded, a file that we cannot open is our own trouble.
+fn closed_uvm_device(roots: &Roots) -> Option<Problem> {
+    let drivers = sysfs::read_text(&roots.proc_root.join("devices")).ok()?;
+    drivers.lines().find(|line| line.ends_with(" nvidia-uvm"))?;
+    let path = roots.dev_root.join("nvidia-uvm");
+    let error = File::options().read(true).write(true).open(&path).err()?;
+    let is_closed = matches!(io_cause(&error), Cause::NotFound | Cause::NoPermission);
+    is_closed.then(|| file_problem(Aspect::Cuda, &path, &error))
 }
 
 fn read(cuda: &Cuda, device_count: c_int, gpus: &[Device]) -> Report {

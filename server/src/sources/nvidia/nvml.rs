@@ -4,6 +4,7 @@
 //! and so is every question about a link. Each is therefore made as seldom as it can be.
 
 mod access;
+mod bit_errors;
 mod c2c;
 mod errors;
 mod events;

@@ -1,6 +1,6 @@
-//! What the driver itself holds against a GPU: a recovery that it asks for, or clocks that it holds down.
+//! The recovery that the driver asks for.
 
-use gputopo_proto::v1::{Device, Recovery, Slowdown};
+use gputopo_proto::v1::{Effect, Recovery};
 
 use crate::health::inspection::Inspection;
 use crate::health::{Code, Observation};
@@ -11,7 +11,6 @@ pub(super) fn inspect(inspection: &mut Inspection) {
         if gpu.recovery.is_some() {
             inspection.report(demand(gpu.recovery()).on_gpu(gpu));
         }
-        inspect_slowdowns(inspection, gpu);
     }
 }
 
@@ -25,7 +24,7 @@ fn demand(recovery: Recovery) -> Observation {
         Recovery::ImexDomain => Observation::warn(
             code,
             "the driver asks for a restart of the IMEX domain; until then no memory is shared across nodes",
-        ),
+        ).with_effect(Effect::NoMultiNodeJobs),
         Recovery::Reset => Observation::fail(code, "the driver asks for a GPU reset"),
         Recovery::BusReset => {
             Observation::fail(code, "the driver asks for a reset of the GPU's PCIe bus")
@@ -39,16 +38,5 @@ fn demand(recovery: Recovery) -> Observation {
             code,
             "the driver asks for a recovery; `nvidia-smi -q` names it",
         ),
-    }
-}
-
-fn inspect_slowdowns(inspection: &mut Inspection, gpu: &Device) {
-    for slowdown in gpu.slowdowns() {
-        let message = match slowdown {
-            Slowdown::Heat => "heat holds its clocks down",
-            Slowdown::PowerBrake => "its power supply holds its clocks down",
-            Slowdown::Unspecified => "a fault holds its clocks down",
-        };
-        inspection.report(Observation::warn(Code::GpuThrottled, message).on_gpu(gpu));
     }
 }

@@ -71,7 +71,9 @@ fn judge_outsider(inspection: &mut Inspection, fabric: &Fabric) -> Observation {
             Code::FabricUnhealthy,
             "the fabric's state is unreadable, or one that this release does not know",
         ),
-        _ if has_lasted_too_long(inspection, fabric) => {
+        _ if inspection.circumstances.fabric_was_stuck
+            || has_lasted_too_long(inspection, fabric) =>
+        {
             let message = format!("the fabric has been {state} for two minutes or more");
             Observation::fail(Code::FabricStuck, message)
         }

@@ -20,10 +20,23 @@ const POWER9_SECOND_NUMA_NODE: u32 = 8;
 pub(super) fn inspect(inspection: &mut Inspection) {
     inspect_mesh_of_four(inspection);
     inspect_against_sisters(inspection);
+    inspect_against_the_past(inspection);
     if inspection.is_imported() {
         inspect_bridges(inspection);
     } else {
         inspect_absence(inspection);
+    }
+}
+
+fn inspect_against_the_past(inspection: &mut Inspection) {
+    for gpu in inspection.described_gpus() {
+        if let Some(before) = gpu.remembered_links {
+            let message = format!(
+                "it lists {}, and has had {before}",
+                counted(gpu.links.len(), "link")
+            );
+            inspection.report(Observation::fail(Code::LinksMissing, message).on_gpu(gpu));
+        }
     }
 }
 
@@ -83,6 +96,7 @@ fn inspect_against_sisters(inspection: &mut Inspection) {
     }
     for gpu in gpus {
         if links_up(gpu) < usual.value
+            && gpu.remembered_links.is_none()
             && gpu.model == typical.model
             && lists_only_working_links(gpu)
             && is_uniform_by_design(inspection, typical)

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use gputopo_proto::v1::{NicPort, Node, PortState, Severity};
+use gputopo_proto::v1::{Effect, Nic, NicPort, Node, PortState, Severity};
 
 use crate::health::inspection::Inspection;
 use crate::health::{Code, Observation};
 use crate::ids::gpu_set::GpuSet;
+use crate::ids::pci_address::PciAddress;
 use crate::text::word;
 use crate::topology::network::{Dependants, Port};
 
@@ -21,6 +22,8 @@ pub(super) fn inspect(inspection: &mut Inspection) {
     let context = Context {
         dependants: Dependants::of(node),
         census: Census::of(node),
+        cards: Cards::of(node),
+        is_booting: inspection.circumstances.is_booting,
     };
     for port in Port::all_of(node) {
         if let Some(observation) = context.judge(&port) {
@@ -41,6 +44,8 @@ fn is_idle(port: &NicPort) -> bool {
 struct Context<'a> {
     dependants: Dependants,
     census: Census<'a>,
+    cards: Cards,
+    is_booting: bool,
 }
 
 impl Context<'_> {
@@ -52,21 +57,30 @@ impl Context<'_> {
             served = self.dependants.on(way_out);
             if served.is_empty() {
                 "it was active, but the GPUs use other ports"
+            } else if self.is_booting {
+                "it was active before the boot, and may still come up"
             } else {
                 severity = Severity::Fail;
                 "it was active"
             }
         } else if port.state() == PortState::Initializing {
             "no subnet manager has activated it"
-        } else if self.census.makes_it_stand_out(port) {
+        } else if self.census.makes_it_stand_out(port) && !self.cards.have_spare_like(way_out) {
             "the agent has never seen it active, so it may be a spare"
         } else {
             return None;
         };
         let nic = &way_out.nic.name;
-        let state = word(port.state());
+        let state = if way_out.nic.vanished {
+            "gone with its NIC".into()
+        } else {
+            word(port.state())
+        };
         let message = format!("{nic} port {} is {state}; {history}", port.number);
-        let observation = Observation::new(severity, Code::NicDown, message);
+        let mut observation = Observation::new(severity, Code::NicDown, message);
+        if !served.is_empty() {
+            observation = observation.with_effect(Effect::NoMultiNodeJobs);
+        }
         Some(observation.on_nic(nic, Some(port.number), served))
     }
 }
@@ -77,6 +91,13 @@ struct PortCount {
     active: usize,
 }
 
+impl PortCount {
+    fn add(&mut self, port: &NicPort) {
+        self.all += 1;
+        self.active += usize::from(port.state() == PortState::Active);
+    }
+}
+
 /// A node's ports by link layer.
 struct Census<'a>(BTreeMap<&'a str, PortCount>);
 
@@ -84,9 +105,7 @@ impl<'a> Census<'a> {
     fn of(node: &'a Node) -> Self {
         let mut counts = BTreeMap::<&str, PortCount>::new();
         for port in all_ports(node) {
-            let count = counts.entry(&port.link_layer).or_default();
-            count.all += 1;
-            count.active += usize::from(port.state() == PortState::Active);
+            counts.entry(&port.link_layer).or_default().add(port);
         }
         Self(counts)
     }
@@ -98,5 +117,41 @@ impl<'a> Census<'a> {
             let is_only_port = count.all == 1 && self.0.len() == 1;
             2 * count.active > count.all || is_only_port
         })
+    }
+}
+
+/// A node's ports by the card that they are on.
+struct Cards(BTreeMap<PciAddress, PortCount>);
+
+/// The ports of a card are functions of one PCI device, or share one function.
+fn card_of(nic: &Nic) -> Option<PciAddress> {
+    let address: PciAddress = nic.pci_address.parse().ok()?;
+    Some(PciAddress {
+        function: 0,
+        ..address
+    })
+}
+
+impl Cards {
+    fn of(node: &Node) -> Self {
+        let mut counts = BTreeMap::<PciAddress, PortCount>::new();
+        for nic in &node.nics {
+            let Some(card) = card_of(nic) else { continue };
+            for port in &nic.ports {
+                counts.entry(card).or_default().add(port);
+            }
+        }
+        Self(counts)
+    }
+
+    /// Whether a port is the second of a card that is in use, on a node where that is usual or where no
+    /// other card shows what is usual.
+    fn have_spare_like(&self, way_out: &Port) -> bool {
+        let own = card_of(way_out.nic).and_then(|card| self.0.get(&card));
+        let with_several = self.0.values().filter(|count| count.all > 1);
+        let fully_used = with_several
+            .clone()
+            .filter(|count| count.active == count.all);
+        own.is_some_and(|count| count.active > 0) && 2 * fully_used.count() <= with_several.count()
     }
 }

@@ -83,7 +83,7 @@ fn inspect_status(inspection: &mut Inspection, gpu: &Device) {
             return inspection.skip("GPU health", "the agent may not open some GPUs");
         }
         DeviceStatus::Unreadable => Observation::unknown(Code::GpuUnreadable, reason(gpu)),
-        DeviceStatus::Lost if gpu.last_seen_uptime_ms.is_none() => {
+        DeviceStatus::Lost if gpu.last_seen_uptime_ms.is_none() && gpu.uuid.is_empty() => {
             let message = format!("{}; never seen by this agent", reason(gpu));
             Observation::fail(Code::GpuLost, message)
         }

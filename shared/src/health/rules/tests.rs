@@ -180,6 +180,7 @@ fn a_gpu_is_neither_missing_nor_unreadable_while_its_driver_is_still_listing() {
         uptime_ms: Some(0),
         is_stale: true,
         awaits_first_listing: true,
+        ..Circumstances::default()
     };
     assert_eq!(
         summary(&Verdict::judge(&node, circumstances)),
@@ -195,6 +196,7 @@ fn a_gpu_that_a_container_was_not_given_has_no_finding_and_is_not_usable() {
             aspect: Aspect::Device.into(),
             cause: Cause::NoPermission.into(),
             detail: String::new(),
+            cuda_error: None,
         });
     });
     assert_eq!(found(&node), NOTHING);

@@ -58,7 +58,13 @@ pub fn link_bytes_per_second(link: &PcieLink) -> Option<u64> {
 
 /// Whether PCIe carries a GPU's traffic to its CPU. Beside C2C or XGMI it is only a side channel.
 pub fn is_way_to_host(device: &Device) -> bool {
-    device.c2c.is_none() && host_xgmi(device).is_none()
+    device.c2c.is_none() && host_xgmi(device).is_none() && !is_part_of_the_cpu(device)
+}
+
+/// These share their chip and memory with the CPU. The PCIe link that they show carries nothing.
+fn is_part_of_the_cpu(device: &Device) -> bool {
+    let mut words = device.model.split(' ');
+    words.any(|word| matches!(word, "GB10" | "Thor" | "Orin"))
 }
 
 fn host_xgmi(device: &Device) -> Option<HostXgmi> {

@@ -77,6 +77,13 @@ with_defaults! { pub struct Gpu {
     traffic_offset_kib: u64 = 0,
     ecc_corrected: u64 = 3,
     ecc_uncorrected: u64 = 0,
+    ecc_enabled: bool = true,
+    /// These two answer only before Ampere.
+    retired_pages: u32 = 0,
+    pending_pages: u32 = 0,
+    /// Of each link from Blackwell on, as NVML packs it. The default means none.
+    bit_error_rate: u64 = 0xfff,
+    power_limit_watts: u32 = 700,
     temperature_celsius: u32 = 58,
     /// NVML's bit mask. The default is the power cap.
     clock_event_reasons: u64 = 0x4,

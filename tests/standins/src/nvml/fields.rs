@@ -9,6 +9,10 @@ use super::links;
 use super::readings::unix_milliseconds;
 use super::status::{INVALID_ARGUMENT, NOT_SUPPORTED};
 
+const ECC_MODE: u32 = 1;
+const PAGES_RETIRED_FOR_SINGLE_BITS: u32 = 29;
+const PAGES_RETIRED_FOR_DOUBLE_BITS: u32 = 30;
+const PAGES_PENDING: u32 = 31;
 const MEMORY_TEMPERATURE: u32 = 82;
 const LINK_COUNT: u32 = 91;
 const LINK_SENT_KIB: u32 = 138;
@@ -32,8 +36,10 @@ const LINK_SENT_BYTES: u32 = 202;
 const LINK_RECEIVED_BYTES: u32 = 204;
 const LINK_RECEIVE_ERRORS: u32 = 208;
 const LINK_RECOVERY_EVENTS: u32 = 215;
+const LINK_BIT_ERROR_RATE: u32 = 220;
 const RECOVERY_ACTION: u32 = 230;
 
+const AMPERE: u32 = 7;
 const MEMORY_CELSIUS: u32 = 47;
 const PCIE_BYTES_PER_MILLISECOND: u64 = 2_000_000;
 const LINK_SENT_KIB_PER_MILLISECOND: u64 = 1000;
@@ -94,6 +100,12 @@ fn field(call: &Call, id: u32, scope: u32) -> Answer {
     // The count is of the C2C links that work, and each link below it reads as up.
     let is_c2c_link = gpu.grace && scope < gpu.c2c_links_up;
     match id {
+        ECC_MODE => Answer::U32(gpu.ecc_enabled.into()),
+        PAGES_RETIRED_FOR_SINGLE_BITS if gpu.architecture < AMPERE => Answer::U32(0),
+        PAGES_RETIRED_FOR_DOUBLE_BITS if gpu.architecture < AMPERE => {
+            Answer::U32(gpu.retired_pages)
+        }
+        PAGES_PENDING if gpu.architecture < AMPERE => Answer::U32(gpu.pending_pages),
         MEMORY_TEMPERATURE => Answer::U32(MEMORY_CELSIUS),
         PENDING_REMAPS => Answer::U32(gpu.recovery.pending_remaps),
         FAILED_REMAPS => Answer::U32(gpu.recovery.failed_remaps),
@@ -176,6 +188,7 @@ fn link_counter(gpu: &Gpu, id: u32) -> Option<u64> {
             LINK_SENT_BYTES => Some(sent_kib * KIBIBYTE),
             LINK_RECEIVED_BYTES => Some(received_kib * KIBIBYTE),
             LINK_RECEIVE_ERRORS | LINK_RECOVERY_EVENTS => Some(0),
+            LINK_BIT_ERROR_RATE => Some(gpu.bit_error_rate),
             _ => None,
         }
     }

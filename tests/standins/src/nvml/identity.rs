@@ -51,6 +51,10 @@ device_functions! {
         out.answer_text(&uuid)
     }
 
+    fn nvmlDeviceGetVbiosVersion(_call, out: Out, _size: u32) {
+        out.answer_text("96.00.74.00.01")
+    }
+
     fn nvmlDeviceGetName(call, out: Out, _size: u32) {
         match call.mig_place {
             Some(_) => out.answer_text(&format!("{} MIG 1g.10gb", call.gpu.name)),

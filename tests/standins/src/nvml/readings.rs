@@ -10,7 +10,7 @@ use super::status::{NOT_SUPPORTED, VERSION_MISMATCH};
 
 const MEMORY_PERCENT: u32 = 21;
 const DRAW_MILLIWATTS: u32 = 312_500;
-const LIMIT_MILLIWATTS: u32 = 700_000;
+
 const MILLIJOULES_PER_MILLISECOND: u64 = 312;
 /// The graphics, SM, memory and video clocks, which is the order of `nvmlClockType_t`.
 const CLOCKS_MHZ: [u32; 4] = [1755, 1980, 2619, 1545];
@@ -50,8 +50,8 @@ device_functions! {
         out.answer(DRAW_MILLIWATTS)
     }
 
-    fn nvmlDeviceGetEnforcedPowerLimit(_call, out: Out) {
-        out.answer(LIMIT_MILLIWATTS)
+    fn nvmlDeviceGetEnforcedPowerLimit(call, out: Out) {
+        out.answer(call.gpu.power_limit_watts * 1000)
     }
 
     fn nvmlDeviceGetTotalEnergyConsumption(_call, out: Out) {

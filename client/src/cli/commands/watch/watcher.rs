@@ -8,9 +8,9 @@ use gputopo_proto::v1::{Event, EventBatch, EventKind, WatchTopologyResponse};
 use gputopo_shared::text::counted;
 use gputopo_shared::topology::events::{gpu_of, in_order};
 
-use super::line::{Line, Notice};
 use crate::analysis::diff::{self, Change};
 use crate::cli::advice::Advice;
+use crate::cli::event_line::{Line, Notice};
 use crate::cli::selection::Selection;
 use crate::discovery::hosts::Target;
 use crate::transport::failure::Failure;

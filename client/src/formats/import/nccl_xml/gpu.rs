@@ -29,6 +29,7 @@ fn unknown_links(detail: &str) -> Problem {
         aspect: Aspect::Links.into(),
         cause: Cause::NotFound.into(),
         detail: detail.into(),
+        cuda_error: None,
     }
 }
 

@@ -212,7 +212,7 @@ fn gravest_xid(gpu: &Device) -> Option<Point<'_>> {
         return None;
     }
     let codes = gpu.recent_errors.iter().filter_map(|error| error.xid);
-    match codes.max_by_key(|&code| (xid::is_fatal(code), code)) {
+    match codes.max_by_key(|&code| (xid::is_fatal(&xid::describe(code)), code)) {
         Some(code) => Some(xid_point(code, xid::describe(code).meaning)),
         None if gpu.status() == DeviceStatus::Ok => Some(xid_point(0, "No Error".into())),
         None => None,

@@ -1,10 +1,11 @@
-//! The memory controller's error counts.
+//! A GPU's counts of errors.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use gputopo_proto::v1::{Aspect, Cause, Device, DeviceTelemetry, EccCounters, Problem};
 
+use super::ras::{self, Ras};
 use crate::sources::notes::{Notes, problem};
 
 /// Reads are few, because each sends a message to the firmware, or scans and clears registers.
@@ -20,6 +21,7 @@ pub struct Ecc {
     problems: Vec<Problem>,
     /// This outlasts a read that fails, which is no sign that the errors have gone.
     last_uncorrected: Option<u64>,
+    other_blocks: Ras,
 }
 
 impl Ecc {
@@ -31,10 +33,11 @@ impl Ecc {
         let mut notes = Notes::new(Aspect::Telemetry);
         self.counts = FILES
             .iter()
-            .find_map(|file| notes.parsed(directory.join(file), parse));
+            .find_map(|file| notes.parsed(directory.join(file), ras::parse_counts));
         if let Some(uncorrected) = self.counts.and_then(|counts| counts.uncorrected) {
             self.last_uncorrected = Some(uncorrected);
         }
+        self.other_blocks.read(&directory.join("ras"));
         self.problems = notes.problems;
         self.read_at = Some(Instant::now());
     }
@@ -46,6 +49,7 @@ impl Ecc {
 
     pub fn add_to_device(&self, device: &mut Device) {
         device.uncorrected_ecc_errors = self.last_uncorrected.filter(|count| *count > 0);
+        self.other_blocks.add_to(device);
         if self.counts.is_none() {
             let cause = match self.problems.first() {
                 Some(failure) => failure.cause(),
@@ -55,20 +59,4 @@ impl Ecc {
             device.problems.push(problem(Aspect::Ecc, cause, detail));
         }
     }
-}
-
-/// `None` while the counts are out of reach, when the file holds a sentence in their place.
-fn parse(text: &str) -> Option<EccCounters> {
-    let uncorrectable = count_after("ue:", text)?;
-    // Deferred errors are uncorrectable ones that nothing has read yet.
-    let deferred = count_after("de:", text).unwrap_or(0);
-    Some(EccCounters {
-        corrected: count_after("ce:", text),
-        uncorrected: Some(uncorrectable.saturating_add(deferred)),
-    })
-}
-
-fn count_after(key: &str, text: &str) -> Option<u64> {
-    text.lines()
-        .find_map(|line| line.strip_prefix(key)?.trim().parse().ok())
 }

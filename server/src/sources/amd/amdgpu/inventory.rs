@@ -27,6 +27,7 @@ pub fn read(gpu: &Gpu, last_unique_id: &mut Option<u64>, notes: &mut Notes) -> D
     device.driver_version = notes
         .text(gpu.sysfs_root.join("module/amdgpu/version"))
         .unwrap_or_default();
+    device.vbios_version = notes.text(gpu.file("vbios_version")).unwrap_or_default();
     device.module_id = notes.value(gpu.file("xgmi_physical_id"));
     device.minor = read_render_minor(gpu);
     device.memory_total_bytes = read_memory_bytes(gpu, notes);

@@ -11,6 +11,9 @@ use crate::sources::notes::problem;
 
 pub const LIBRARY: &str = "libcuda.so.1";
 
+/// `CUDA_ERROR_NO_DEVICE`.
+pub const NO_DEVICE: u32 = 100;
+
 const MAX_NAME_BYTES: usize = 256;
 
 /// The values of `CUdevice_attribute` that we ask for.
@@ -129,8 +132,9 @@ fn explain(function: &str, failure: Failure) -> Problem {
 /// The codes are those of `CUresult`.
 fn explain_error_code(function: &str, code: u32) -> Problem {
     const INVALID_VALUE: u32 = 1;
+    const OUT_OF_MEMORY: u32 = 2;
     const STUB_LIBRARY: u32 = 34;
-    const NO_DEVICE: u32 = 100;
+    const OPERATING_SYSTEM: u32 = 304;
     const SYSTEM_NOT_READY: u32 = 802;
     const SYSTEM_DRIVER_MISMATCH: u32 = 803;
 
@@ -148,5 +152,13 @@ fn explain_error_code(function: &str, code: u32) -> Problem {
         _ => "",
     };
     let detail = format!("{function} gave error {code}{meaning}");
-    problem(Aspect::Cuda, cause, detail)
+    // These say what this process may do, or which library it found, and so nothing about jobs.
+    let is_our_own = matches!(
+        code,
+        INVALID_VALUE | OUT_OF_MEMORY | STUB_LIBRARY | OPERATING_SYSTEM
+    );
+    Problem {
+        cuda_error: (function == "cuInit" && !is_our_own).then_some(code),
+        ..problem(Aspect::Cuda, cause, detail)
+    }
 }

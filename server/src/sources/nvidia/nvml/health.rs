@@ -1,13 +1,16 @@
 //! Faults that last: a GPU that no longer answers, and what the driver says a GPU needs.
 
-use gputopo_proto::v1::{Cause, Recovery};
+use gputopo_proto::v1::{BadPages, Cause, Recovery};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::field_id::{
-    NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, NVML_FI_DEV_REMAPPED_FAILURE, NVML_FI_DEV_REMAPPED_PENDING,
+    NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, NVML_FI_DEV_REMAPPED_FAILURE,
+    NVML_FI_DEV_REMAPPED_PENDING, NVML_FI_DEV_RETIRED_DBE, NVML_FI_DEV_RETIRED_PENDING,
+    NVML_FI_DEV_RETIRED_SBE,
 };
 
-use super::errors::failed_with;
+use super::errors::{cause, failed_with};
 use super::raw::Gpu;
+use crate::sources::notes::Notes;
 
 /// Fails if the GPU is lost, or if three unrelated readings all fail. NVML keeps a GPU's handle and
 /// UUID itself, so only readings show that the GPU is there.
@@ -23,6 +26,27 @@ pub fn ensure_answering(gpu: Gpu) -> Result<(), NvmlError> {
     }
 }
 
+/// From Ampere on, a GPU remaps rows and retires no pages.
+pub fn read_bad_pages(gpu: Gpu, architecture: &str, notes: &mut Notes) -> Option<BadPages> {
+    if !["kepler", "maxwell", "pascal", "volta", "turing"].contains(&architecture) {
+        return None;
+    }
+    let ids = [
+        NVML_FI_DEV_RETIRED_SBE,
+        NVML_FI_DEV_RETIRED_DBE,
+        NVML_FI_DEV_RETIRED_PENDING,
+    ];
+    let fields = notes.call("retired pages", gpu.fields(ids))?;
+    let [for_single_bits, for_double_bits, pending] =
+        fields.map(|field| notes.call("retired pages", field).unwrap_or(0) as u32);
+    let pages = BadPages {
+        retired: for_single_bits.saturating_add(for_double_bits),
+        pending,
+        unretirable: 0,
+    };
+    (pages != BadPages::default()).then_some(pages)
+}
+
 /// The driver's last word on what a GPU needs. A read that fails does not change it.
 #[derive(Default)]
 pub struct RecoveryState {
@@ -32,12 +56,22 @@ pub struct RecoveryState {
 }
 
 impl RecoveryState {
-    pub fn update(&mut self, gpu: Gpu) {
+    pub fn update(&mut self, gpu: Gpu, notes: &mut Notes) {
         let fields = gpu.fields([
             NVML_FI_DEV_REMAPPED_FAILURE,
             NVML_FI_DEV_GET_GPU_RECOVERY_ACTION,
             NVML_FI_DEV_REMAPPED_PENDING,
         ]);
+        let first_failure = match &fields {
+            Ok(each) => each
+                .iter()
+                .find(|field| failed_with(field, Cause::Failed))
+                .and_then(|field| field.as_ref().err()),
+            Err(error) => Some(error).filter(|error| cause(error) == Cause::Failed),
+        };
+        if let Some(error) = first_failure {
+            notes.note(Cause::Failed, format!("NVML, recovery action: {error}"));
+        }
         match fields {
             Ok([failed_remaps, action, pending_remaps]) => {
                 if let Ok(count) = failed_remaps {

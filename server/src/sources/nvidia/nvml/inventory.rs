@@ -38,6 +38,15 @@ pub fn read(gpu: Gpu, notes: &mut Notes) -> Device {
             .map_or("", architecture_name)
             .into(),
         serial: notes.call("serial", device.serial()).unwrap_or_default(),
+        vbios_version: notes
+            .call("VBIOS version", device.vbios_version())
+            .unwrap_or_default(),
+        ecc_enabled: notes
+            .call(
+                "ECC mode",
+                gpu.field(sys::field_id::NVML_FI_DEV_ECC_CURRENT),
+            )
+            .map(|mode| mode != 0),
         minor: notes.call("minor number", device.minor_number()),
         module_id: notes.call("module id", gpu.module_id()),
         memory_total_bytes: notes

@@ -15,7 +15,7 @@ use nvml_wrapper_sys::bindings::field_id::NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_CO
 use super::link_counters::LinkCounters;
 use super::raw::Gpu;
 use super::schedule::Schedule;
-use super::{link_details, link_states};
+use super::{bit_errors, link_details, link_states};
 use crate::sources::notes::Notes;
 
 const FULL_READ_INTERVAL: Duration = Duration::from_secs(60);
@@ -102,6 +102,9 @@ impl Links {
     fn finish_full_read(&mut self, notes: Notes) {
         self.full_reads.record(&notes);
         self.problems = notes.problems;
+        if self.expected_version >= NvlinkVersion::V50 {
+            bit_errors::update(self.gpu, &mut self.links);
+        }
         self.read_switch_count();
     }
 

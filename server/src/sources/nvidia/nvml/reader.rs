@@ -155,6 +155,7 @@ impl GpuReader {
         inventory.uuid = gpu.device().uuid().map_err(device_failure)?;
         inventory.nvml_index = Some(self.index);
         inventory.driver_version.clone_from(&self.driver.version);
+        inventory.bad_pages = health::read_bad_pages(gpu, &inventory.architecture, &mut notes);
         inventory.rack_position = fabric::read_rack_position(gpu, notes.about(Aspect::Fabric));
         if self.listener.is_none() && !inventory.pci_address.is_empty() {
             let outbox = self.driver.outbox.clone();
@@ -214,13 +215,13 @@ impl GpuReader {
         let mut device = contact.inventory.clone();
         let mut notes = Notes::new(Aspect::Inventory);
         device.pcie = inventory::read_pcie(gpu, &mut notes);
-        self.recovery.update(gpu);
+        self.recovery.update(gpu, notes.about(Aspect::Recovery));
         device.recovery = self.recovery.gravest_need().map(Into::into);
 
         // MIG withdraws the links. Its mode is read after them, so that they never look dead.
         links.update();
         let was_mig_on = self.mig.is_on();
-        self.mig.update(gpu, &mut notes);
+        self.mig.update(gpu, notes.about(Aspect::Inventory));
         if self.mig.is_on() != was_mig_on {
             *links = self.find_links(contact);
         }

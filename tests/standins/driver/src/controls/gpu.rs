@@ -7,6 +7,8 @@ use crate::{machine, status};
 
 const GET_INFO_V2: u32 = 0x2080_0102;
 const GET_NAME_STRING: u32 = 0x2080_0110;
+const QUERY_ECC_STATUS: u32 = 0x2080_012f;
+const QUERY_ECC_CONFIGURATION: u32 = 0x2080_0133;
 const GET_GID_INFO: u32 = 0x2080_014a;
 const GET_FABRIC_PROBE_INFO: u32 = 0x2080_01a3;
 const FB_GET_INFO_V2: u32 = 0x2080_1303;
@@ -23,6 +25,8 @@ pub fn answer(slot: u32, gpu: &Gpu, call: &Call) -> Option<u32> {
     Some(match call.number {
         GET_INFO_V2 => InfoList::inline(out).fill(|index| gpu_info(gpu, index)),
         GET_NAME_STRING => put_name(gpu, out),
+        QUERY_ECC_STATUS => put_ecc_status(gpu, call),
+        QUERY_ECC_CONFIGURATION => out.answer([u32::from(gpu.ecc_enabled); 2]),
         GET_GID_INFO => put_uuid(slot, out),
         GET_FABRIC_PROBE_INFO => put_fabric(gpu, call),
         FB_GET_INFO_V2 => InfoList::inline(out).fill(memory_kib),
@@ -33,6 +37,26 @@ pub fn answer(slot: u32, gpu: &Gpu, call: &Call) -> Option<u32> {
         BUS_GET_C2C_INFO => put_c2c(gpu, out),
         _ => return None,
     })
+}
+
+/// The answer has an entry for each unit of the chip. All errors are put in that of the main memory.
+fn put_ecc_status(gpu: &Gpu, call: &Call) -> u32 {
+    const UNIT_BYTES: usize = 40;
+    const MAIN_MEMORY_UNIT: usize = 3;
+    const COUNTS_OFFSET: usize = 8;
+    let out = call.parameters;
+    for unit in 0..call.size / UNIT_BYTES {
+        let is_scrubbed = true;
+        let is_supported = true;
+        out.put(
+            unit * UNIT_BYTES,
+            [gpu.ecc_enabled, is_scrubbed, is_supported],
+        );
+    }
+    // Each count is given as one that a user can reset, and as one that only the driver does.
+    let counts = [[gpu.ecc_uncorrected; 2], [gpu.ecc_corrected; 2]];
+    out.at(MAIN_MEMORY_UNIT * UNIT_BYTES + COUNTS_OFFSET)
+        .answer(counts)
 }
 
 /// A list of questions. Each entry is an index that the caller sets, and a value that the driver

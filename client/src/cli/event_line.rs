@@ -1,4 +1,4 @@
-//! One line of `watch`.
+//! One line of `watch` or `events`.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -6,6 +6,7 @@ use gputopo_proto::v1::Event;
 use gputopo_shared::text::word;
 use gputopo_shared::topology::events::gpu_of;
 
+use super::table::{self, Cell};
 use crate::analysis::diff::Change;
 
 /// The kinds of line that no event stands behind.
@@ -31,7 +32,7 @@ pub struct Line {
     pub subject: String,
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub event: Option<Event>,
+    pub event: Option<Box<Event>>,
 }
 
 impl Line {
@@ -67,7 +68,27 @@ impl Line {
             gpu,
             subject: subject.clone(),
             message: event.message.clone(),
-            event: Some(event.clone()),
+            event: Some(Box::new(event.clone())),
         }
+    }
+}
+
+pub type Column = table::Column<fn(&Line) -> Cell>;
+
+pub fn columns(time: Column, name_width: usize) -> Vec<Column> {
+    vec![
+        time,
+        Column::new("NODE", "node", |line| Cell::from(&line.node)).at_least(name_width),
+        Column::csv_only("kind", |line| Cell::from(&line.kind)),
+        Column::csv_only("gpu", |line| line.gpu.into()),
+        Column::new("SUBJECT", "subject", subject),
+        Column::new("MESSAGE", "message", |line| Cell::from(&line.message)),
+    ]
+}
+
+fn subject(line: &Line) -> Cell {
+    match line.gpu {
+        Some(gpu) => Cell::with_raw(format!("gpu{gpu} {}", line.subject), &line.subject),
+        None => Cell::from(&line.subject),
     }
 }

@@ -1,6 +1,6 @@
 //! A made-up sysfs with AMD GPUs and NICs.
 
-use gputopo_tests::Machine;
+use crate::agent::Machine;
 
 pub const BUSES: [u32; 2] = [0x0c, 0x22];
 /// An offset in version 1.8 of `gpu_metrics`.
