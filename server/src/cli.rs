@@ -71,7 +71,9 @@ pub fn main() -> ExitCode {
 fn run(args: Topod) -> Result<()> {
     let simulation = match args.command {
         Some(Command::Collect { source, roots }) => return collector::child::run(source, &roots),
-        Some(Command::Clear(clear)) => return agent::clear::run(clear, &args.agent.state_dir()),
+        Some(Command::Clear(clear)) => {
+            return agent::clear::run(clear, &args.agent.state_dir(), &args.agent.roots);
+        }
         Some(Command::Describe(what)) => return Ok(what.run::<Topod>()?),
         Some(Command::Simulate(simulation)) => Some(simulation),
         None => None,

@@ -19,9 +19,10 @@ mod repairs;
 pub mod store;
 #[cfg(test)]
 mod tests;
+mod unverified;
 
 use gputopo_proto::v1::{Event, EventKind, Node, SourceState, Subject, SubjectKind};
-use gputopo_shared::health::{Circumstances, Expectations, Verdict};
+use gputopo_shared::health::{Circumstances, Expectations, Verdict, identity};
 use gputopo_shared::topology::events::about_gpu;
 use gputopo_shared::topology::node::complete;
 
@@ -78,8 +79,10 @@ impl Memory {
             gpus::learn(&mut hardware.gpus, &assembly.node.devices);
         }
         let is_believed = matches!(recognition, Recognition::Same | Recognition::ProbablySame);
-        let expected = if is_believed { &hardware.gpus[..] } else { &[] };
-        if state.expect(expected) {
+        let remembered = if is_believed { &hardware.gpus[..] } else { &[] };
+        // With as many GPUs as before, one that is not at its old address has only moved.
+        let are_all_here = state.count_gpus_seen() >= remembered.len();
+        if state.expect(if are_all_here { &[] } else { remembered }) {
             let first = assembly;
             assembly = state.assemble(now.uptime_ms);
             assembly
@@ -87,7 +90,7 @@ impl Memory {
                 .splice(..0, renumbered(first.events, &assembly.node));
             assembly.incidents.splice(..0, first.incidents);
         }
-        gpus::recall(expected, &mut assembly.node.devices);
+        gpus::recall(remembered, &mut assembly.node.devices);
         if is_believed && state.has_seen_host() {
             nics::join(&mut hardware.nics, &mut assembly.node.nics, |address| {
                 state.may_have_lent_nic(address)
@@ -116,6 +119,7 @@ impl Memory {
         }
         match self.machine.recognise(&self.record.hardware, node) {
             Recognition::Same => {}
+            Recognition::Refitted => self.record.hardware.gpus.clear(),
             Recognition::Other => {
                 tracing::info!(
                     "the state file is of another machine, or of this one before it was resized; starting afresh"
@@ -149,18 +153,19 @@ impl Memory {
             is_stale: assembly.is_stale,
             awaits_first_listing: assembly.awaits_first_listing,
             is_booting: self.machine.is_booting_at(now.uptime_ms),
-            fabric_was_stuck: self.record.findings.has_stuck_fabric(),
+            fabric_was_stuck: self.record.findings.has_stuck_fabric(now),
         };
         let expected = expectations.of(&self.machine.traits.hostname, node);
         let mut verdict = Verdict::judge(node, circumstances);
         expected.apply(node, circumstances, &mut verdict);
+        self.record.served = node.devices.iter().map(identity).collect();
         node.judged = true;
         node.findings = verdict.findings;
         node.not_checked = verdict.not_checked;
         let mut sources = node.sources.iter();
         let is_starting = sources.any(|source| source.state() == SourceState::Starting);
         let findings = &mut self.record.findings;
-        findings.uphold_unverifiable(node, &assembly.insights);
+        findings.uphold_unverifiable(node, &assembly.insights, now);
         // What is upheld may be from before the expectations changed.
         expected.weigh_all(&mut node.findings, &mut node.not_checked);
         assembly
@@ -190,6 +195,11 @@ impl Memory {
 
     /// Ends the faults of one GPU or of the node, and takes the hardware as it is now for whole.
     pub fn clear(&mut self, clearance: Clearance, state: &mut NodeState, node: &Node) {
+        if self.machine.has_rebooted_since(&clearance.boot_id) {
+            return tracing::warn!(
+                "`topod clear` was run before the last boot, and so is not applied"
+            );
+        }
         let event = Event {
             kind: EventKind::ClearedByHand.into(),
             message: format!("cleared by {}: {}", clearance.user, clearance.reason),

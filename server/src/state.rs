@@ -36,6 +36,7 @@ use crate::sources::protocol::{CounterReport, HostReport, LogPosition, Report, S
 use crate::sources::{Role, SourceKind};
 pub use counters::DriverTotals;
 use errors::ErrorSeries;
+pub use errors::RECENT_ERRORS_MS;
 use host_counters::HostCounters;
 pub use incidents::{Incident, What};
 pub use insight::Insight;
@@ -282,7 +283,7 @@ impl NodeState {
         let sightings = self.kernel_log.deliver(now_ms);
         for sighting in &sightings {
             if let Logged::Xid { gpu, xid } = &sighting.logged
-                && sighting.age_ms < errors::WINDOW_MS
+                && sighting.age_ms < RECENT_ERRORS_MS
                 && let Some(errors) = self.slots.errors_at(&gpu.to_string())
             {
                 errors.count(ErrorSeries::Xid { code: xid.code }, sighting.count, now_ms);
@@ -340,6 +341,11 @@ impl NodeState {
                 .passed_through
                 .iter()
                 .any(|address| address == pci_address)
+    }
+
+    /// How many GPUs the bus or a driver has shown since the agent started.
+    pub fn count_gpus_seen(&self) -> usize {
+        self.slots.count_seen()
     }
 
     /// Whether the host has been read at least once.

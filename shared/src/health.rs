@@ -9,6 +9,7 @@ mod fitness;
 mod inspection;
 pub mod kernel_log;
 pub mod labels;
+mod limits;
 pub mod majority;
 mod observation;
 mod rules;
@@ -19,8 +20,6 @@ pub use catalogue::{Code, UnknownCode};
 pub use expectations::{Expectations, ExpectationsError, Expected};
 pub use fitness::{Fitness, covered_gpus};
 pub use inspection::Circumstances;
-pub use observation::Observation;
+pub use limits::{FABRIC_STUCK_AFTER_MS, MANY_CORRECTED_ERRORS};
+pub use observation::{Observation, identity};
 pub use verdict::Verdict;
-
-/// Corrected errors are routine. This many in five minutes are not.
-pub const MANY_CORRECTED_ERRORS: u64 = 100;

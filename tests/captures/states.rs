@@ -23,7 +23,7 @@ fn expectations_for(name: &str) -> &'static str {
         "h100nvl-pair-all-links-down-at-boot" => {
             "[model.'NVIDIA H100 NVL']\nlinks = 12\nfindings.below-expectation = 'warn'"
         }
-        _ => "",
+        _ => "[findings]",
     }
 }
 

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from deploy_programs import addresses, attempt, run
+from standins import NvidiaNode
 from waiting import until
 
 UNCHECKED = "job 7 starts unchecked"
@@ -89,6 +90,14 @@ def test_an_agent_that_cannot_vouch_drains(binaries, prolog, partitioned):
     # Taking the GPUs back needs a moment, which further attempts bridge.
     agent.send_signal(signal.SIGUSR2)
     assert prolog(address, "0") is None
+
+
+def test_a_driver_that_opens_slowly_is_waited_for(binaries, prolog, spawn, tmp_path):
+    node = NvidiaNode(binaries, tmp_path / "node", [{}], init_milliseconds=5000)
+    address = f"unix:{tmp_path}/topod.sock"
+    spawn([binaries / "topod", "--listen", address], env=node.environment)
+    until(lambda: attempt(binaries / "topoctl", "ping", "--nodes", address).returncode == 0)
+    assert prolog(address, "0", "GPUTOPO_ATTEMPTS=1") is None
 
 
 def test_a_missing_agent_drains_only_on_request(prolog, tmp_path):

@@ -61,8 +61,12 @@ fn slow_and_unprotected_gpus_are_found_and_a_power_cap_is_not() {
 
 #[test]
 fn a_link_that_was_slow_under_load_still_is_after_a_restart_at_idle() {
-    let mut agent = Agent::nvidia(&json!({ "gpus": [{ "pcie_generation": 1 }] }));
-    agent.wait_for_findings(&["n warn pcie-speed [0]"]);
+    let machine = Machine::nvidia(&json!({ "gpus": [{ "pcie_generation": 1 }] }));
+    machine.write("expect.toml", "findings.pcie-speed = 'fail'");
+    // Only the first run has this file.
+    let flag = format!("--expect {}", machine.path("expect.toml").display());
+    let mut agent = Agent::start(machine, &flag);
+    agent.wait_for_findings(&["n fail pcie-speed [0]"]);
     agent
         .machine
         .set(&json!({ "gpus": [{ "pcie_generation": 1, "gpu_percent": 0 }] }));
@@ -154,13 +158,14 @@ fn pcie_errors_count_when_they_grow() {
     write_pcie_errors(&agent.machine, &bridge, 5000, 1);
     write_pcie_errors(&agent.machine, &gpu_directory(2), 5200, 0);
     write_pcie_errors(&agent.machine, &nic_directory(4), 5200, 0);
-    agent.wait_for_findings(&[
+    let expected = [
         "n fail link-errors [1]",
         "n warn link-errors [2]",
         "n warn nic-errors [4]",
-    ]);
+    ];
+    agent.wait_for_findings(&expected);
     agent.restart();
-    assert_eq!(agent.findings(), ["n fail link-errors [1]"]);
+    assert_eq!(agent.findings(), expected);
 }
 
 #[test]
@@ -215,4 +220,32 @@ fn a_link_that_flaps_is_a_finding_while_it_is_up_and_after_a_restart() {
     agent
         .ctl("check")
         .expect(0, "link 4 has gone down 3 times in the last hour");
+}
+
+#[test]
+fn memory_errors_from_before_the_agent_fail_while_the_bad_row_is_in_use() {
+    let gpus = json!([{ "ecc_uncorrected": 2 }, { "ecc_uncorrected": 2, "recovery": [0, 0, 1] }]);
+    Agent::nvidia(&json!({ "gpus": gpus })).wait_for_findings(&[
+        "n fail ecc-errors [1]",
+        "n warn needs-recovery [1]",
+        "n warn ecc-errors [0]",
+    ]);
+}
+
+#[test]
+fn a_gpu_that_gives_its_memory_and_no_reading_is_not_ok() {
+    let failing = [
+        "nvmlDeviceGetPowerUsage",
+        "nvmlDeviceGetTemperature",
+        "nvmlDeviceGetClockInfo",
+        "nvmlDeviceGetUtilizationRates",
+        "nvmlDeviceGetFieldValues",
+    ];
+    let agent = Agent::nvidia(&h100s(2));
+    agent
+        .machine
+        .set(&json!({ "gpus": [{}, { "failing": failing }] }));
+    agent.wait_for_findings(&["n unknown gpu-unreadable [1]"]);
+    agent.machine.set(&h100s(2));
+    agent.wait_for_findings(&[]);
 }

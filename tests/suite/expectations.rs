@@ -79,6 +79,8 @@ fn a_mistake_stops_both_programs_with_its_line() {
     let message = "expect.toml: line 3: unknown field `link`";
     run(machine.topod().arg("--expect").arg(&file)).expect(2, message);
     gputopo_tests::topoctl(&format!("check --expect {}", file.display())).expect(2, message);
+    machine.write("expect.toml", "");
+    run(machine.topod().arg("--expect").arg(&file)).expect(2, "the file is empty");
 }
 
 #[test]

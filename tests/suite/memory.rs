@@ -4,8 +4,8 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use gputopo_tests::board::{port_file, xid_line};
-use gputopo_tests::{Agent, Machine, Output, Process, eventually, h100s, run};
+use gputopo_tests::board::{nic_directory, port_file, xid_line};
+use gputopo_tests::{Agent, Machine, Output, Process, amd_board, eventually, h100s, run};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -44,18 +44,68 @@ fn a_fault_keeps_its_start_through_a_restart_and_ends_with_a_reboot() {
     agent.ctl("events").expect(0, "the node has rebooted");
 }
 
-#[test]
-fn the_documented_reset_ends_a_fault_and_its_line_does_not_bring_it_back() {
-    let mut agent = board_with_fatal_xid();
+fn release_while(agent: &Agent, work: impl FnOnce()) {
     agent.process.signal(Signal::USR1);
     eventually("it has let go", || {
         agent.ctl("snapshot").stdout.contains("RELEASED")
     });
-    assert!(agent.findings().contains(&"n fail xid [3]".into()));
+    work();
     agent.process.signal(Signal::USR2);
-    agent.wait_for_findings(&[]);
+}
+
+#[test]
+fn the_documented_reset_ends_the_faults_of_the_gpus_that_may_have_had_it() {
+    let mut scenario = h100s(8);
+    scenario["gpus"][1]["ecc_corrected"] = 0.into();
+    let machine = Machine::board();
+    machine.set(&scenario);
+    let mut agent = Agent::start(machine, "");
+    for slot in 1..=3 {
+        agent.machine.log(&xid_line(slot, 95, "Uncontained"));
+    }
+    agent.wait_for_findings(&["n fail xid [1,2,3]"]);
+    scenario["gpus"][2]["ecc_corrected"] = 0.into();
+    release_while(&agent, || agent.machine.set(&scenario));
+    agent.wait_for_findings(&["n fail xid [3]"]);
     agent.restart();
-    assert_eq!(agent.findings(), NOTHING);
+    assert_eq!(agent.findings(), ["n fail xid [3]"]);
+}
+
+#[test]
+fn a_nics_fault_stands_while_its_files_cannot_be_read() {
+    let mut agent = Agent::start(Machine::board(), "");
+    agent.machine.write(&port_file(1, "state"), "1: DOWN");
+    agent
+        .machine
+        .write(&port_file(2, "rate"), "100 Gb/sec (1X NDR)");
+    agent.machine.remove(&port_file(3, ""));
+    let expected = [
+        "n fail nic-down [1]",
+        "n fail nic-down [3]",
+        "n warn nic-slow [2]",
+    ];
+    agent.wait_for_findings(&expected);
+    agent.machine.make_unreadable(&port_file(1, "state"));
+    agent.machine.make_unreadable(&port_file(2, "rate"));
+    agent.restart();
+    let mut findings = agent.findings();
+    findings.sort();
+    assert_eq!(findings, expected);
+}
+
+#[test]
+fn an_amd_gpus_errors_stand_while_their_counts_cannot_be_read() {
+    let counts = format!(
+        "{}/ras/gfx_err_count",
+        amd_board::gpu_directory(amd_board::BUSES[0])
+    );
+    let machine = amd_board::machine();
+    machine.write(&counts, "ue: 3\nce: 0");
+    let mut agent = Agent::start(machine, "");
+    agent.wait_for_findings(&["n fail ecc-errors [0]"]);
+    agent.machine.make_unreadable(&counts);
+    agent.restart();
+    assert_eq!(agent.findings(), ["n fail ecc-errors [0]"]);
 }
 
 #[test]
@@ -268,9 +318,7 @@ fn kills_at_random_moments_lose_no_fault_and_leave_no_litter() {
         agent.kill_and_start();
         // Each line makes the agent write its file.
         for _ in 0..random.u32(..30) {
-            agent
-                .machine
-                .log(&xid_line(random.u32(..8), 13, "Graphics Exception"));
+            agent.machine.log(&xid_line(3, 95, "Uncontained"));
             std::thread::sleep(Duration::from_millis(random.u64(..30)));
         }
     }
@@ -279,6 +327,112 @@ fn kills_at_random_moments_lose_no_fault_and_leave_no_litter() {
     eventually("one file is left", || {
         fs::read_dir(agent.machine.path("state")).unwrap().count() == 1
     });
+}
+
+#[test]
+fn clearing_takes_the_indexes_that_are_served() {
+    let mut agent = Agent::start(Machine::board(), "");
+    agent
+        .machine
+        .set(&with_gpus((0..8).filter(|slot| *slot != 1)));
+    agent.machine.remove_gpu(1);
+    agent.restart();
+    clear(&agent, &["--gpu", "1", "--reason", "taken out"]).expect(0, "0000:2a:00.0");
+    eventually("it has gone", || agent.node().devices.len() == 7);
+    clear(&agent, &["--gpu", "3", "--reason", "reset"]).expect(0, "0000:5a:00.0");
+}
+
+fn stop(agent: &mut Agent) {
+    agent.process.signal(Signal::TERM);
+    agent.process.exit_code();
+}
+
+#[test]
+fn a_clearance_that_waits_for_the_agent_ends_nothing_that_came_after_it() {
+    let mut agent = board_with_fatal_xid();
+    stop(&mut agent);
+    clear(&agent, &["--reason", "reset"]).expect(0, "no agent is running");
+    agent.machine.log(&xid_line(5, 119, "Timeout"));
+    agent.restart();
+    agent.wait_for_findings(&["n fail xid [5]"]);
+
+    stop(&mut agent);
+    clear(&agent, &["--reason", "reset"]).expect(0, "no agent is running");
+    agent.machine.boot("second", 1000);
+    agent.machine.remove("sys/class/infiniband/mlx5_2");
+    agent.restart();
+    eventually("the request has gone", || {
+        fs::read_dir(agent.machine.path("state")).unwrap().count() == 1
+    });
+    assert_eq!(agent.findings(), ["n fail nic-down [2]"]);
+}
+
+#[test]
+fn a_nic_that_comes_back_at_another_address_is_not_missed() {
+    for guid in ["0011:2233:4455:6677", "0000:0000:0000:0000"] {
+        let machine = Machine::board();
+        machine.write("sys/class/infiniband/mlx5_2/node_guid", guid);
+        let mut agent = Agent::start(machine, "");
+        let elsewhere = nic_directory(2).replace("0000:3b:00.0", "0000:3c:00.0");
+        stop(&mut agent);
+        fs::rename(
+            agent.machine.path(&nic_directory(2)),
+            agent.machine.path(&elsewhere),
+        )
+        .unwrap();
+        agent.machine.remove("sys/class/infiniband/mlx5_2/device");
+        agent
+            .machine
+            .link("sys/class/infiniband/mlx5_2/device", elsewhere);
+        agent.machine.boot("second", 1000);
+        agent.restart();
+        assert_eq!(agent.findings(), NOTHING);
+    }
+}
+
+#[test]
+fn a_lost_gpus_findings_go_through_a_restart_unchanged() {
+    let mut agent = board_with_fatal_xid();
+    let mut scenario = h100s(8);
+    scenario["gpus"][3]["lost"] = true.into();
+    agent.machine.set(&scenario);
+    agent.wait_for_findings(&["n fail gpu-lost [3]", "n fail xid [3]"]);
+    let starts = |agent: &Agent| -> Vec<_> {
+        agent
+            .node()
+            .findings
+            .iter()
+            .map(|finding| finding.since_unix_ms)
+            .collect()
+    };
+    let before = starts(&agent);
+    agent.restart();
+    assert_eq!(starts(&agent), before);
+    assert!(!agent.ctl("events").stdout.contains("cleared"));
+    assert_ne!(agent.node().devices[3].uuid, "");
+}
+
+#[test]
+fn what_happened_while_the_agent_was_down_is_weighed_as_if_it_had_watched() {
+    let mut agent = Agent::start(Machine::board(), "");
+    eventually("it has read the counts", || {
+        agent.readings()[7]["ecc"].is_object()
+    });
+    stop(&mut agent);
+    let mut scenario = h100s(8);
+    agent.machine.log_at(863_000, &xid_line(1, 94, "Contained"));
+    scenario["gpus"][1]["ecc_uncorrected"] = 1.into();
+    scenario["gpus"][2]["ecc_uncorrected"] = 1.into();
+    agent.machine.log_at(863_001, &xid_line(3, 119, "Timeout"));
+    scenario["gpus"][3]["ecc_corrected"] = 0.into();
+    agent.machine.set(&scenario);
+    agent.restart();
+    agent.wait_for_findings(&[
+        "n fail ecc-errors [2]",
+        "n warn xid [1]",
+        "n warn ecc-errors [1]",
+        "n warn xid [3]",
+    ]);
 }
 
 #[test]

@@ -5,13 +5,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use gputopo_shared::ids::pci_address::PciAddress;
+
 use gputopo_shared::ids::selector::GpuSelector;
 
 use crate::hub::unix_time_ms;
 use crate::memory::clearance::Clearance;
 use crate::memory::record::Record;
-use crate::memory::{clear, store};
+use crate::memory::{clear, machine, store};
+use crate::sources::opened::Roots;
 
 const MAX_REASON_BYTES: usize = 1000;
 /// The agent looks for requests twice a second.
@@ -28,7 +29,7 @@ pub struct ClearArgs {
     reason: String,
 }
 
-pub fn run(args: ClearArgs, directory: &Path) -> Result<()> {
+pub fn run(args: ClearArgs, directory: &Path, roots: &Roots) -> Result<()> {
     ensure!(!args.reason.trim().is_empty(), "--reason must say why");
     ensure!(
         args.reason.len() <= MAX_REASON_BYTES,
@@ -49,6 +50,8 @@ pub fn run(args: ClearArgs, directory: &Path) -> Result<()> {
         .map_or("the node".into(), |address| format!("GPU {address}"));
     let clearance = Clearance {
         time_unix_ms: unix_time_ms(),
+        boot_id: machine::read_boot_id(&roots.proc_root),
+        agent_was_running: agent_runs,
         user: user_name(),
         reason: args.reason,
         pci_address,
@@ -57,7 +60,7 @@ pub fn run(args: ClearArgs, directory: &Path) -> Result<()> {
     if !agent_runs {
         return Ok(writeln!(
             std::io::stdout(),
-            "no agent is running; {what} will be cleared when one starts"
+            "no agent is running; {what} will be cleared if one starts before the next boot"
         )?);
     }
     let deadline = Instant::now() + AGENT_DEADLINE;
@@ -72,13 +75,10 @@ pub fn run(args: ClearArgs, directory: &Path) -> Result<()> {
     Ok(writeln!(std::io::stdout(), "cleared {what}")?)
 }
 
-/// The record has an entry of errors for each slot, and their PCI order gives the indexes.
 fn address_of(selector: &GpuSelector, record: &Record) -> Result<String> {
-    let mut slots: Vec<_> = record.errors.iter().collect();
-    slots.sort_by_key(|slot| slot.pci_address.parse::<PciAddress>().ok());
-    for (slot, index) in slots.into_iter().zip(0..) {
-        if selector.matches_ids(index, &slot.uuid, &slot.pci_address) {
-            return Ok(slot.pci_address.clone());
+    for gpu in &record.served {
+        if selector.matches_ids(gpu.index, &gpu.uuid, &gpu.pci_address) {
+            return Ok(gpu.pci_address.clone());
         }
     }
     bail!("the agent knows no GPU {selector}")

@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct Clearance {
     pub time_unix_ms: u64,
+    /// Empty when unknown.
+    pub boot_id: String,
+    /// If not, the request has waited, and the errors that came meanwhile are no part of it.
+    pub agent_was_running: bool,
     pub user: String,
     pub reason: String,
     /// `None` for the whole node.

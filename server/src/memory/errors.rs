@@ -26,7 +26,7 @@ const MAX_WARNINGS: usize = 32;
 
 #[derive(Default)]
 pub struct ErrorKeeper {
-    /// By PCI address, when a GPU last reported that it had contained an error.
+    /// By PCI address, when the agent last learnt that a GPU had contained an error.
     contained_unix_ms: HashMap<String, u64>,
 }
 
@@ -69,6 +69,14 @@ impl ErrorKeeper {
                 state.forget_errors(&gpu.pci_address);
                 gpu.recent_errors.clear();
             }
+            repairs::doubt_errors_around_unseen_reset(record, &insight.totals);
+            // The rise that belongs to an Xid 94 cannot be seen until the count can be read.
+            if let Some(at_ms) = self.contained_unix_ms.get_mut(&gpu.pci_address)
+                && (gpu.status() != DeviceStatus::Ok || hold != Hold::Firm)
+                && at_ms.abs_diff(now.unix_ms) < CONTAINMENT_WINDOW_MS
+            {
+                *at_ms = now.unix_ms;
+            }
             self.note_uncorrected(record, insight.totals.uncorrected_errors, now.unix_ms);
             record.note_corrected(gpu, insight.totals.corrected_errors, now.unix_ms);
             record.note_fatal_pcie(insight.fatal_pcie_errors, now.unix_ms);
@@ -92,9 +100,10 @@ impl ErrorKeeper {
         let error = match &incident.what {
             What::DriverLoaded => {
                 let before = record.lasting.len();
+                // The clock may have been set back, so only a line from the past is placed by its time.
                 record
                     .lasting
-                    .retain(|error| error.last_unix_ms > at_unix_ms);
+                    .retain(|error| incident.age_ms > 0 && error.last_unix_ms > at_unix_ms);
                 return record.lasting.len() < before;
             }
             What::Cause(error) if record.lasting.iter().any(|known| known.xid == error.xid) => {
@@ -103,7 +112,7 @@ impl ErrorKeeper {
             What::Cause(error) | What::Error(error) => error,
         };
         if error.xid == Some(xid::CONTAINED_MEMORY_ERROR) {
-            self.note_containment(record, at_unix_ms);
+            self.note_containment(record, now_unix_ms);
         }
         let error = LastingError {
             inherited: error.fatal && incident.age_ms > DAY_MS,
@@ -313,7 +322,9 @@ pub fn acknowledge(records: &mut [GpuErrors], clearance: &Clearance) {
         .iter_mut()
         .filter(|record| clearance.covers(&record.pci_address))
     {
-        record.lasting.clear();
+        record.lasting.retain(|error| {
+            error.last_unix_ms > clearance.time_unix_ms && !clearance.agent_was_running
+        });
         record.witnesses = Witnesses::default();
         record.acknowledged_count = record.uncorrected_count.unwrap_or(0);
         record.acknowledged_blocks.clone_from(&record.block_errors);

@@ -1,16 +1,9 @@
 //! The findings that stand, since when, and how often they have come before.
 
-use std::cmp::Reverse;
-
-use gputopo_proto::v1::{
-    Aspect, Cause, Device, DeviceStatus, Event, EventKind, Finding, GpuIdentity, Node, Severity,
-    SubjectKind,
-};
-use gputopo_shared::health::Code;
+use gputopo_proto::v1::{Event, EventKind, Finding, GpuIdentity, Severity, SubjectKind};
 
 use super::clearance::Clearance;
 use super::record::{Findings, PastFailure, StandingFinding};
-use crate::state::Insight;
 
 const HISTORY_MS: u64 = 30 * 24 * 3600 * 1000;
 const MAX_PAST_FAILURES: usize = 512;
@@ -37,11 +30,11 @@ impl<'a> Identity<'a> {
     }
 }
 
-/// An index shifts when a missing GPU appears, so it counts only where there is no other name.
+/// An index shifts when a missing GPU appears, and a GPU that does not answer has no UUID.
 fn part_name(finding: &Finding) -> String {
     match (subject_gpus(finding), &finding.subject) {
-        ([gpu, ..], _) if !gpu.uuid.is_empty() => gpu.uuid.clone(),
         ([gpu, ..], _) if !gpu.pci_address.is_empty() => gpu.pci_address.clone(),
+        ([gpu, ..], _) if !gpu.uuid.is_empty() => gpu.uuid.clone(),
         ([gpu, ..], _) => format!("gpu{}", gpu.index),
         ([], Some(subject)) if !subject.nic.is_empty() => {
             format!("{}:{}", subject.nic, subject.port())
@@ -51,12 +44,6 @@ fn part_name(finding: &Finding) -> String {
 }
 
 impl Findings {
-    pub(super) fn has_stuck_fabric(&self) -> bool {
-        self.standing.iter().any(|standing| {
-            standing.holds_unverified && Code::of(&standing.finding) == Some(Code::FabricStuck)
-        })
-    }
-
     pub(super) fn note_reboot(&mut self) {
         for standing in &mut self.standing {
             standing.holds_unverified = false;
@@ -69,46 +56,6 @@ impl Findings {
                 standing.holds_unverified = false;
             }
         }
-    }
-
-    /// Adds to the node each standing finding that the rules could not make again, because what shows
-    /// it cannot be read now.
-    pub(super) fn uphold_unverifiable(&self, node: &mut Node, insights: &[Insight]) {
-        for StandingFinding {
-            finding,
-            holds_unverified,
-        } in &self.standing
-        {
-            if !holds_unverified {
-                continue;
-            }
-            let [identity] = subject_gpus(finding) else {
-                continue;
-            };
-            let Some(gpu) = node.devices.iter().find(|gpu| may_be(gpu, identity)) else {
-                continue;
-            };
-            let is_made_again = node.findings.iter().any(|now| {
-                now.code == finding.code
-                    && now.severity >= finding.severity
-                    && subject_gpus(now)
-                        .iter()
-                        .any(|other| other.index == gpu.index)
-            });
-            let insight = insights
-                .get(gpu.index as usize)
-                .copied()
-                .unwrap_or_default();
-            if !is_made_again && hides_evidence(gpu, &insight, finding) {
-                let identity = GpuIdentity {
-                    index: gpu.index,
-                    ..identity.clone()
-                };
-                node.findings.push(narrowed(finding, &identity));
-            }
-        }
-        node.findings
-            .sort_by_key(|finding| Reverse(finding.severity));
     }
 
     /// Gives each finding its start and its count of repeats. The events are for the new ones.
@@ -172,8 +119,13 @@ impl Findings {
         if self.past_failures.len() >= MAX_PAST_FAILURES {
             self.past_failures.remove(0);
         }
+        // A GPU's record of failures does not pass to the one that takes its slot.
+        let uuid = subject_gpus(finding)
+            .first()
+            .map(|gpu| gpu.uuid.clone())
+            .filter(|uuid| !uuid.is_empty());
         let new = PastFailure {
-            part: part_name(finding),
+            part: uuid.unwrap_or_else(|| part_name(finding)),
             code: finding.code.clone(),
             xid: finding.xid,
             raised_unix_ms: now_unix_ms,
@@ -210,44 +162,8 @@ fn mention_repeats(finding: &mut Finding) {
     finding.message += &repeats;
 }
 
-/// A GPU that no driver describes has no UUID, and may be the one that was in its slot.
-fn may_be(gpu: &Device, identity: &GpuIdentity) -> bool {
-    gpu.pci_address == identity.pci_address && (gpu.uuid == identity.uuid || gpu.uuid.is_empty())
-}
-
-/// Some findings take a while of readings, or a job, and an agent that has just started has had neither.
-fn hides_evidence(gpu: &Device, insight: &Insight, finding: &Finding) -> bool {
-    let link = gpu
-        .pcie
-        .as_ref()
-        .and_then(|path| path.link)
-        .unwrap_or_default();
-    match Code::of(finding) {
-        Some(Code::GpuThrottled) => {
-            finding.severity() == Severity::Fail && !insight.slowdowns_are_known
-        }
-        Some(Code::PcieSpeed) => !insight.has_been_busy && link.generation < link.max_generation,
-        Some(Code::PcieWidth) => !insight.has_been_busy && link.width < link.max_width,
-        Some(Code::CudaFailed) if gpu.cuda.is_some() => false,
-        code => code
-            .and_then(Code::evidence)
-            .is_some_and(|aspect| cannot_read(gpu, aspect)),
-    }
-}
-
-fn cannot_read(gpu: &Device, aspect: Aspect) -> bool {
-    let read_has_failed = gpu.problems.iter().any(|problem| {
-        problem.aspect() == aspect
-            && matches!(
-                problem.cause(),
-                Cause::Failed | Cause::Timeout | Cause::Malformed
-            )
-    });
-    read_has_failed || gpu.status() == DeviceStatus::Unreadable
-}
-
 /// The GPUs that are at fault. A NIC's finding only lists the GPUs that it serves.
-fn subject_gpus(finding: &Finding) -> &[GpuIdentity] {
+pub(super) fn subject_gpus(finding: &Finding) -> &[GpuIdentity] {
     match finding.subject.as_ref().map(|subject| subject.kind()) {
         Some(SubjectKind::Gpu | SubjectKind::Link) => &finding.gpu_identities,
         _ => &[],
@@ -262,7 +178,7 @@ fn split_by_part(finding: &Finding) -> Vec<Finding> {
     }
 }
 
-fn narrowed(finding: &Finding, gpu: &GpuIdentity) -> Finding {
+pub(super) fn narrowed(finding: &Finding, gpu: &GpuIdentity) -> Finding {
     Finding {
         gpus: vec![gpu.index],
         pci_address: gpu.pci_address.clone(),

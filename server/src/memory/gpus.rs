@@ -85,6 +85,7 @@ fn learn_links(old: &mut Device, gpu: &Device) {
 pub fn recall(remembered: &[Device], devices: &mut [Device]) {
     let may_lack_links_to_mig = devices.iter().any(has_mig_on);
     for gpu in devices {
+        recall_names(remembered, gpu);
         let Some(old) = remembered.iter().find(|old| is_same_gpu(old, gpu)) else {
             continue;
         };
@@ -95,6 +96,22 @@ pub fn recall(remembered: &[Device], devices: &mut [Device]) {
         if gpu.links.len() < old.links.len() && links_are_known(gpu) && !may_lack_links_to_mig {
             gpu.remembered_links = Some(old.links.len() as u32);
         }
+    }
+}
+
+/// A GPU that is lost when the agent starts cannot say who it is.
+fn recall_names(remembered: &[Device], gpu: &mut Device) {
+    if gpu.status() == DeviceStatus::Lost
+        && gpu.uuid.is_empty()
+        && !gpu.pci_address.is_empty()
+        && let Some(old) = remembered
+            .iter()
+            .find(|old| old.pci_address == gpu.pci_address)
+    {
+        gpu.uuid.clone_from(&old.uuid);
+        gpu.model.clone_from(&old.model);
+        gpu.serial.clone_from(&old.serial);
+        gpu.module_id = old.module_id;
     }
 }
 

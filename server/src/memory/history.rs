@@ -43,6 +43,10 @@ impl History {
         }
     }
 
+    pub fn notable(&self) -> impl Iterator<Item = &Event> {
+        self.events.iter().filter(|event| !is_routine(event))
+    }
+
     pub fn add(&mut self, mut event: Event) {
         event.sequence = 0;
         if let Some(finding) = &mut event.finding {

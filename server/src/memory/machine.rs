@@ -25,6 +25,8 @@ pub struct Machine {
 pub enum Recognition {
     Same,
     Other,
+    /// The same machine, with all its GPUs replaced.
+    Refitted,
     /// No GPU answers, and nothing speaks against it. GPUs that answer later may still do so.
     ProbablySame,
     Undecided,
@@ -36,6 +38,11 @@ fn read_line(path: &Path) -> String {
         .unwrap_or_default()
         .trim()
         .into()
+}
+
+/// Empty when unknown.
+pub fn read_boot_id(proc_root: &Path) -> String {
+    read_line(&proc_root.join("sys/kernel/random/boot_id"))
 }
 
 pub(super) fn are_known_to_differ(before: &str, now: &str) -> bool {
@@ -50,7 +57,7 @@ impl Machine {
             .next()
             .and_then(|seconds| seconds.parse().ok());
         Self {
-            boot_id: read_line(&proc_root.join("sys/kernel/random/boot_id")),
+            boot_id: read_boot_id(proc_root),
             uptime: seconds.map(Duration::from_secs),
             traits: MachineTraits {
                 hostname: hostname.into(),
@@ -119,10 +126,26 @@ impl Machine {
             } else {
                 Recognition::Same
             }
+        } else if !answering.is_empty() && is_same_chassis(before, &now, node) {
+            Recognition::Refitted
         } else if !answering.is_empty() || cpus_differ || before.traits.hostname != now.hostname {
             Recognition::Other
         } else {
             Recognition::ProbablySame
         }
     }
+}
+
+/// A guest's ids follow it from host to host, so only a real machine's count.
+fn is_same_chassis(before: &Hardware, now: &MachineTraits, node: &Node) -> bool {
+    let is_guest = node.host.as_ref().is_some_and(Host::virtual_machine);
+    let has_same_uuid =
+        !now.firmware_uuid.is_empty() && now.firmware_uuid == before.traits.firmware_uuid;
+    let mut guids = node
+        .nics
+        .iter()
+        .map(|nic| &nic.guid)
+        .filter(|guid| !guid.is_empty());
+    let knows_a_nic = guids.any(|guid| before.nics.iter().any(|old| old.guid == *guid));
+    !is_guest && (has_same_uuid || knows_a_nic)
 }

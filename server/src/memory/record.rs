@@ -1,6 +1,6 @@
 //! All that the agent remembers, as its file holds it.
 
-use gputopo_proto::v1::{BlockErrors, Device, Finding, LastingError, Nic};
+use gputopo_proto::v1::{BlockErrors, Device, Finding, GpuIdentity, LastingError, Nic};
 use serde::{Deserialize, Serialize};
 
 use super::clearance::Clearance;
@@ -17,6 +17,8 @@ pub struct Record {
     /// The kernel's id of the boot that `errors` belong to. Empty when unknown.
     pub boot_id: String,
     pub hardware: Hardware,
+    /// The GPUs as they were last served, so that `topod clear` knows their indexes.
+    pub served: Vec<GpuIdentity>,
     pub errors: Vec<GpuErrors>,
     pub findings: Findings,
     /// Oldest first.
@@ -25,6 +27,31 @@ pub struct Record {
     pub log_position: Option<LogPosition>,
     pub flaps: Flaps,
     pub history: History,
+}
+
+impl Record {
+    /// Whether the two differ in no more than events that a sound node can have all the time.
+    pub fn differs_only_in_routine(&self, other: &Self) -> bool {
+        let Self {
+            boot_id,
+            hardware,
+            served,
+            errors,
+            findings,
+            clearances,
+            log_position: _,
+            flaps,
+            history,
+        } = self;
+        *boot_id == other.boot_id
+            && *hardware == other.hardware
+            && *served == other.served
+            && *errors == other.errors
+            && *findings == other.findings
+            && *clearances == other.clearances
+            && *flaps == other.flaps
+            && history.notable().eq(other.history.notable())
+    }
 }
 
 /// What has been seen working, and so is expected to work.
@@ -75,14 +102,23 @@ pub struct GpuErrors {
     /// The kernel's count when it was last read.
     pub fatal_pcie_count: Option<u64>,
     pub witnesses: Witnesses,
+    /// The counters while no error stood. They are no higher than the driver's were.
+    pub earlier_totals: Totals,
+}
+
+/// Counters that start again when a GPU is reset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Totals {
+    pub corrected_count: Option<u64>,
+    pub energy_millijoules: Option<u64>,
 }
 
 /// What was so while the lasting errors stood. A change in any of these shows a reset.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Witnesses {
-    pub corrected_count: Option<u64>,
-    pub energy_millijoules: Option<u64>,
+    pub totals: Totals,
     pub driver_asked_for_reset: bool,
     /// Whether an operator has since made the agent let go of the GPU.
     pub was_released: bool,

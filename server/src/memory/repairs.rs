@@ -3,7 +3,7 @@
 use gputopo_proto::v1::{Aspect, Device, DeviceStatus, Node, Recovery, SourceState};
 use gputopo_shared::topology::status::has_problem;
 
-use super::record::GpuErrors;
+use super::record::{GpuErrors, Totals};
 use crate::state::DriverTotals;
 
 /// Whether the agent has hold of its GPUs.
@@ -32,6 +32,36 @@ fn has_fallen(before: Option<u64>, now: Option<u64>) -> bool {
     before.zip(now).is_some_and(|(before, now)| now < before)
 }
 
+fn have_restarted(before: Totals, now: &DriverTotals) -> bool {
+    has_fallen(before.corrected_count, now.corrected_errors)
+        || has_fallen(before.energy_millijoules, now.energy_millijoules)
+}
+
+/// Follows a counter in steps of doubling, because each change is a write of the file.
+fn follow(known: &mut Option<u64>, now: Option<u64>) {
+    if now.is_some_and(|now| known.is_none_or(|known| now < known || now / 2 > known)) {
+        *known = now;
+    }
+}
+
+/// A GPU that was reset while the agent could not read it may have had its errors before or after that.
+pub fn doubt_errors_around_unseen_reset(record: &mut GpuErrors, totals: &DriverTotals) {
+    if have_restarted(record.earlier_totals, totals) && record.witnesses.totals == Totals::default()
+    {
+        for error in record.lasting.iter_mut().filter(|error| error.fatal) {
+            error.inherited = true;
+        }
+    }
+    follow(
+        &mut record.earlier_totals.corrected_count,
+        totals.corrected_errors,
+    );
+    follow(
+        &mut record.earlier_totals.energy_millijoules,
+        totals.energy_millijoules,
+    );
+}
+
 fn asks_for_reset(gpu: &Device) -> bool {
     matches!(
         gpu.recovery(),
@@ -53,17 +83,17 @@ pub fn seen(
     let needs_nothing = gpu.recovery.is_none() && !has_problem(gpu, Aspect::Recovery);
     let still_counts_errors = totals.uncorrected_errors.or(record.uncorrected_count) > Some(0);
     let looks_fresh = needs_nothing && !still_counts_errors;
+    let could_show_reset = witnesses.totals.corrected_count > Some(0);
     if !record.uuid.is_empty() && record.uuid != gpu.uuid {
         Some("another GPU is in its slot")
     } else if has_fallen(record.uncorrected_count, totals.uncorrected_errors)
-        || has_fallen(witnesses.corrected_count, totals.corrected_errors)
-        || has_fallen(witnesses.energy_millijoules, totals.energy_millijoules)
+        || have_restarted(witnesses.totals, totals)
     {
         Some("the driver's counters have started again")
     } else if witnesses.driver_asked_for_reset && looks_fresh {
         Some("the driver no longer asks for a reset")
-    } else if witnesses.was_released && hold == Hold::Firm && looks_fresh {
-        // No counter need show a reset. But an operator releases the GPUs in order to reset them.
+    } else if witnesses.was_released && hold == Hold::Firm && looks_fresh && !could_show_reset {
+        // An operator releases the GPUs in order to reset them, and a count of 0 cannot fall.
         Some("it was released for a reset, and answers again")
     } else {
         None
@@ -76,8 +106,9 @@ pub fn note_witnesses(record: &mut GpuErrors, gpu: &Device, totals: &DriverTotal
         return *witnesses = Default::default();
     }
     // The first reading will do, and following each would write the file every second.
-    witnesses.corrected_count = witnesses.corrected_count.or(totals.corrected_errors);
-    witnesses.energy_millijoules = witnesses.energy_millijoules.or(totals.energy_millijoules);
+    let first = &mut witnesses.totals;
+    first.corrected_count = first.corrected_count.or(totals.corrected_errors);
+    first.energy_millijoules = first.energy_millijoules.or(totals.energy_millijoules);
     witnesses.driver_asked_for_reset |= asks_for_reset(gpu);
     witnesses.was_released |= hold == Hold::Released;
 }

@@ -23,7 +23,9 @@ const SAVE_WAIT: Duration = Duration::from_millis(200);
 /// wait for the next second.
 const MAX_SAVES_PER_SECOND: u32 = 10;
 /// Only a change of the findings may use the saves beyond these.
-const MAX_ROUTINE_SAVES_PER_SECOND: u32 = 3;
+const MAX_LESSER_SAVES_PER_SECOND: u32 = 3;
+/// A faulty job can give events without end, and must not wear the disk out.
+const ROUTINE_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// An agent that has just been killed may hold the directory for a moment longer.
 const LOCK_WAIT: Duration = Duration::from_millis(500);
@@ -139,6 +141,7 @@ pub struct Store {
     /// What the file holds, or will once the save under way is done.
     saved: Option<Record>,
     save_under_way: Option<mpsc::Receiver<io::Result<()>>>,
+    saved_at: Instant,
     not_before: Instant,
     second_began: Instant,
     saves_this_second: u32,
@@ -153,6 +156,7 @@ impl Store {
             problem: None,
             saved: None,
             save_under_way: None,
+            saved_at: Instant::now(),
             not_before: Instant::now(),
             second_began: Instant::now(),
             saves_this_second: 0,
@@ -218,6 +222,13 @@ impl Store {
             self.second_began = Instant::now();
             self.saves_this_second = 0;
         }
+        let is_routine = self
+            .saved
+            .as_ref()
+            .is_some_and(|saved| saved.differs_only_in_routine(record));
+        if is_routine && self.saved_at.elapsed() < ROUTINE_INTERVAL {
+            return;
+        }
         let is_urgent = self
             .saved
             .as_ref()
@@ -225,7 +236,7 @@ impl Store {
         let limit = if is_urgent {
             MAX_SAVES_PER_SECOND
         } else {
-            MAX_ROUTINE_SAVES_PER_SECOND
+            MAX_LESSER_SAVES_PER_SECOND
         };
         if Instant::now() >= self.not_before && self.saves_this_second < limit {
             self.save(record);
@@ -253,10 +264,12 @@ impl Store {
         self.saved = Some(record.clone());
         self.save_under_way = Some(receiver);
         self.saves_this_second += 1;
-        let started = Instant::now();
+        self.saved_at = Instant::now();
         self.await_save(SAVE_WAIT);
         // On a slow disk, waiting for saves must not take most of the agent's time.
-        self.not_before = self.not_before.max(Instant::now() + started.elapsed());
+        self.not_before = self
+            .not_before
+            .max(Instant::now() + self.saved_at.elapsed());
     }
 
     fn await_save(&mut self, patience: Duration) {

@@ -21,6 +21,13 @@ impl Condition {
         }
     }
 
+    pub fn unreadable(detail: &str) -> Self {
+        Self::new(
+            DeviceStatus::Unreadable,
+            [problem(Aspect::Device, Cause::Failed, detail)],
+        )
+    }
+
     fn lost(detail: &str) -> Self {
         Self::new(
             DeviceStatus::Lost,

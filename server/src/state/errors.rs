@@ -6,7 +6,7 @@ use gputopo_proto::v1::{ErrorKind, Event, EventKind, RecentError, Xid};
 use gputopo_shared::health::xid;
 use gputopo_shared::text::word;
 
-pub const WINDOW_MS: u64 = 5 * 60 * 1000;
+pub const RECENT_ERRORS_MS: u64 = 5 * 60 * 1000;
 /// Errors this close together share an entry and an event, so that a storm costs little.
 const BUCKET_MS: u64 = 10_000;
 /// A driver could otherwise fill our memory with Xid numbers.
@@ -192,7 +192,7 @@ impl ErrorHistory {
         self.tallies.retain(|_, tally| {
             tally
                 .buckets
-                .retain(|bucket| now_ms - bucket.start_ms < WINDOW_MS);
+                .retain(|bucket| now_ms - bucket.start_ms < RECENT_ERRORS_MS);
             !tally.buckets.is_empty()
         });
         let mut recent = Vec::new();

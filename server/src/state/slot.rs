@@ -1,6 +1,8 @@
 //! One GPU slot: what the bus and the driver say of it, and what they said before.
 
-use gputopo_proto::v1::{Aspect, Cause, Device, DeviceStatus, DeviceTelemetry, Fabric, Vendor};
+use gputopo_proto::v1::{
+    Aspect, Cause, Device, DeviceStatus, DeviceTelemetry, Fabric, Temperatures, Vendor,
+};
 use gputopo_shared::topology::domain::{FabricState, is_down};
 use gputopo_shared::topology::node::forget_live_state;
 use gputopo_shared::topology::status::describes_gpu;
@@ -15,6 +17,8 @@ use super::slowdowns::Slowdowns;
 use super::source::SourceRecord;
 use crate::sources::protocol::{PeerDistance, Report};
 
+/// One each for load, power, temperature and clock.
+const FAILURES_OF_A_DEAD_GPU: usize = 4;
 const POWER_LIMIT_TOLERANCE: f64 = 0.05;
 
 /// Something that a driver said, and when it last stood by it.
@@ -191,7 +195,15 @@ impl Slot {
             answered_ms: self.answered_ms(),
             failure: failure.as_ref(),
         };
-        let condition = evidence.condition(now_ms);
+        let mut condition = evidence.condition(now_ms);
+        let last_readings = self.history.readings.as_ref();
+        // AMD's driver refuses all readings during a reset, and its source allows for that itself.
+        if condition.status == DeviceStatus::Ok
+            && self.vendor() == Vendor::Nvidia
+            && last_readings.is_some_and(|last| have_all_failed(&last.value))
+        {
+            condition = Condition::unreadable("its driver lists it, but every reading fails");
+        }
         let driver_has_spoken = self.known.is_some() || failure.is_some();
         if condition.status == DeviceStatus::Lost && driver_has_spoken {
             self.loss = Some(condition.clone());
@@ -287,6 +299,25 @@ impl History {
             self.power_limit_watts = Some(watts.round() as u32);
         }
     }
+}
+
+/// A GPU that only lacks these readings, or sleeps, gives no failure.
+fn have_all_failed(readings: &DeviceTelemetry) -> bool {
+    let has_any = readings.utilization.is_some()
+        || readings
+            .power
+            .is_some_and(|power| power.draw_watts.is_some())
+        || readings
+            .temperatures
+            .is_some_and(|temperatures| temperatures != Temperatures::default())
+        || readings
+            .clocks
+            .is_some_and(|clocks| clocks.compute_mhz.is_some());
+    let failures = readings
+        .problems
+        .iter()
+        .filter(|problem| problem.cause() == Cause::Failed);
+    !has_any && failures.count() >= FAILURES_OF_A_DEAD_GPU
 }
 
 /// A fabric manager that keeps restarting moves a GPU between states, and it stays outside all the while.

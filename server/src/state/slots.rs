@@ -113,6 +113,14 @@ impl Slots {
         self.slots.values().all(Slot::is_idle)
     }
 
+    pub fn count_seen(&self) -> usize {
+        let served = self
+            .served
+            .iter()
+            .filter_map(|gpu| self.slots.get(&gpu.key));
+        served.filter(|slot| slot.was_ever_seen()).count()
+    }
+
     pub fn has_seen_bus(&self) -> bool {
         self.bus == Bus::Read
     }

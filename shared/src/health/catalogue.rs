@@ -366,6 +366,7 @@ impl Code {
             }
             Self::NeedsRecovery => Some(Aspect::Recovery),
             Self::CudaFailed => Some(Aspect::Cuda),
+            Self::EccErrors => Some(Aspect::Ecc),
             _ => None,
         }
     }

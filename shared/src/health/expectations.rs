@@ -53,12 +53,14 @@ impl Expectations {
     }
 
     /// Takes a sound node as the pattern for its model, unless that has one already.
-    /// `domain_nodes` is the size of its fabric domain.
-    pub fn learn_from(&mut self, node: &Node, domain_nodes: Option<usize>) {
-        if let Some(model) = model_of(node) {
-            let profile = self.model.entry(model.into());
-            profile.or_insert_with(|| Profile::of(node, domain_nodes));
-        }
+    /// `domain_nodes` is the size of its fabric domain. True when it is taken.
+    pub fn learn_from(&mut self, node: &Node, domain_nodes: Option<usize>) -> bool {
+        let Some(model) = model_of(node).filter(|model| !self.model.contains_key(*model)) else {
+            return false;
+        };
+        self.model
+            .insert(model.into(), Profile::of(node, domain_nodes));
+        true
     }
 
     /// What holds for the node of this name. Its own table counts for more than its model's, and

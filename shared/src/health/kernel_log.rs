@@ -111,6 +111,7 @@ fn parse_xid(text: &str) -> Option<Logged> {
     } = parse_numbered(text)?;
     let sub_code = match code {
         xid::NVLINK_ERROR => parse_fatal_link(description),
+        xid::RECOVERY_ACTION => parse_required_recovery(description),
         code if xid::has_sub_codes(code) => parse_nvlink_5_unit(description),
         _ => None,
     };
@@ -143,6 +144,16 @@ fn parse_fatal_link(description: &str) -> Option<SubCode> {
         .all(|character| character.is_ascii_hexdigit() || "x, )".contains(character));
     holds_only_numbers.then(|| SubCode {
         name: format!("link {link}"),
+        is_fatal: true,
+    })
+}
+
+/// Parses the end of `GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)`.
+fn parse_required_recovery(description: &str) -> Option<SubCode> {
+    let (_, action) = description.strip_suffix(')')?.rsplit_once('(')?;
+    let is_grave = action.contains("Reset") || action.contains("Reboot");
+    is_grave.then(|| SubCode {
+        name: shortened(action),
         is_fatal: true,
     })
 }

@@ -147,7 +147,8 @@ impl Observation {
     }
 }
 
-fn identity(gpu: &Device) -> GpuIdentity {
+/// The names of a GPU.
+pub fn identity(gpu: &Device) -> GpuIdentity {
     GpuIdentity {
         index: gpu.index,
         uuid: gpu.uuid.clone(),

@@ -9,6 +9,10 @@ use gputopo_proto::v1::{Severity, Xid, XidCause};
 pub const CONTAINED_MEMORY_ERROR: u32 = 94;
 /// The Xid of each job that the driver ends, whether for an earlier Xid or for a signal.
 pub const JOB_TORN_DOWN: u32 = 45;
+/// The Xid of an uncorrected memory error on any generation of GPU.
+pub const DOUBLE_BIT_ERROR: u32 = 48;
+/// The Xid by which the driver says that it now asks for another recovery.
+pub const RECOVERY_ACTION: u32 = 154;
 /// The Xid of all NVLink errors before NVLink 5.
 pub const NVLINK_ERROR: u32 = 74;
 

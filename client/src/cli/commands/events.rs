@@ -1,7 +1,7 @@
 //! `topoctl events`: what has happened, from the agents' own records.
 
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use futures_util::StreamExt;
@@ -146,11 +146,11 @@ fn print(context: &mut Context, lines: &[Line], since: Duration) -> Result<()> {
         let mut table = context.table(&event_line::columns(Column::new("TIME", "time", time), 0));
         lines.iter().for_each(|line| table.add(line));
         context.print_unless_empty(&mut table)?;
-        let period = humantime::format_duration(since);
-        context.say(&format!(
-            "{} in the last {period}",
-            counted(lines.len(), "event")
-        ))?;
+        let start = SystemTime::now()
+            .checked_sub(since)
+            .and_then(|start| start.duration_since(UNIX_EPOCH).ok());
+        let start = units::date_and_time(start.unwrap_or_default().as_millis() as u64);
+        context.say(&format!("{} since {start}", counted(lines.len(), "event")))?;
     }
     Ok(context.out.flush()?)
 }

@@ -11,6 +11,7 @@ use gputopo_shared::runtime::atomic_file;
 
 use crate::analysis::assessment::{AssessedNode, Assessment};
 use crate::cli::context::Context;
+use crate::cli::output::remark;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,7 +45,15 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
             .get(node.name())
             .copied()
             .filter(|size| *size > 1);
-        expectations.learn_from(&node.entry().node().unwrap_or_default(), domain_nodes);
+        let is_pattern =
+            expectations.learn_from(&node.entry().node().unwrap_or_default(), domain_nodes);
+        if is_pattern && let Some(warning) = node.findings().next() {
+            remark(&format!(
+                "{} is a pattern despite its warning, so look over its table: {}",
+                node.name(),
+                warning.message
+            ));
+        }
     }
     let status = context.finish(&cluster)?;
     ensure!(

@@ -12,6 +12,7 @@ use crate::sources::notes::Notes;
 use crate::sources::sysfs;
 use crate::sources::units::MEGABIT;
 
+const NO_GUID: &str = "0000:0000:0000:0000";
 const GID_PLACES_READ: u32 = 16;
 
 /// Reads the ports of the NIC that has this directory.
@@ -59,6 +60,10 @@ fn read_nic(directory: &Path, name: String, read_ports: ReadPorts) -> Nic {
         numa_node: pci::numa_node(&function, &mut notes),
         pcie: pcie::read_path(&function, &mut notes),
         ports: read_ports(directory, &mut notes),
+        guid: notes
+            .text(directory.join("node_guid"))
+            .filter(|guid| guid != NO_GUID)
+            .unwrap_or_default(),
         board_id: notes.text(directory.join("board_id")).unwrap_or_default(),
         problems: notes.problems,
         ..Nic::default()

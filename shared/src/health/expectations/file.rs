@@ -50,6 +50,10 @@ fn read_text(path: &Path) -> Result<String, ExpectationsError> {
         )));
     }
     let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(&bytes);
+    // A command that fails leaves such a file behind, and every node would pass it.
+    if text.trim().is_empty() {
+        return Err(error("the file is empty"));
+    }
     Ok(text.into())
 }
 

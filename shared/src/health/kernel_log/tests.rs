@@ -49,6 +49,17 @@ fn the_word_in_the_log_decides_whether_an_nvlink_error_is_fatal() {
 }
 
 #[test]
+fn a_recovery_action_is_fatal_when_it_asks_for_a_reset_or_a_reboot() {
+    let change = "154, GPU recovery action changed from";
+    assert!(xid::is_fatal(&xid_of(&format!(
+        "{change} 0x0 (None) to 0x2 (Node Reboot Required)"
+    ))));
+    assert!(!xid::is_fatal(&xid_of(&format!(
+        "{change} 0x1 (GPU Reset Required) to 0x0 (None)"
+    ))));
+}
+
+#[test]
 fn a_teardown_names_its_cause() {
     let xid = xid_of("45, pid=7, name=train, Ch 00000001 caused by previous Xid 149");
     assert_eq!(xid.caused_by, Some(149));

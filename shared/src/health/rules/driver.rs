@@ -1,15 +1,18 @@
 //! The recovery that the driver asks for.
 
-use gputopo_proto::v1::{Effect, Recovery};
+use gputopo_proto::v1::{Aspect, Effect, Recovery};
 
 use crate::health::inspection::Inspection;
 use crate::health::{Code, Observation};
+use crate::topology::status::has_problem;
 
 pub(super) fn inspect(inspection: &mut Inspection) {
     for gpu in &inspection.node.devices {
         // The accessor gives the same for a healthy GPU as for a demand that we do not know.
         if gpu.recovery.is_some() {
             inspection.report(demand(gpu.recovery()).on_gpu(gpu));
+        } else if has_problem(gpu, Aspect::Recovery) {
+            inspection.skip("need of recovery", "the driver does not answer");
         }
     }
 }

@@ -5,12 +5,10 @@ use std::collections::BTreeSet;
 use gputopo_proto::v1::{AcceleratorState, Aspect, Effect, Fabric, Gap, Severity, UalinkFabric};
 
 use crate::health::inspection::Inspection;
+use crate::health::limits::FABRIC_STUCK_AFTER_MS;
 use crate::health::{Code, Observation};
 use crate::topology::domain::{self, FabricState};
 use crate::topology::status::has_problem;
-
-/// After a boot, the fabric manager takes up to a minute or so.
-const STUCK_AFTER_MS: u64 = 120_000;
 
 pub(super) fn inspect(inspection: &mut Inspection) {
     if inspection.is_imported() {
@@ -109,7 +107,7 @@ fn has_lasted_too_long(inspection: &mut Inspection, fabric: &Fabric) -> bool {
     let (Some(now_ms), Some(since_ms)) = (inspection.circumstances.uptime_ms, since_ms) else {
         return false;
     };
-    let is_too_long = now_ms.saturating_sub(since_ms) >= STUCK_AFTER_MS;
+    let is_too_long = now_ms.saturating_sub(since_ms) >= FABRIC_STUCK_AFTER_MS;
     inspection.changes_with_time |= !is_too_long;
     is_too_long
 }

@@ -1,6 +1,6 @@
 //! The errors that the agent remembers of a GPU.
 
-use gputopo_proto::v1::{Device, ErrorKind, LastingError, Severity, Xid};
+use gputopo_proto::v1::{Device, ErrorKind, LastingError, Recovery, Severity, Xid};
 
 use crate::health::inspection::Inspection;
 use crate::health::{Code, Observation, xid};
@@ -9,7 +9,11 @@ use crate::text::counted;
 pub(super) fn inspect(inspection: &mut Inspection) {
     for gpu in &inspection.node.devices {
         for error in &gpu.lasting_errors {
-            if let Some(observation) = judge(gpu, error) {
+            let error = LastingError {
+                inherited: error.inherited && !shows_no_reset(gpu, error),
+                ..error.clone()
+            };
+            if let Some(observation) = judge(gpu, &error) {
                 inspection.report(observation.on_gpu(gpu));
             }
         }
@@ -18,6 +22,16 @@ pub(super) fn inspect(inspection: &mut Inspection) {
     if !problem.is_empty() && !inspection.node.devices.is_empty() {
         inspection.skip("kernel log", problem);
     }
+}
+
+/// The driver's count of memory errors starts again at a reset. Together with a double-bit Xid, or
+/// with bad memory that is still in use, it shows that the GPU has not got over them.
+fn shows_no_reset(gpu: &Device, error: &LastingError) -> bool {
+    let mut errors = gpu.lasting_errors.iter();
+    let has_double_bit_xid = errors.any(|other| other.xid == Some(xid::DOUBLE_BIT_ERROR));
+    let uses_bad_memory = gpu.recovery() == Recovery::RowRemap
+        || gpu.bad_pages.is_some_and(|pages| pages.pending > 0);
+    error.kind() == ErrorKind::EccUncorrected && (has_double_bit_xid || uses_bad_memory)
 }
 
 fn judge(gpu: &Device, error: &LastingError) -> Option<Observation> {
@@ -30,6 +44,10 @@ fn judge(gpu: &Device, error: &LastingError) -> Option<Observation> {
     let detail = &error.detail;
     let memory_errors = counted(error.count, "uncorrected memory error");
     let (code, message) = match error.kind() {
+        // The driver's present request has a finding of its own.
+        ErrorKind::Xid if error.xid == Some(xid::RECOVERY_ACTION) && gpu.recovery.is_some() => {
+            return None;
+        }
         ErrorKind::Xid => return Some(judge_xid(error, severity)),
         ErrorKind::Switch => (Code::SwitchErrors, format!("{detail}, {when}")),
         ErrorKind::GpuUnavailable => (
@@ -60,9 +78,12 @@ fn judge(gpu: &Device, error: &LastingError) -> Option<Observation> {
             "heat has cut its clocks, and it has not yet stayed cool under load".into(),
         ),
         // AMD's driver keeps counts of its own, which have their own findings.
-        ErrorKind::EccUncorrected if gpu.uncorrected_ecc_errors.is_none() => {
-            (Code::EccErrors, format!("{memory_errors}, {when}"))
-        }
+        ErrorKind::EccUncorrected if gpu.uncorrected_ecc_errors.is_some() => return None,
+        ErrorKind::EccUncorrected if error.inherited => (
+            Code::EccErrors,
+            format!("{memory_errors} from before the agent looked, which may have been contained"),
+        ),
+        ErrorKind::EccUncorrected => (Code::EccErrors, format!("{memory_errors}, {when}")),
         ErrorKind::Uncorrectable
             if gpu.uncorrected_ecc_errors.is_none() && gpu.block_errors.is_empty() =>
         {

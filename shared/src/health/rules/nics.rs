@@ -16,6 +16,9 @@ pub(super) fn inspect(inspection: &mut Inspection) {
         inspection.skip_for_format("NIC state");
     }
     let node = inspection.node;
+    if all_ports(node).any(|port| port.was_active && port.state() == PortState::Unspecified) {
+        inspection.skip("NIC state", "a port's state cannot be read");
+    }
     if !all_ports(node).any(is_idle) {
         return;
     }

@@ -1,10 +1,12 @@
 //! The errors of a GPU's blocks other than its memory, and its bad memory pages.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::Path;
 
-use gputopo_proto::v1::{BadPages, BlockErrors, Device, EccCounters};
+use gputopo_proto::v1::{Aspect, BadPages, BlockErrors, Cause, Device, EccCounters, Problem};
 
+use crate::sources::notes::{file_problem, io_cause};
 use crate::sources::sysfs;
 
 /// The memory controller, whose counts are the GPU's ECC counts.
@@ -15,30 +17,47 @@ const MEMORY_BLOCK: &str = "umc";
 pub struct Ras {
     uncorrected_by_block: BTreeMap<String, u64>,
     bad_pages: BadPages,
+    /// Those of the last read.
+    problems: Vec<Problem>,
 }
 
 impl Ras {
     /// `directory` is the GPU's `ras`.
     pub fn read(&mut self, directory: &Path) {
+        self.problems.clear();
         for name in sysfs::names(directory) {
             // Newer drivers use the first form on bare-metal MI300 and MI350.
             let block = name
                 .strip_prefix("aca_")
                 .or(name.strip_suffix("_err_count"));
             if let Some(block) = block.filter(|block| *block != MEMORY_BLOCK)
-                && let Ok(text) = sysfs::read_text(&directory.join(&name))
+                && let Some(text) = self.read_file(&directory.join(&name), Aspect::Ecc)
                 && let Some(counts) = parse_counts(&text)
             {
                 self.uncorrected_by_block
                     .insert(block.into(), counts.uncorrected());
             }
         }
-        if let Ok(text) = sysfs::read_text(&directory.join("gpu_vram_bad_pages")) {
+        if let Some(text) = self.read_file(&directory.join("gpu_vram_bad_pages"), Aspect::Recovery)
+        {
             self.bad_pages = parse_bad_pages(&text);
         }
     }
 
+    fn read_file(&mut self, path: &Path, aspect: Aspect) -> Option<String> {
+        let text = sysfs::read_text(path);
+        // A block that keeps no counts refuses its file as an invalid request.
+        if let Err(error) = &text
+            && io_cause(error) == Cause::Failed
+            && error.kind() != ErrorKind::InvalidInput
+        {
+            self.problems.push(file_problem(aspect, path, error));
+        }
+        text.ok()
+    }
+
     pub fn add_to(&self, device: &mut Device) {
+        device.problems.extend_from_slice(&self.problems);
         for (block, &uncorrected) in &self.uncorrected_by_block {
             if uncorrected > 0 {
                 let block = block.clone();

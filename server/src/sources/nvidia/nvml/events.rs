@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use gputopo_proto::v1::{Aspect, Cause, Problem};
+use gputopo_shared::health::xid;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings as sys;
 
@@ -20,7 +21,6 @@ const XID: u64 = sys::nvmlEventTypeXidCriticalError as u64;
 const GPU_UNAVAILABLE: u64 = sys::nvmlEventTypeGpuUnavailableError as u64;
 /// Drivers send this from 570 on. The kernel logs it as an Xid.
 const RECOVERY_ACTION_CHANGED: u64 = sys::nvmlEventTypeGpuRecoveryAction as u64;
-const RECOVERY_ACTION_XID: u32 = 154;
 
 const WAIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A wait that fails returns at once, so without a pause the thread would spin.
@@ -83,7 +83,7 @@ fn failure_to_listen(error: &NvmlError) -> Problem {
 fn fault_in(event: &Event, pci_address: &str) -> Option<FaultReport> {
     let xid = match event.kind {
         XID => Some(event.data as u32),
-        RECOVERY_ACTION_CHANGED => Some(RECOVERY_ACTION_XID),
+        RECOVERY_ACTION_CHANGED => Some(xid::RECOVERY_ACTION),
         GPU_UNAVAILABLE => None,
         _ => return None,
     };
