@@ -159,6 +159,22 @@ fn a_storm_loses_no_fatal_error_and_gives_few_events() {
 }
 
 #[test]
+fn a_storm_of_different_warnings_leaves_the_node_small_enough_to_watch() {
+    let agent = Agent::start(Machine::board(), "");
+    let mut watch = agent.watch();
+    agent.machine.log_all(
+        (0..20_000).map(|number| xid_line(number % 8, 1000 + number % 251, "something new")),
+    );
+    agent
+        .machine
+        .log(&xid_line(7, 79, "GPU has fallen off the bus."));
+    let last =
+        watch.until(|line| line["kind"] == "unreachable" || line["event"]["finding"]["xid"] == 79);
+    assert_eq!(last["kind"], "finding-raised");
+    assert!(agent.node().findings.len() < 100);
+}
+
+#[test]
 fn check_says_when_the_log_cannot_be_read() {
     let machine = Machine::board();
     machine.remove("dev/kmsg");

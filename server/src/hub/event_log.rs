@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, VecDeque};
 use gputopo_proto::v1::{Device, Event, EventBatch, EventCursor, EventKind};
 use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::topology::events::gpu_of;
+use prost::Message;
 
 const CAPACITY: usize = 1024;
+/// Clients refuse a message of over 256 KiB, and a batch shares its message with the node.
+const MAX_BATCH_BYTES: usize = 64 * 1024;
 /// A driver could otherwise fill our memory with Xid numbers.
 const MAX_SERIES: usize = 4096;
 
@@ -105,27 +108,36 @@ pub struct EventReader {
 }
 
 impl EventReader {
-    /// The events that are new to this reader: those about `gpus`, and all that are about no GPU.
+    pub fn has_unread(&self, log: &EventLog) -> bool {
+        self.sequence < log.last_sequence
+    }
+
+    /// The next events that are new to this reader: those about `gpus`, and all that are about no GPU.
     pub fn read(&mut self, log: &EventLog, gpus: GpuSet) -> EventBatch {
         let unread = log.last_sequence - self.sequence;
         let kept = unread.min(log.events.len() as u64);
-        self.sequence = log.last_sequence;
         let mut batch = EventBatch {
             missed: unread - kept,
             agent_restarted: std::mem::take(&mut self.agent_restarted),
-            cursor: Some(EventCursor {
-                epoch: log.epoch,
-                sequence: self.sequence,
-            }),
             ..EventBatch::default()
         };
+        let mut bytes = 0;
         for event in log.events.range(log.events.len() - kept as usize..) {
+            self.sequence = event.sequence;
             match gpu_of(event) {
                 Some(gpu) if gpus.contains(gpu) => batch.events.push(event.clone()),
-                Some(_) => {}
+                Some(_) => continue,
                 None => batch.node_events.push(event.clone()),
             }
+            bytes += event.encoded_len();
+            if bytes >= MAX_BATCH_BYTES {
+                break;
+            }
         }
+        batch.cursor = Some(EventCursor {
+            epoch: log.epoch,
+            sequence: self.sequence,
+        });
         batch
     }
 }
@@ -150,6 +162,24 @@ mod tests {
             batch.missed,
             batch.agent_restarted,
         )
+    }
+
+    #[test]
+    fn many_large_events_come_in_several_batches() {
+        let mut log = EventLog::new(7);
+        let mut reader = log.reader(None);
+        let large = Event {
+            message: "x".repeat(1000),
+            ..Event::default()
+        };
+        log.append(vec![large; 1000]);
+        let mut sequences = Vec::new();
+        while reader.has_unread(&log) {
+            let batch = reader.read(&log, GpuSet::ALL);
+            assert!(batch.encoded_len() < 2 * MAX_BATCH_BYTES);
+            sequences.extend(batch.events.iter().map(|event| event.sequence));
+        }
+        assert_eq!(sequences, Vec::from_iter(1..=1000));
     }
 
     #[test]

@@ -21,8 +21,8 @@ const CONTAINMENT_WINDOW_MS: u64 = 7000;
 const DAY_MS: u64 = 24 * 3600 * 1000;
 /// Sound memory does not have this many corrected errors between two resets, however slowly they come.
 const MANY_CORRECTED_SINCE_RESET: u64 = 1000;
-/// A driver could otherwise fill our memory with Xid numbers. Fatal errors are few, and always kept.
-const MAX_WARNINGS: usize = 32;
+/// A driver could otherwise fill the node with Xid numbers. Other errors have few kinds, and are always kept.
+const MAX_WARNINGS: usize = 8;
 
 #[derive(Default)]
 pub struct ErrorKeeper {
@@ -196,7 +196,7 @@ impl GpuErrors {
         if let Some(known) = known {
             known.count = known.count.saturating_add(new.count);
             known.last_unix_ms = at_unix_ms;
-        } else if new.fatal || self.lasting.len() < MAX_WARNINGS {
+        } else if new.fatal || new.xid.is_none() || self.lasting.len() < MAX_WARNINGS {
             self.lasting.push(LastingError {
                 since_unix_ms: at_unix_ms,
                 last_unix_ms: at_unix_ms,

@@ -15,7 +15,7 @@ use crate::sources::protocol::{FaultReport, LogLine, LogPosition, LogReport};
 /// In a storm, the lines of this long are summed up.
 const DELIVERY_INTERVAL_MS: u64 = 250;
 /// With this many different errors waiting, only fatal ones are still taken.
-const MAX_WAITING: usize = 256;
+const MAX_WAITING: usize = 64;
 /// No node has this many different fatal errors. It bounds memory whatever the log holds.
 const MAX_FATAL_WAITING: usize = 4096;
 /// The two reports of one Xid come within this time of each other.

@@ -50,7 +50,8 @@ pub fn subscribe(
 
 impl Watcher {
     async fn next(&mut self) -> Encoded<WatchTopologyResponse> {
-        if self.sent_revision.is_some() {
+        let is_behind = self.events.has_unread(&self.log.borrow());
+        if self.sent_revision.is_some() && !is_behind {
             tokio::select! {
                 _ = self.revisions.changed() => {}
                 _ = self.log.changed() => {}

@@ -88,7 +88,8 @@ fn is_lasting(gpu: &Device, recent: &RecentError) -> bool {
         .iter()
         .any(|lasting| match lasting.kind() {
             ErrorKind::EccContained => recent.kind() == ErrorKind::EccUncorrected,
-            kind => kind == recent.kind() && lasting.xid == recent.xid,
+            // An agent that keeps Xids has weighed them all, even those that it had no room for.
+            kind => kind == recent.kind(),
         })
 }
 
