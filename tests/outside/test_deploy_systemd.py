@@ -69,7 +69,9 @@ def test_the_units_command_notifies_and_keeps_to_its_filter(
         settings(repository, key) for key in ("SystemCallFilter", "RestrictAddressFamilies")
     )
     permitted = {call for group in allowed.split() for call in system_calls(group)}
-    assert set(re.findall(r"^\d+ +(\w+)\(", text, re.MULTILINE)) <= permitted
+    # For a thread that is killed inside a call, strace prints an error code as the call's number.
+    made = re.findall(r"^\d+ +(?!syscall_0xf{13})(\w+)\(", text, re.MULTILINE)
+    assert set(made) <= permitted
     assert (tmp_path / "gputopo/state.json").is_file()
     assert set(re.findall(r"socket\((AF_\w+)", text)) <= set(families.split())
 
