@@ -23,7 +23,7 @@ pub fn read_groups(path: Option<&Path>) -> Result<Groups> {
 pub fn check_groups(groups: &Groups, cluster: &Cluster) -> Result<()> {
     let names = cluster.entries().iter().map(Entry::name);
     let ungrouped: Vec<&str> = names
-        .filter(|name| !groups.of_node.contains_key(*name))
+        .filter(|name| groups.leaf_of(name).is_none())
         .collect();
     if groups.all.is_empty() || ungrouped.is_empty() {
         return Ok(());

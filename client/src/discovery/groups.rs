@@ -1,6 +1,7 @@
 //! A site's racks and switches, from a file in the form of Slurm's `topology.conf`.
 
 mod group;
+mod partition;
 mod reader;
 mod statement;
 
@@ -21,6 +22,8 @@ pub struct Groups {
     pub(crate) all: Vec<Group>,
     /// The position of the first group that lists each node.
     pub(crate) of_node: HashMap<String, usize>,
+    /// The position of the first group that says `Nodes=ALL`.
+    of_other_nodes: Option<usize>,
 }
 
 impl Groups {
@@ -73,7 +76,23 @@ impl Groups {
                 of_node.entry(node.clone()).or_insert(position);
             }
         }
-        Self { all, of_node }
+        Self {
+            of_other_nodes: all.iter().position(|group| group.has_all_nodes),
+            all,
+            of_node,
+        }
+    }
+
+    /// The position of a node's leaf group: the first that lists it, or else one of all nodes.
+    pub(crate) fn leaf_of(&self, node: &str) -> Option<usize> {
+        self.of_node.get(node).copied().or(self.of_other_nodes)
+    }
+
+    /// A number that is the same for all switches that are connected, through any of their parents.
+    /// It is `None` for a block, which says nothing of the network between blocks.
+    #[allow(dead_code, reason = "placement is about to use it")]
+    pub(crate) fn island_of(&self, group: usize) -> Option<usize> {
+        self.all[group].island
     }
 
     /// The names of the groups that have a node somewhere below them. A site may list switches
@@ -87,7 +106,7 @@ impl Groups {
                 .children
                 .iter()
                 .any(|child| names.contains(child.as_str()));
-            if !group.nodes.is_empty() || has_occupied_child {
+            if group.has_nodes() || has_occupied_child {
                 names.insert(group.name.as_str());
             }
         }
@@ -117,7 +136,7 @@ mod tests {
         );
         let groups = Groups::parse(text).unwrap();
         let names: Vec<_> = groups
-            .lineage(groups.of_node.get("b").copied())
+            .lineage(groups.leaf_of("b"))
             .map(|group| (groups.all[group].name.as_str(), groups.all[group].level))
             .collect();
         assert_eq!(names, [("l1", 0), ("root", 1)]);
@@ -159,6 +178,23 @@ mod tests {
             assert!(error.to_string().contains(cause), "{error}");
             assert_eq!(error.kind(), kind, "{error}");
         }
+    }
+
+    #[test]
+    fn an_island_is_what_any_parent_connects() {
+        let groups = Groups::parse(
+            "SwitchName=a Nodes=n1
+             SwitchName=b Nodes=n2
+             SwitchName=c Nodes=n3
+             SwitchName=d Nodes=ALL
+             SwitchName=left Switches=a,b
+             SwitchName=right Switches=b,c
+             BlockName=rack Nodes=n4",
+        )
+        .unwrap();
+        let islands = ["n1", "n2", "n3", "unlisted", "n4"]
+            .map(|node| groups.island_of(groups.leaf_of(node).unwrap()));
+        assert_eq!(islands, [Some(0), Some(0), Some(0), Some(3), None]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::partition::Partition;
 use crate::input::{InputError, excerpt, invalid};
 
 const MAX_LEVELS: usize = 16;
@@ -10,13 +11,32 @@ const MAX_LEVELS: usize = 16;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Group {
     pub name: String,
+    pub kind: Kind,
     pub nodes: Vec<String>,
+    /// It says `Nodes=ALL`, and so holds each node that no other group lists.
+    pub has_all_nodes: bool,
     pub children: Vec<String>,
     /// The position of the first group that lists this one. In a fat tree several do, and they are
     /// all alike.
     pub parent: Option<usize>,
     /// A group of nodes is at level 0, and any other is one above its highest child.
     pub level: usize,
+    /// Switches that are connected have the same number. A block has none.
+    pub island: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Kind {
+    #[default]
+    Switch,
+    /// A block says that its nodes are near each other, and nothing of the network.
+    Block,
+}
+
+impl Group {
+    pub fn has_nodes(&self) -> bool {
+        self.has_all_nodes || !self.nodes.is_empty()
+    }
 }
 
 /// One group's mention of another. Both are given by position.
@@ -25,7 +45,7 @@ struct Edge {
     child: usize,
 }
 
-/// Gives each group its parent and its level. `positions` finds a group by its name.
+/// Gives each group its parent, its island and its level. `positions` finds a group by its name.
 pub(super) fn link(
     groups: &mut [Group],
     positions: &HashMap<String, usize>,
@@ -34,6 +54,7 @@ pub(super) fn link(
     for edge in &edges {
         groups[edge.child].parent.get_or_insert(edge.parent);
     }
+    number_islands(groups, &edges);
     // Each pass settles at least one more level. In a loop the levels never stop rising.
     for _ in 0..=MAX_LEVELS {
         let has_risen = raise_parents(groups, &edges);
@@ -59,6 +80,18 @@ fn edges(groups: &[Group], positions: &HashMap<String, usize>) -> Result<Vec<Edg
         }
     }
     Ok(edges)
+}
+
+fn number_islands(groups: &mut [Group], edges: &[Edge]) {
+    let mut islands = Partition::new(groups.len());
+    for edge in edges {
+        islands.join(edge.parent, edge.child);
+    }
+    for (position, group) in groups.iter_mut().enumerate() {
+        if group.kind == Kind::Switch {
+            group.island = Some(islands.first_with(position));
+        }
+    }
 }
 
 /// Puts each parent above its child, and says whether any had to rise.

@@ -1,6 +1,6 @@
 //! One statement of `topology.conf`, or one line of `scontrol show topology`.
 
-use super::group::Group;
+use super::group::{Group, Kind};
 use crate::discovery::hosts::{close_up_settings, expand};
 use crate::input::{InputError, excerpt, invalid};
 
@@ -15,7 +15,12 @@ pub(super) fn parse(statement: &str) -> Result<Option<Group>, InputError> {
     for setting in statement.split_whitespace() {
         let (key, value) = setting.split_once('=').unwrap_or(("", setting));
         match key.to_lowercase().as_str() {
-            "switchname" | "blockname" => group.name = value.trim_matches('"').into(),
+            "switchname" => group.name = value.trim_matches('"').into(),
+            "blockname" => {
+                group.name = value.trim_matches('"').into();
+                group.kind = Kind::Block;
+            }
+            "nodes" if value.eq_ignore_ascii_case("ALL") => group.has_all_nodes = true,
             "nodes" | "switches" if value == EMPTY_LIST => {}
             "nodes" => group.nodes = expand(value)?,
             "switches" => group.children = expand(value)?,
@@ -35,11 +40,12 @@ pub(super) fn parse(statement: &str) -> Result<Option<Group>, InputError> {
     // `scontrol show topology` also lists every node below an upper switch.
     if is_from_scontrol && !group.children.is_empty() {
         group.nodes.clear();
+        group.has_all_nodes = false;
     }
     if group.name.is_empty() {
         return invalid!("a group needs SwitchName= or BlockName=");
     }
-    if !group.nodes.is_empty() && !group.children.is_empty() {
+    if group.has_nodes() && !group.children.is_empty() {
         return invalid!("a group cannot have both Nodes= and Switches=");
     }
     Ok(Some(group))

@@ -19,7 +19,7 @@ pub(super) fn keys(groups: &Groups) -> Vec<String> {
 /// node's highest group up to that level, or else the node itself.
 pub(super) fn value(groups: &Groups, node_name: &str, level: usize) -> String {
     let highest = groups
-        .lineage(groups.of_node.get(node_name).copied())
+        .lineage(groups.leaf_of(node_name))
         .map(|position| &groups.all[position])
         .take_while(|group| group.level <= level)
         .last();

@@ -101,7 +101,11 @@ fn tree(nodes: &[WholeNode], groups: &Groups) -> Result<Vec<Switch>, Obstacle> {
         }
         let children = group.children.iter().map(String::as_str);
         let children = children.filter(|child| occupied.contains(child));
-        let members = group.nodes.iter().map(String::as_str).chain(children);
+        let mut members: Vec<&str> = group.nodes.iter().map(String::as_str).collect();
+        members.extend(children);
+        if group.has_all_nodes {
+            members.extend(nodes.iter().map(|node| node.name()));
+        }
         switches.push(Switch::new(&group.name, group.level, members)?);
         if group.parent.is_none() {
             tops.push(group.name.as_str());
@@ -110,7 +114,7 @@ fn tree(nodes: &[WholeNode], groups: &Groups) -> Result<Vec<Switch>, Obstacle> {
 
     let names = nodes.iter().map(|node| node.name());
     let ungrouped: Vec<&str> = names
-        .filter(|name| !groups.of_node.contains_key(*name))
+        .filter(|name| groups.leaf_of(name).is_none())
         .collect();
     let extra_leaf = unused_name("gputopo-ungrouped", groups);
     if !ungrouped.is_empty() {
