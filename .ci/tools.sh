@@ -48,23 +48,49 @@ unpack_real_nvml() {
     export GPUTOPO_REAL_NVML
 }
 
-unpack_nvml_of() (
-    suite=$1
+# Unpacks Slurm and all that it needs from Debian's suites, and lists them in GPUTOPO_REAL_SLURM.
+unpack_real_slurm() {
+    local suite folders=()
+    for suite in "$@"; do
+        folders+=("$tools/slurm-$suite")
+        [[ -d "$tools/slurm-$suite" ]] || unpack_slurm_of "$suite"
+    done
+    GPUTOPO_REAL_SLURM=$(IFS=: && echo "${folders[*]}")
+    export GPUTOPO_REAL_SLURM
+}
+
+# Enters a scratch folder, and sets `apt` to an apt-get that knows only this suite and component.
+# Call it in a subshell, at whose end the folder goes.
+enter_private_apt() {
     # shellcheck disable=SC2016 # apt expands it.
     mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI) $(COMPONENT)' |
         awk '$2 == "main" && !/security/ && !found++ { print $1 }')
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     cd "$scratch" || exit
-    mkdir -p lists/partial cache parts nvml
-    echo "deb [arch=amd64 signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite non-free" >sources.list
+    mkdir -p lists/partial cache/archives/partial parts "$tools"
+    touch status
+    echo "deb [arch=amd64 signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 $2" >sources.list
     apt=(apt-get -qq -o "Dir::Etc::SourceList=$scratch/sources.list" -o "Dir::Etc::SourceParts=$scratch/parts"
-        -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch/cache" -o "APT::Sandbox::User=$(id -un)")
+        -o "Dir::State::Lists=$scratch/lists" -o "Dir::State::Status=$scratch/status"
+        -o "Dir::Cache=$scratch/cache" -o "APT::Sandbox::User=$(id -un)")
     "${apt[@]}" update
+}
+
+unpack_slurm_of() (
+    enter_private_apt "$1" main
+    "${apt[@]}" install -y --download-only --no-install-recommends slurmctld slurm-client coreutils dash
+    for package in cache/archives/*.deb; do dpkg --extract "$package" files; done
+    mv files "$tools/slurm-$1"
+)
+
+unpack_nvml_of() (
+    suite=$1
+    enter_private_apt "$suite" non-free
+    mkdir nvml
     "${apt[@]}" download "libnvidia-ml1/$suite" "nvidia-smi/$suite"
     for package in *.deb; do dpkg --extract "$package" files; done
     cp files/usr/lib/x86_64-linux-gnu/nvidia/current/libnvidia-ml.so.1 nvml/
     cp files/usr/lib/nvidia/current/nvidia-smi nvml/
-    mkdir -p "$tools"
     mv nvml "$tools/nvml-$suite"
 )

@@ -2,6 +2,7 @@
 //! GPUTOPO_CAPTURES names their folder.
 
 mod allocator;
+mod network;
 mod pastes;
 mod states;
 mod sysfs;

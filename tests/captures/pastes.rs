@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{capture, read_json};
 
-fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
+pub fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
     let all = std::fs::read_dir(capture(folder))
         .unwrap()
         .map(|entry| entry.unwrap().path());
@@ -32,11 +32,11 @@ fn readable_files(folder: &str, extension: &str) -> Vec<PathBuf> {
     all
 }
 
-fn expectations(file: &Path) -> Value {
+pub fn expectations(file: &Path) -> Value {
     read_json(file.with_extension("expected.json"))
 }
 
-fn is_to_be_refused(file: &Path) -> bool {
+pub fn is_to_be_refused(file: &Path) -> bool {
     expectations(file)["verdict"]
         .as_str()
         .is_some_and(|verdict| verdict.starts_with("refuse"))

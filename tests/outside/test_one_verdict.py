@@ -220,6 +220,6 @@ def test_every_kind_of_fault_and_of_finding_has_a_case(binaries, repository):
     manual = (repository / "docs/checks.md").read_text()
     codes = set(re.findall(r"(?m)^\| `([a-z0-9-]+)` \| (?:fail|warn|unknown)", manual))
     # These come from files and node lists, and not from hardware.
-    unplayable = {"odd-bridge", "duplicate-node", "below-baseline"}
+    unplayable = {"odd-bridge", "duplicate-node", "below-baseline", "nic-miscabled"}
     unplayable |= {"cannot-remember", "below-expectation", "unexpected"}
     assert codes - unplayable == set().union(*(case.expected_codes for case in CASES))

@@ -57,8 +57,16 @@ impl Fleet {
 
     /// Starts `topoctl serve` over this fleet, and connects to it.
     pub async fn serve(&self) -> (Process, ClusterTopologyClient<Connection>) {
+        self.serve_with("").await
+    }
+
+    /// The same, with more arguments.
+    pub async fn serve_with(
+        &self,
+        arguments: &str,
+    ) -> (Process, ClusterTopologyClient<Connection>) {
         let address = Address::Unix(self.path("serve.sock"));
-        serve(&address, &self.nodes_flag()).await
+        serve(&address, &format!("{} {arguments}", self.nodes_flag())).await
     }
 
     /// Like [`Self::ctl`], but one node refuses the connection. A node that is silent would need a

@@ -3,6 +3,7 @@
 mod agent;
 pub mod amd_board;
 pub mod board;
+pub mod fabric;
 mod fleet;
 mod lines;
 mod port;

@@ -35,7 +35,9 @@ impl Site {
         Self {
             fleet: Fleet::start("gb200-nvl72=22,hgx-h100=1"),
             groups: Edited::from_text(
-                "SwitchName=b Nodes=gb200-nvl72-[19-22]\nSwitchName=a Nodes=gb200-nvl72-[1-18]\n",
+                "SwitchName=b Nodes=gb200-nvl72-[19-22]
+                 SwitchName=a Nodes=gb200-nvl72-[1-18]
+                 SwitchName=spine Switches=a,b",
             ),
         }
     }
@@ -70,7 +72,8 @@ fn slurm_gets_a_tree_of_the_groups_and_a_block_for_each_domain() {
     let conf = site.export("topology-conf");
     let additions = concat!(
         "SwitchName=gputopo-ungrouped Nodes=hgx-h100-1\n",
-        "SwitchName=gputopo-root Switches=a,b,gputopo-ungrouped\n",
+        "SwitchName=spine Switches=a,b\n",
+        "SwitchName=gputopo-root Switches=gputopo-ungrouped,spine\n",
     );
     assert!(conf.ends_with(additions), "{conf}");
     assert_contains(

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use gputopo_client::place::Placer;
-use gputopo_client::{Cluster, Groups, check, hosts, import};
+use gputopo_client::{Cluster, Groups, check, export, hosts, import};
 use gputopo_proto::v1::PlaceRequest;
+use gputopo_tests::fabric::RailPlan;
 use serde_json::{Value, json};
 
 use crate::Edited;
@@ -259,31 +260,61 @@ fn check_and_place(cluster: Cluster) {
     }
 }
 
+/// Whatever we write of a site's groups, we can read again.
+fn export_with(groups: Groups) {
+    let cluster = Cluster::new(import::parse("n1", &uniform_matrix(2, "NV6")).unwrap());
+    let options = export::Options {
+        groups,
+        ..Default::default()
+    };
+    for format in [export::Format::TopologyConf, export::Format::TopologyYaml] {
+        if let Ok(export) = export::render(&cluster, format, &options) {
+            assert!(Groups::parse(&export.text).is_ok(), "{}", export.text);
+        }
+    }
+}
+
 /// Set `GPUTOPO_FUZZ_ROUNDS` for a longer run.
 #[test]
 fn no_mutation_of_any_input_panics() {
     let rounds =
-        std::env::var("GPUTOPO_FUZZ_ROUNDS").map_or(1500, |rounds| rounds.parse().unwrap());
+        std::env::var("GPUTOPO_FUZZ_ROUNDS").map_or(3300, |rounds| rounds.parse().unwrap());
+    let plan = RailPlan {
+        pods: 1,
+        units_per_pod: 2,
+        nodes_per_unit: 4,
+        rails: 3,
+        spines_per_pod: 1,
+    };
+    let fabric = plan.build();
     let samples = [
         &uniform_matrix(4, "NV6"),
         XML,
         include_str!("snapshot-v1.json"),
         "a[1-3]b=[::1]:2 slots=4 #x\n",
         "SwitchName=r Switches=l\nSwitchName=l Nodes=n[1-2]\n",
+        "SwitchName=r Level=1 Nodes=n1,n2\nSwitchName=l Level=0 Nodes=n1\n",
+        "BlockName=a Nodes=n1\nBlockName=b Nodes=ALL\nBlockSizes=1,2,8\n",
+        "- tree:\n    switches:\n    - switch: l\n      nodes: n[1-2]\n",
+        "- block: {block_sizes: [1, 2], blocks: [{block: a, nodes: n1}, {block: b}]}\n",
+        &fabric.records(),
+        &fabric.port_rows(),
     ];
     let mut random = Rng::with_seed(9);
     let mut accepted = 0;
     for sample in samples.iter().cycle().take(rounds) {
         let text = mutated(sample, &mut random);
         let _ = hosts::parse_file(&text);
-        let _ = Groups::parse(&text);
+        if let Ok(groups) = Groups::parse(&text) {
+            export_with(groups);
+        }
         if let Ok(entries) = import::parse("n", &text) {
             check_and_place(Cluster::new(entries));
             accepted += 1;
         }
     }
     assert!(
-        accepted > rounds / 20,
+        accepted > rounds / 40,
         "only {accepted} inputs got past the parsers"
     );
 }

@@ -19,6 +19,7 @@ mod limits;
 mod live;
 mod manual;
 mod memory;
+mod network;
 mod nics;
 mod nvidia;
 mod nvidia_health;

@@ -11,6 +11,7 @@ use gputopo_shared::ids::gpu_set::GpuSet;
 use super::across_nodes::{self, Located};
 use super::declared::Declared;
 use super::report::{Options, Report};
+use crate::discovery::groups::Groups;
 use crate::discovery::hosts::compress;
 use crate::view::cluster::Cluster;
 use crate::view::entry::Entry;
@@ -60,6 +61,26 @@ impl Assessment {
 
     /// Assesses a view against an expectations file too. That decodes every node.
     pub fn expecting(cluster: &Cluster, options: &Options, expectations: &Expectations) -> Self {
+        Self::of_site(cluster, options, expectations, &Groups::default())
+    }
+
+    /// Assesses a view, and the cabling of its nodes if the groups were read from `ibnetdiscover`.
+    pub fn with_groups(cluster: &Cluster, groups: &Groups) -> Self {
+        Self::of_site(
+            cluster,
+            &Options::default(),
+            &Expectations::default(),
+            groups,
+        )
+    }
+
+    /// Assesses a view with all that [`Self::expecting`] and [`Self::with_groups`] take.
+    pub fn of_site(
+        cluster: &Cluster,
+        options: &Options,
+        expectations: &Expectations,
+        groups: &Groups,
+    ) -> Self {
         let entries = cluster.entries().iter();
         let mut declared: Vec<Declared> = entries
             .map(|entry| Declared::of(entry, expectations))
@@ -74,7 +95,7 @@ impl Assessment {
             let own = declared[position].verdict.findings.iter().cloned();
             located.extend(own.map(|finding| Located { position, finding }));
         }
-        made_here.extend(across_nodes::inspect(cluster, options, &declared));
+        made_here.extend(across_nodes::inspect(cluster, options, groups, &declared));
         for Located { position, finding } in made_here {
             let weighed = declared[position].weigh(finding);
             located.extend(weighed.map(|finding| Located { position, finding }));
@@ -94,7 +115,7 @@ impl Assessment {
         }
         let report = Report {
             findings,
-            not_checked: not_checked(cluster, options, &declared),
+            not_checked: not_checked(cluster, options, groups, &declared),
         };
         Self {
             cluster: cluster.clone(),
@@ -235,7 +256,17 @@ const NOT_IN_BASELINE: Skipped = Skipped {
     reason: "the baseline lacks the node",
 };
 
-fn not_checked(cluster: &Cluster, options: &Options, declared: &[Declared]) -> Vec<NotChecked> {
+const NO_RAILS: Skipped = Skipped {
+    check: "rails",
+    reason: "ibnetdiscover shows no sisters that are cabled in rails",
+};
+
+fn not_checked(
+    cluster: &Cluster,
+    options: &Options,
+    groups: &Groups,
+    declared: &[Declared],
+) -> Vec<NotChecked> {
     let mut nodes_by_skip = BTreeMap::<Skipped, Vec<&str>>::new();
     for (position, entry) in cluster.distinct() {
         for own in &declared[position].verdict.not_checked {
@@ -250,6 +281,14 @@ fn not_checked(cluster: &Cluster, options: &Options, declared: &[Declared]) -> V
         {
             nodes_by_skip
                 .entry(NOT_IN_BASELINE)
+                .or_default()
+                .push(entry.name());
+        }
+        if let Some(rails) = groups.rails()
+            && rails.miscabled_on(entry.name()).is_none()
+        {
+            nodes_by_skip
+                .entry(NO_RAILS)
                 .or_default()
                 .push(entry.name());
         }

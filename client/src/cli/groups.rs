@@ -18,6 +18,16 @@ pub fn read_groups(path: Option<&Path>) -> Result<Groups> {
     }
 }
 
+/// Refuses a file that shows no cables, in which a check could find nothing.
+pub fn read_cabling(path: Option<&Path>) -> Result<Groups> {
+    let groups = read_groups(path)?;
+    ensure!(
+        path.is_none() || groups.rails().is_some(),
+        "Slurm's files show no cables to check; give --groups the output of ibnetdiscover"
+    );
+    Ok(groups)
+}
+
 /// Names the nodes that are in no group, and refuses a file that is about other nodes altogether.
 /// Such a file would silently leave the racks out of every answer.
 pub fn check_groups(groups: &Groups, cluster: &Cluster) -> Result<()> {

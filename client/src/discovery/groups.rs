@@ -1,14 +1,26 @@
-//! A site's racks and switches, from a file in the form of Slurm's `topology.conf`.
+//! A site's racks and switches, from Slurm's topology files or from `ibnetdiscover`.
 
+mod blocks;
+mod definitions;
+mod fabric;
 mod group;
+mod names;
 mod partition;
+mod rails;
 mod reader;
 mod statement;
+mod topology_conf;
+mod topology_yaml;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
-pub(crate) use group::Group;
+use definitions::Hierarchy;
+pub(crate) use group::{Group, Kind};
+use names::host_key;
+pub(crate) use names::{UniqueNames, is_plain_name};
+pub(crate) use rails::{Miscabled, Rails};
 
 use crate::input::InputError;
 
@@ -24,6 +36,11 @@ pub struct Groups {
     pub(crate) of_node: HashMap<String, usize>,
     /// The position of the first group that says `Nodes=ALL`.
     of_other_nodes: Option<usize>,
+    /// For a fabric, the same by [`host_key`]. Its adapters may spell a name in their own way.
+    of_host: HashMap<String, usize>,
+    /// Slurm's `BlockSizes`, in nodes and from the least up. It is empty if the file has none.
+    pub(crate) block_sizes: Vec<usize>,
+    rails: Option<Arc<Rails>>,
 }
 
 impl Groups {
@@ -37,10 +54,13 @@ impl Groups {
         reader::read(path).map(Self::new)
     }
 
-    /// The groups in the text of a `topology.conf`, or in the output of `scontrol show topology`.
+    /// The groups in a text of any of these kinds:
     ///
-    /// Each line names a group with `SwitchName=` or `BlockName=`, and lists either its `Nodes=` or
-    /// its `Switches=`. An `Include` line reads a file, relative to the working directory.
+    /// - Slurm's `topology.conf`, or the output of `scontrol show topology`. Each line names a group
+    ///   with `SwitchName=` or `BlockName=`, and lists either its `Nodes=` or its `Switches=`. An
+    ///   `Include` line reads a file, relative to the working directory.
+    /// - Slurm's `topology.yaml`. Its tree is read, or its blocks if it has no tree.
+    /// - The output of `ibnetdiscover`. Nodes that share their leaf switches form one group.
     ///
     /// ```
     /// use gputopo_client::Groups;
@@ -66,51 +86,67 @@ impl Groups {
     /// [`Unreadable`]: crate::InputErrorKind::Unreadable
     /// [`TooLarge`]: crate::InputErrorKind::TooLarge
     pub fn parse(text: &str) -> Result<Self, InputError> {
-        reader::parse(text).map(Self::new)
+        reader::parse(text, Path::new("")).map(Self::new)
     }
 
-    fn new(all: Vec<Group>) -> Self {
+    fn new(hierarchy: Hierarchy) -> Self {
+        let all = hierarchy.groups;
         let mut of_node = HashMap::new();
+        let mut of_host = HashMap::new();
         for (position, group) in all.iter().enumerate() {
             for node in &group.nodes {
                 of_node.entry(node.clone()).or_insert(position);
+                if hierarchy.rails.is_some() {
+                    of_host.insert(host_key(node), position);
+                }
             }
         }
         Self {
             of_other_nodes: all.iter().position(|group| group.has_all_nodes),
             all,
             of_node,
+            of_host,
+            block_sizes: hierarchy.block_sizes,
+            rails: hierarchy.rails.map(Arc::new),
         }
     }
 
     /// The position of a node's leaf group: the first that lists it, or else one of all nodes.
     pub(crate) fn leaf_of(&self, node: &str) -> Option<usize> {
-        self.of_node.get(node).copied().or(self.of_other_nodes)
+        let listed = self.of_node.get(node);
+        let listed = listed.or_else(|| self.of_host.get(&host_key(node)));
+        listed.copied().or(self.of_other_nodes)
+    }
+
+    /// The nodes of each group, by position, for a cluster of these nodes. They take the place of
+    /// `ALL`, and of other spellings of their names.
+    pub(crate) fn nodes_by_group<'a>(&'a self, cluster: &[&'a str]) -> Vec<Vec<&'a str>> {
+        let mut by_group = vec![Vec::new(); self.all.len()];
+        let mut respelled = HashSet::new();
+        for &node in cluster {
+            if let Some(leaf) = self.leaf_of(node) {
+                by_group[leaf].push(node);
+                respelled.extend(self.rails.is_some().then(|| host_key(node)));
+            }
+        }
+        for (group, nodes) in self.all.iter().zip(&mut by_group) {
+            let listed = group.nodes.iter().map(String::as_str);
+            nodes.extend(listed.filter(|node| !respelled.contains(&host_key(node))));
+            nodes.sort_unstable();
+            nodes.dedup();
+        }
+        by_group
+    }
+
+    /// It is `None` unless the groups were read from a fabric's cables.
+    pub(crate) fn rails(&self) -> Option<&Rails> {
+        self.rails.as_deref()
     }
 
     /// A number that is the same for all switches that are connected, through any of their parents.
     /// It is `None` for a block, which says nothing of the network between blocks.
-    #[allow(dead_code, reason = "placement is about to use it")]
     pub(crate) fn island_of(&self, group: usize) -> Option<usize> {
         self.all[group].island
-    }
-
-    /// The names of the groups that have a node somewhere below them. A site may list switches
-    /// that nothing is plugged into yet.
-    pub(crate) fn names_with_nodes_below(&self) -> HashSet<&str> {
-        let mut leaves_first: Vec<&Group> = self.all.iter().collect();
-        leaves_first.sort_by_key(|group| group.level);
-        let mut names = HashSet::new();
-        for group in leaves_first {
-            let has_occupied_child = group
-                .children
-                .iter()
-                .any(|child| names.contains(child.as_str()));
-            if group.has_nodes() || has_occupied_child {
-                names.insert(group.name.as_str());
-            }
-        }
-        names
     }
 
     /// The positions of a group, its parent, and so on upwards.

@@ -13,7 +13,9 @@ mod kueue;
 mod labels;
 mod node;
 mod options;
+mod slurm_blocks;
 mod slurm_layout;
+mod slurm_tree;
 mod topology_conf;
 mod topology_yaml;
 mod yaml;
@@ -34,7 +36,7 @@ pub enum Format {
     /// Slurm's gres.conf lists each node's GPUs, with their cores and links.
     #[cfg_attr(feature = "cli", value(alias = "gres.conf"))]
     Gres,
-    /// Slurm's topology.conf has a block for each fabric domain, or a tree if there are groups.
+    /// Slurm's topology.conf has a block for each fabric domain, or else the groups.
     #[cfg_attr(feature = "cli", value(alias = "topology.conf"))]
     TopologyConf,
     /// Slurm's topology.yaml has both the blocks and the tree, and needs Slurm 25.05 or later.
@@ -111,7 +113,7 @@ pub struct Export {
 /// format needs. It fails with [`ExportError::Impossible`] if the format cannot describe the cluster.
 pub fn render(cluster: &Cluster, format: Format, options: &Options) -> Result<Export, ExportError> {
     let row = format.row();
-    let assessment = Assessment::new(cluster);
+    let assessment = Assessment::with_groups(cluster, &options.groups);
     let split = split_by_completeness(&assessment, row.needs);
 
     // An empty configuration must not replace a good one.

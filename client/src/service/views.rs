@@ -36,9 +36,9 @@ struct Analysis {
 }
 
 impl Analysis {
-    fn of(cluster: &Cluster) -> Arc<Self> {
+    fn of(cluster: &Cluster, groups: &Groups) -> Arc<Self> {
         Arc::new(Self {
-            assessment: Assessment::new(cluster),
+            assessment: Assessment::with_groups(cluster, groups),
             placer: OnceLock::new(),
         })
     }
@@ -97,7 +97,7 @@ impl Views {
     pub fn new(live: LiveCluster, groups: Groups) -> Self {
         let cluster = live.view();
         let first = View {
-            analysis: Analysis::of(&cluster),
+            analysis: Analysis::of(&cluster, &groups),
             cluster,
             groups: Arc::new(groups),
         };
@@ -118,7 +118,7 @@ impl Views {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         let cluster = self.live.view();
         if !latest.cluster.has_same_nodes(&cluster) {
-            latest.analysis = Analysis::of(&cluster);
+            latest.analysis = Analysis::of(&cluster, &latest.groups);
         }
         latest.cluster = cluster;
         latest.clone()

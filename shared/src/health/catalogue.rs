@@ -292,6 +292,12 @@ catalogue! {
         expected: "a GID for an IP address on each RoCE port, without which NCCL cannot connect",
         action: "give the port's interface its address again",
     }
+    NicMiscabled {
+        name: "nic-miscabled",
+        effect: Advisory,
+        expected: "each NIC on the same leaf switch as its sisters, or its traffic takes a detour over the spines",
+        action: "move the cable, and run ibnetdiscover again",
+    }
     BelowExpectation {
         name: "below-expectation",
         effect: NoJobs,

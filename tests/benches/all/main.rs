@@ -1,6 +1,6 @@
 //! Times every interface, beside the floor of the stack in the same run.
 //!
-//! `cargo bench -p gputopo-tests -- [rpc] [streams] [driver] [fleet] [commands] [library] [place] [soak]`
+//! `cargo bench -p gputopo-tests -- [rpc] [streams] [driver] [fleet] [commands] [library] [groups] [place] [soak]`
 //! runs the sections named; with none, all but `soak`. Figures are printed beside their targets, and
 //! never fail the run.
 
@@ -9,6 +9,7 @@ mod driver;
 mod faults;
 mod fleet;
 mod floor;
+mod groups;
 mod library;
 mod measure;
 mod place;
@@ -100,6 +101,9 @@ fn main() {
         }
         if wants("commands") {
             commands::run();
+        }
+        if wants("groups") {
+            groups::run();
         }
         if wants("library") {
             library::run().await;

@@ -5,6 +5,7 @@ use gputopo_shared::health::Observation;
 
 use crate::analysis::declared::Declared;
 use crate::analysis::report::Options;
+use crate::discovery::groups::Groups;
 use crate::view::cluster::Cluster;
 
 /// A finding, and the position of its node in the cluster.
@@ -33,6 +34,7 @@ impl Located {
 pub struct Comparison<'a> {
     pub cluster: &'a Cluster,
     pub options: &'a Options<'a>,
+    pub groups: &'a Groups,
     /// By position.
     pub declared: &'a [Declared<'a>],
     pub findings: Vec<Located>,

@@ -14,6 +14,7 @@ use crate::analysis::check::Options;
 use crate::analysis::summary::Summary;
 use crate::cli::context::Context;
 use crate::cli::findings::{self, Wording};
+use crate::cli::groups::read_cabling;
 use crate::cli::json;
 use crate::cli::load::read_files;
 use crate::cli::options::Format;
@@ -31,6 +32,9 @@ pub struct Args {
     /// What each model of node should have, and which findings to ignore or weigh otherwise
     #[arg(long, value_name = "FILE")]
     expect: Option<PathBuf>,
+    /// The output of ibnetdiscover, in which to look for NICs that are cabled to the wrong rail
+    #[arg(long, value_name = "FILE")]
+    groups: Option<PathBuf>,
     /// The least severity that fails a node: for the exit status, --quiet and -o hostlist
     #[arg(long, value_name = "SEVERITY", default_value = "fail")]
     fail_on: FailOn,
@@ -62,12 +66,18 @@ impl FailOn {
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     let expectations = args.expect.as_deref().map(Expectations::read).transpose()?;
     let baseline = args.baseline.map(|path| read_files(&[path])).transpose()?;
+    let groups = read_cabling(args.groups.as_deref())?;
     let cluster = context.load().await?;
     let options = Options {
         baseline: baseline.as_ref(),
         domain_nodes: args.domain_nodes,
     };
-    let assessment = Assessment::expecting(&cluster, &options, &expectations.unwrap_or_default());
+    let assessment = Assessment::of_site(
+        &cluster,
+        &options,
+        &expectations.unwrap_or_default(),
+        &groups,
+    );
     let summary = Summary::of_gpus(&assessment, |entry| context.selection.gpus_of(entry));
     match context.format {
         Format::Json => print_json(context, &summary)?,

@@ -21,10 +21,10 @@ pub struct Args {
     /// Leave out nodes that do not answer or are not whole, in place of refusing
     #[arg(long)]
     allow_partial: bool,
-    /// The site's racks and switches, as Slurm's tree topology.conf
+    /// The site's racks and switches, as Slurm's topology.conf or .yaml, or from ibnetdiscover
     #[arg(long, value_name = "FILE")]
     groups: Option<PathBuf>,
-    /// Slurm's base block size [default: the nodes of the smallest domain]
+    /// Slurm's base block size [default: the sizes in --groups, or the nodes of the smallest block]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
     block_nodes: Option<u16>,
 }

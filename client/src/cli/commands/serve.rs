@@ -21,7 +21,7 @@ pub struct Args {
         default_value = "127.0.0.1:9472"
     )]
     listen: Vec<ListenAddress>,
-    /// The site's racks and switches, as Slurm's tree topology.conf
+    /// The site's racks and switches, as Slurm's topology.conf or .yaml, or from ibnetdiscover
     #[arg(long, value_name = "FILE")]
     groups: Option<PathBuf>,
     /// The certificate to serve with (PEM); --tls-cert is the one shown to agents

@@ -76,6 +76,13 @@ fn edges(groups: &[Group], positions: &HashMap<String, usize>) -> Result<Vec<Edg
                     excerpt(name)
                 );
             };
+            if groups[child].kind != group.kind {
+                return invalid!(
+                    "{} lists {}, which is a block and no switch",
+                    excerpt(&group.name),
+                    excerpt(name)
+                );
+            }
             edges.push(Edge { parent, child });
         }
     }

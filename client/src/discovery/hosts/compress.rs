@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::expand::MAX_DIGITS;
+
 /// The key that [`natural_order`] gives. It is good only for comparing with another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NaturalOrder<'a> {
@@ -33,8 +35,9 @@ pub fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut runs_by_stem = BTreeMap::<Stem, Vec<Run>>::new();
     for name in names {
         let NaturalOrder { prefix, digits, .. } = natural_order(name);
+        let is_number = digits.len() <= MAX_DIGITS && digits.parse::<u64>().is_ok();
         // The digits that end an address are its port, or part of an IPv6 address.
-        let is_numbered = digits.parse::<u64>().is_ok() && !name.contains([':', '[']);
+        let is_numbered = is_number && !name.contains([':', '[']);
         let text = if is_numbered { prefix } else { name };
         let runs = runs_by_stem.entry(Stem { text, is_numbered }).or_default();
         if is_numbered {
@@ -118,6 +121,13 @@ mod tests {
             compress(["h112", "h041", "g9", "g10", "g8", "login"]),
             "g[8-10],h[041,112],login"
         );
+    }
+
+    #[test]
+    fn numbers_too_long_for_a_range_stand_alone() {
+        let names = [format!("{:032}", 1), format!("{:032}", 2)];
+        let list = compress(names.iter().map(String::as_str));
+        assert_eq!(expand(&list).unwrap(), names);
     }
 
     #[test]

@@ -10,7 +10,7 @@ pub const MAX_NODES: usize = 100_000;
 const MAX_NAME_BYTES: usize = 300;
 
 /// The length of the largest `u64`, which bounds the zeros that a number may be padded with.
-const MAX_DIGITS: usize = 20;
+pub(super) const MAX_DIGITS: usize = 20;
 
 pub(super) fn too_many_nodes() -> InputError {
     InputError::too_large(format!("more than the limit of {MAX_NODES} nodes"))

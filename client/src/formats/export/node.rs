@@ -5,6 +5,8 @@ use gputopo_shared::health::Fitness;
 
 use super::error::Obstacle;
 use crate::analysis::assessment::AssessedNode;
+use crate::discovery::groups::is_plain_name;
+use crate::discovery::hosts::compress;
 
 /// A fresh node with GPUs, whose description has all that a format needs.
 #[derive(Clone, Copy)]
@@ -27,14 +29,14 @@ impl<'a> WholeNode<'a> {
 
 /// Checks the name of a node or a group, because it goes into files that have no way to quote it.
 pub(super) fn plain_name(name: &str) -> Result<&str, Obstacle> {
-    let starts_well = name.starts_with(|first: char| first.is_ascii_alphanumeric());
-    if starts_well && name.chars().all(is_plain) {
+    if is_plain_name(name) {
         Ok(name)
     } else {
         Err(Obstacle::UnwritableName(name.into()))
     }
 }
 
-fn is_plain(character: char) -> bool {
-    character.is_ascii_alphanumeric() || matches!(character, '.' | '_' | '-')
+pub(super) fn plain_host_list(names: &[&str]) -> Result<String, Obstacle> {
+    let checked: Result<Vec<&str>, Obstacle> = names.iter().copied().map(plain_name).collect();
+    checked.map(compress)
 }

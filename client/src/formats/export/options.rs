@@ -7,8 +7,9 @@ use crate::discovery::groups::Groups;
 pub struct Options {
     /// This leaves out the nodes that are not whole, in place of refusing.
     pub allow_partial: bool,
-    /// The site's racks and switches become Slurm's tree, and a label for each level.
+    /// The site's racks and switches become Slurm's tree or its blocks, and a label for each level.
     pub groups: Groups,
-    /// This is Slurm's base block size, in nodes. By default it is that of the smallest domain.
+    /// This is Slurm's base block size, in nodes. By default the sizes are those of the groups'
+    /// file, or else that of the smallest block.
     pub block_nodes: Option<usize>,
 }

@@ -1,4 +1,4 @@
-//! Slurm's `topology.conf`. It serves one plugin: the tree if there are groups, and else blocks.
+//! Slurm's `topology.conf`. It serves one plugin: the tree if there are switches, and else blocks.
 
 use super::error::ExportError;
 use super::node::WholeNode;
@@ -17,10 +17,14 @@ pub(super) fn write(nodes: &[WholeNode], options: &Options) -> Result<String, Ex
 
 fn blocks(layout: &Layout) -> String {
     let mut text = String::from("# For TopologyPlugin=topology/block.\n");
-    for block in &layout.blocks {
-        text += &format!("BlockName={} Nodes={}\n", block.name, block.host_list);
+    for block in &layout.blocks.all {
+        text += &format!("BlockName={}", block.name);
+        if !block.host_list.is_empty() {
+            text += &format!(" Nodes={}", block.host_list);
+        }
+        text += "\n";
     }
-    text += &format!("BlockSizes={}\n", layout.block_nodes);
+    text += &format!("BlockSizes={}\n", layout.blocks.size_list());
     text
 }
 

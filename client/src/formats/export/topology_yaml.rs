@@ -9,7 +9,7 @@ use super::yaml::quoted;
 pub(super) fn write(nodes: &[WholeNode], options: &Options) -> Result<String, ExportError> {
     let layout = Layout::of(nodes, options)?;
     let mut text = HEADER.to_owned();
-    if !layout.blocks.is_empty() {
+    if !layout.blocks.all.is_empty() {
         text += &blocks(&layout);
     }
     if !layout.switches.is_empty() {
@@ -22,17 +22,19 @@ fn blocks(layout: &Layout) -> String {
     let mut text = String::from("- topology: fabric\n");
     text += "  cluster_default: true\n";
     text += "  block:\n";
-    text += &format!("    block_sizes: [{}]\n", layout.block_nodes);
+    text += &format!("    block_sizes: [{}]\n", layout.blocks.size_list());
     text += "    blocks:\n";
-    for block in &layout.blocks {
+    for block in &layout.blocks.all {
         text += &format!("      - block: {}\n", quoted(&block.name));
-        text += &format!("        nodes: {}\n", quoted(&block.host_list));
+        if !block.host_list.is_empty() {
+            text += &format!("        nodes: {}\n", quoted(&block.host_list));
+        }
     }
     text
 }
 
 fn tree(layout: &Layout) -> String {
-    let is_default = layout.blocks.is_empty();
+    let is_default = layout.blocks.all.is_empty();
     let mut text = String::from("- topology: network\n");
     text += &format!("  cluster_default: {is_default}\n");
     text += "  tree:\n";
