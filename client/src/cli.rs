@@ -1,6 +1,7 @@
 //! `topoctl`. It holds arguments and printing, and takes everything else from the library.
 
 mod advice;
+mod agents;
 mod args;
 mod commands;
 mod context;
@@ -18,6 +19,7 @@ mod output;
 mod placement;
 mod readings;
 mod selection;
+mod summary;
 mod table;
 mod units;
 
@@ -28,6 +30,7 @@ use anyhow::Result;
 use gputopo_shared::runtime::cli::{exit, is_closed_pipe, parse_with_matches};
 use gputopo_shared::runtime::descriptors;
 
+use crate::transport::aggregator::AggregatorError;
 use advice::Advice;
 use args::{Command, Topoctl};
 use context::Context;
@@ -42,8 +45,16 @@ pub fn main() -> ExitCode {
         Err(error) if is_closed_pipe(error.as_ref()) => exit::FINE.into(),
         Err(error) => {
             remark(&format!("topoctl: {}", advice.error(&error)));
-            exit::BAD_INPUT.into()
+            status_of_error(&error).into()
         }
+    }
+}
+
+/// An aggregator that does not answer leaves us as unable to tell as a node that does not.
+fn status_of_error(error: &anyhow::Error) -> u8 {
+    match error.downcast_ref::<AggregatorError>() {
+        Some(error) if !error.is_bad_input() => exit::COULD_NOT_TELL,
+        _ => exit::BAD_INPUT,
     }
 }
 
@@ -94,7 +105,7 @@ async fn dispatch(context: &mut Context, command: Command) -> Result<u8> {
         Command::Explain(args) => commands::explain::run(context, args).await,
         Command::Export(args) => commands::export::run(context, args).await,
         Command::Serve(args) => commands::serve::run(context, args).await,
-        Command::Ping => commands::ping::run(context).await,
+        Command::Ping(args) => commands::ping::run(context, args).await,
         Command::Certs(args) => commands::certs::run(context, args),
         Command::Describe(what) => {
             what.run::<Topoctl>()?;

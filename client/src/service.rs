@@ -13,10 +13,16 @@
 //! # }
 //! ```
 
+mod catalogue;
+mod event_log;
+mod lists;
 mod paging;
+mod place;
+mod relay;
 mod rpcs;
 mod server;
-mod telemetry;
+mod summary;
+mod view;
 mod views;
 mod watch;
 

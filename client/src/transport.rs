@@ -1,8 +1,12 @@
-//! Calls and streams to agents.
+//! Calls and streams to agents, and to an aggregator.
 
+#[cfg(feature = "cli")]
+pub mod aggregator;
 pub mod client;
 pub mod connection;
 mod events;
+#[cfg(feature = "service")]
+mod fabric;
 pub mod failure;
 pub mod options;
 pub mod streams;

@@ -6,4 +6,7 @@ pub mod facts;
 mod fetch;
 pub mod live;
 pub mod node_data;
+#[cfg(feature = "cli")]
+mod relayed;
 pub mod traits;
+pub mod update;

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use bytes::{Buf, BufMut, Bytes};
-use prost::encoding::{DecodeContext, WireType, skip_field};
+use prost::encoding::{self, DecodeContext, WireType, skip_field};
 use prost::{DecodeError, Message};
 
 /// A message `M` in wire form: cheap to clone and to send, and a quarter of its decoded size.
@@ -29,8 +29,13 @@ impl<M: Message + Default> Encoded<M> {
     /// is encoded once however many callers get their own small part.
     pub fn with(&self, extra: &M) -> Self {
         let mut merged = self.clone();
-        merged.own.extend(extra.encode_to_vec());
+        merged.add(extra);
         merged
+    }
+
+    /// Merges `extra` into this message.
+    pub fn add(&mut self, extra: &M) {
+        self.own.extend(extra.encode_to_vec());
     }
 
     /// Decodes the message. Bytes that came from a peer are checked only now.
@@ -38,6 +43,32 @@ impl<M: Message + Default> Encoded<M> {
         let mut message = M::decode(&self.shared[..])?;
         message.merge(&self.own[..])?;
         Ok(message)
+    }
+}
+
+impl<M> Encoded<M> {
+    /// Sets the field `tag`, or adds to it if it is repeated.
+    pub(crate) fn embed<Field>(&mut self, tag: u32, field: &Encoded<Field>) {
+        encoding::message::encode(tag, field, &mut self.own);
+    }
+
+    /// The field `tag`, still encoded. It is empty if the message lacks it.
+    pub(crate) fn embedded<Field>(&self, tag: u32) -> Result<Encoded<Field>, DecodeError> {
+        let context = DecodeContext::default();
+        let mut field = Encoded::default();
+        for mut rest in [&self.shared[..], &self.own[..]] {
+            while !rest.is_empty() {
+                let (found, wire_type) = encoding::decode_key(&mut rest)?;
+                if found != tag {
+                    skip_field(wire_type, found, &mut rest, context.clone())?;
+                    continue;
+                }
+                let mut bytes = Bytes::new();
+                encoding::bytes::merge(wire_type, &mut bytes, &mut rest, context.clone())?;
+                field.merge(bytes)?;
+            }
+        }
+        Ok(field)
     }
 }
 
@@ -81,7 +112,7 @@ impl<M> Message for Encoded<M> {
         Ok(())
     }
 
-    // Only a field of another message is merged field by field, and `Encoded` is never one.
+    // Only a field of another message is merged field by field, and `Encoded` is never read as one.
     fn merge_field(
         &mut self,
         tag: u32,

@@ -2,6 +2,7 @@
 
 mod codec;
 mod encoded;
+mod nesting;
 
 pub use encoded::Encoded;
 

@@ -121,7 +121,27 @@ def place(reply: Json) -> None:
 def watch_cluster(reply: Json) -> None:
     assert sorted(node["name"] for node in reply["nodes"]) == NAMES
     assert all(node.get("node") is None for node in reply["nodes"])
-    assert reply["complete"] is True
+    assert reply["complete"] is True and reply["resync"] is True
+    assert int(reply["cursor"]["revision"]) == int(reply["revision"]) > 0
+    usable = {node["name"]: node["usable"]["onNode"] for node in reply["nodes"]}
+    assert usable["hgx-h100-2"] == [0, 1, 3, 4, 5, 6, 7]
+
+
+def summarize(nodes: Json, families: Json) -> None:
+    worst = {node["name"]: node.get("worst") for node in nodes["part"]["nodes"]}
+    assert worst == dict.fromkeys(NAMES) | {"hgx-h100-2": "SEVERITY_FAIL"}
+    counts = [(each["nodes"], each["ok"], each["fail"]) for each in families["part"]["families"]]
+    assert counts == [("gb200-nvl72-[1-2]", 2, 0), ("hgx-h100-[1-2]", 1, 1)]
+
+
+def list_cluster_events(reply: Json) -> None:
+    assert (reply["node"], reply["error"]) == (NAMES[0], "")
+    list_events(reply["reply"])
+
+
+def get_cluster_fabric(reply: Json) -> None:
+    assert (reply["node"], reply["error"]) == (NAMES[0], "")
+    get_fabric(reply["reply"])
 
 
 def stream_cluster_telemetry(*replies: Json) -> None:
@@ -153,6 +173,9 @@ CASES = {
         "StreamClusterTelemetry": Case(
             {"nodes": "hgx-h100-1", **POWER}, stream_cluster_telemetry, replies=2
         ),
+        "Summarize": Case({}, summarize, replies=2),
+        "ListClusterEvents": Case({"nodes": NAMES[0], "maxAgeMs": "60000"}, list_cluster_events),
+        "GetClusterFabric": Case({"nodes": NAMES[0]}, get_cluster_fabric),
     },
 }
 RPCS = [(service, method) for service, methods in CASES.items() for method in methods]

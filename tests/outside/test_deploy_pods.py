@@ -53,12 +53,17 @@ class Pod:
         commands = [map(self.rewrite, self.container[kind]["exec"]["command"]) for kind in kinds]
         return [attempt(*command, env=self.env).returncode == 0 for command in commands]
 
-    def start(self, network):
+    def topoctl(self, *arguments):
+        """Plays `kubectl exec`."""
+        variables = {name: self.rewrite(value) for name, value in self.env.items()}
+        return attempt(self.rewrite("/usr/bin/topoctl"), *arguments, env=variables)
+
+    def start(self, network, is_ready=True):
         assert not any(self.probes_pass())
         words = map(self.rewrite, self.container["command"] + self.container["args"])
         variables = [f"{name}={self.rewrite(value)}" for name, value in self.env.items()]
         process = network.spawn(["env", "-i", *variables, *words])
-        until(lambda: process.poll() is not None or all(self.probes_pass()))
+        until(lambda: process.poll() is not None or self.probes_pass() == [True, is_ready, True])
         assert process.poll() is None
 
 
@@ -90,11 +95,16 @@ def test_pods_run(binaries, repository, spawn, tmp_path, settings, has_tls):
     network.use_hosts(hosts)
 
     # On a first installation the headless Service has no address yet.
-    aggregator.start(network)
+    aggregator.start(network, is_ready=False)
+    refused = aggregator.topoctl("status")
+    assert refused.returncode == 3 and "no members are known" in refused.stderr
     agent.start(network)
     hosts.write_text("127.0.0.1 gputopo gputopo-agent.gpus.svc\n")
     service = ClusterService(repository, tmp_path / "b/run/cluster.sock", tmp_path)
     until(lambda: service.states() == {NODE: "FRESH"}, grpc.RpcError)
+    until(lambda: all(aggregator.probes_pass()))
+    [node] = json.loads(aggregator.topoctl("status", "-ojson").stdout)["nodes"]
+    assert (node["name"], node["state"]) == (NODE, "fresh")
 
     ports = {
         (role, port["name"]): port["port"]
@@ -111,6 +121,10 @@ def test_pods_run(binaries, repository, spawn, tmp_path, settings, has_tls):
         network.run(*ping, *credentials("--tls-cert", "--tls-key", "--tls-ca"))
         [without_key] = json.loads(attempt(*network.enter, *ping).stdout)["nodes"]
         assert without_key["serving"] is not has_tls
+    # This is what an operator does through `kubectl port-forward`.
+    forwarded = f"--cluster=127.0.0.1:{ports['aggregator', 'grpc']}"
+    status = [binaries / "topoctl", "status", forwarded]
+    assert NODE in network.run(*status, *credentials("--tls-cert", "--tls-key", "--tls-ca"))
     url = f"{'https' if has_tls else 'http'}://gputopo:{ports['agent', 'metrics']}/metrics"
     curl = ["curl", "--fail", "--noproxy", "*", *credentials("--cert", "--key", "--cacert")]
     assert "gputopo_" in network.run(*curl, url)

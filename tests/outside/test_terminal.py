@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from deploy_programs import attempt
 from waiting import until
 
 
@@ -14,9 +15,16 @@ def shows(tmux, text):
     until(lambda: text in tmux("capture-pane", "-p"))
 
 
-def test_top_drills_down_to_a_dead_link_at_80_by_24(binaries, simulate, tmux):
+@pytest.mark.parametrize("way", ["directly", "through an aggregator"])
+def test_top_drills_down_to_a_dead_link_at_80_by_24(binaries, simulate, spawn, tmux, tmp_path, way):
     nodes = simulate("hgx-h100=60", "--fault", "hgx-h100-41:nvlink-down:1")
-    start(tmux, f"{binaries}/topoctl top --timeout 20s --nodes @{nodes}")
+    topoctl, source = binaries / "topoctl", f"--nodes=@{nodes}"
+    if way != "directly":
+        socket = f"unix:{tmp_path}/cluster.sock"
+        spawn([topoctl, "serve", "--timeout=20s", source, f"--listen={socket}"])
+        source = f"--cluster={socket}"
+        until(lambda: attempt(topoctl, "ping", source).returncode == 0)
+    start(tmux, f"{topoctl} top --timeout 20s {source}")
     shows(tmux, "60 nodes: 59 ok, 0 warn, 1 fail, 0 unknown")
     assert tmux("capture-pane", "-p").splitlines()[2].split()[:2] == ["hgx-h100-41", "nvlink-down"]
     tmux("send-keys", "Enter")

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use gputopo_client::Connection;
-use gputopo_client::hosts::Address;
 use gputopo_proto::v1::cluster_topology_client::ClusterTopologyClient;
 use gputopo_proto::v1::{Node, Snapshot};
 use serde_json::{Value, json};
@@ -16,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::lines::Lines;
 use crate::process::{Output, Process, binary, topoctl};
-use crate::service::serve;
+use crate::service::Aggregator;
 use crate::waiting::eventually;
 
 /// What a snapshot holds while a source has yet to report on the node, or on one of its GPUs.
@@ -221,9 +220,16 @@ impl Agent {
     }
 
     /// Starts `topoctl serve` over this agent alone, and connects to it.
+    pub fn aggregator(&self) -> Aggregator {
+        let nodes_flag = format!("--nodes {}", self.address());
+        Aggregator::start(&self.machine.path("serve.sock"), &nodes_flag)
+    }
+
+    /// Starts `topoctl serve` over this agent, and connects to it.
     pub async fn serve(&self) -> (Process, ClusterTopologyClient<Connection>) {
-        let address = Address::Unix(self.machine.path("serve.sock"));
-        serve(&address, &format!("--nodes {}", self.address())).await
+        let aggregator = self.aggregator();
+        let client = aggregator.connect().await;
+        (aggregator.process, client)
     }
 
     /// A `topoctl watch` that has connected, so that it misses no event from now on. Start it

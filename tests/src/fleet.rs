@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use gputopo_client::Connection;
-use gputopo_client::hosts::{self, Address, Target};
+use gputopo_client::hosts::{self, Target};
 use gputopo_proto::v1::cluster_topology_client::ClusterTopologyClient;
 use tempfile::TempDir;
 
 use crate::port::reserved_address;
 use crate::process::{Output, Process, binary, topoctl};
-use crate::service::serve;
+use crate::service::Aggregator;
 use crate::waiting::eventually;
 
 /// The flags for one side of mutual TLS, from a directory that `topoctl certs` filled.
@@ -55,6 +55,11 @@ impl Fleet {
         hosts::read_file(&self.path("nodes.txt")).unwrap()
     }
 
+    /// Starts `topoctl serve` over this fleet.
+    pub fn aggregator(&self) -> Aggregator {
+        Aggregator::start(&self.path("serve.sock"), &self.nodes_flag())
+    }
+
     /// Starts `topoctl serve` over this fleet, and connects to it.
     pub async fn serve(&self) -> (Process, ClusterTopologyClient<Connection>) {
         self.serve_with("").await
@@ -65,8 +70,10 @@ impl Fleet {
         &self,
         arguments: &str,
     ) -> (Process, ClusterTopologyClient<Connection>) {
-        let address = Address::Unix(self.path("serve.sock"));
-        serve(&address, &format!("{} {arguments}", self.nodes_flag())).await
+        let arguments = format!("{} {arguments}", self.nodes_flag());
+        let aggregator = Aggregator::start(&self.path("serve.sock"), &arguments);
+        let client = aggregator.connect().await;
+        (aggregator.process, client)
     }
 
     /// Like [`Self::ctl`], but one node refuses the connection. A node that is silent would need a

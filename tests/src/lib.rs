@@ -16,5 +16,5 @@ pub use fleet::{Fleet, tls_flags};
 pub use lines::Lines;
 pub use port::reserved_address;
 pub use process::{Output, Process, binary, run, topoctl, topoctl_command, with_descriptor_limit};
-pub use service::{connect, patient_client};
+pub use service::{Aggregator, connect, patient_client};
 pub use waiting::{PATIENCE, eventually, eventually_async, in_time};

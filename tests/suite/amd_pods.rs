@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::Edited;
 use gputopo_tests::amd_board::*;
 
-fn pod_machine(amdsmi_version: Option<u32>) -> Machine {
+pub fn pod_machine(amdsmi_version: Option<u32>) -> Machine {
     let machine = machine();
     let members = (0..72)
         .map(|id| id.to_string())

@@ -110,7 +110,10 @@ async fn a_view_goes_stale_and_converges_after_a_restart() {
 }
 
 async fn watch_states(service: &mut Service) -> Streaming<WatchClusterResponse> {
-    let request = WatchClusterRequest { states_only: true };
+    let request = WatchClusterRequest {
+        states_only: true,
+        ..Default::default()
+    };
     service.watch_cluster(request).await.unwrap().into_inner()
 }
 

@@ -1,7 +1,6 @@
 //! The real binaries over real sockets. Nothing here needs a GPU, or a file from outside.
 
 mod amd;
-
 mod amd_pods;
 mod checks;
 mod cli;
@@ -28,6 +27,7 @@ mod security;
 mod service;
 mod simulation;
 mod streams;
+mod through_aggregator;
 
 /// Edits a simulated cluster's snapshot, for states that the simulator has no fault for.
 struct Edited(tempfile::NamedTempFile);

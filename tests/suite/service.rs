@@ -1,18 +1,21 @@
 //! The `ClusterTopology` service as a program runs it, through real gRPC.
 
+mod readiness;
+mod resuming;
+
 use std::collections::BTreeMap;
 use std::fs;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use gputopo_client::hosts::Address;
 use gputopo_client::service::{ListenAddress, ListenError, Options, ServeError, Server};
-use gputopo_client::{Connection, Members};
+use gputopo_client::{Connection, GpuSet, Members};
 use gputopo_proto::v1::cluster_topology_client::ClusterTopologyClient;
 use gputopo_proto::v1::gpu_topology_server::{GpuTopology, GpuTopologyServer};
 use gputopo_proto::v1::watch_topology_response::Update;
 use gputopo_proto::v1::{
     self as proto, ClusterNode, EventKind, Finding, ListDomainsRequest, ListFindingsRequest,
-    ListNodesRequest, PlaceRequest, WatchClusterRequest, WatchClusterResponse,
+    ListNodesRequest, NodeState, PlaceRequest, WatchClusterRequest, WatchClusterResponse,
 };
 use gputopo_tests::{Agent, Fleet, connect, eventually_async, in_time, patient_client};
 use tempfile::TempDir;
@@ -20,6 +23,9 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Code, Request, Response, Status, Streaming};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
 
 use gputopo_tests::amd_board;
 
@@ -39,8 +45,10 @@ impl Served {
         let server = Server::bind(patient_client(), members, options).unwrap();
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(server.run_until(async { stopped.await.unwrap_or_default() }));
+        let connection = connect(&Address::Unix(socket)).await;
+        eventually_async("it is ready", async || is_serving(&connection).await).await;
         Self {
-            client: ClusterTopologyClient::new(connect(&Address::Unix(socket)).await),
+            client: ClusterTopologyClient::new(connection),
             stop,
             task,
             directory,
@@ -78,27 +86,40 @@ impl Served {
         }
     }
 
-    async fn watch(&mut self, request: WatchClusterRequest) -> Mirror {
+    async fn open_watch(&mut self, request: WatchClusterRequest) -> Mirror {
         let reply = in_time("the watch opens", self.client.watch_cluster(request)).await;
-        let mut mirror = Mirror {
+        Mirror {
             replies: reply.unwrap().into_inner(),
             nodes: BTreeMap::new(),
-        };
+            cursor: None,
+        }
+    }
+
+    async fn watch(&mut self, request: WatchClusterRequest) -> Mirror {
+        let mut mirror = self.open_watch(request).await;
         while !mirror.advance().await.complete {}
         mirror
     }
+}
+
+async fn is_serving(connection: &Connection) -> bool {
+    let mut health = HealthClient::new(connection.clone());
+    let reply = health.check(HealthCheckRequest::default()).await.unwrap();
+    reply.get_ref().status() == ServingStatus::Serving
 }
 
 /// A subscriber's copy of the cluster.
 struct Mirror {
     replies: Streaming<WatchClusterResponse>,
     nodes: BTreeMap<String, ClusterNode>,
+    cursor: Option<proto::ClusterCursor>,
 }
 
 impl Mirror {
     async fn advance(&mut self) -> WatchClusterResponse {
         let reply = in_time("a reply comes", self.replies.message()).await;
         let reply = reply.unwrap().expect("the watch goes on");
+        self.cursor = reply.cursor;
         for name in &reply.removed {
             self.nodes.remove(name);
         }
@@ -118,7 +139,11 @@ impl Mirror {
     }
 }
 
-const WATCH_STATES: WatchClusterRequest = WatchClusterRequest { states_only: true };
+const WATCH_STATES: WatchClusterRequest = WatchClusterRequest {
+    states_only: true,
+    nodes: String::new(),
+    resume: None,
+};
 
 fn list_states() -> ListNodesRequest {
     ListNodesRequest {
@@ -145,7 +170,12 @@ async fn assert_nodes_carry(served: &mut Served, findings: &[Finding]) {
             ..ListNodesRequest::default()
         };
         let listed = served.nodes(request).await;
-        let watched = served.watch(WatchClusterRequest { states_only }).await;
+        let watched = served
+            .watch(WatchClusterRequest {
+                states_only,
+                ..WATCH_STATES
+            })
+            .await;
         assert!(findings_of(&listed) == findings);
         assert!(findings_of(watched.nodes.values()) == findings);
         for node in listed.iter().chain(watched.nodes.values()) {
@@ -164,6 +194,79 @@ async fn nodes_carry_their_own_findings_and_those_that_compare_them() {
 
     let findings = served.findings().await;
     assert_nodes_carry(&mut served, &findings).await;
+}
+
+#[tokio::test]
+async fn states_alone_tell_which_gpus_are_usable() {
+    let faults =
+        "hgx-h100-2:gpu-lost:0,hgx-h100-3:nvlink-down:1,hgx-h100-4:nic-down:2,hgx-h100-5:stale";
+    let fleet = Fleet::start(&format!("hgx-h100=5 --fault {faults}"));
+    let mut served = Served::start(fleet.targets().into()).await;
+    let mut described = Vec::new();
+    for node in served.watch(WATCH_STATES).await.nodes.into_values() {
+        let usable = node.usable.unwrap();
+        let lists = [usable.on_node, usable.across_nodes, usable.degraded];
+        described.push(lists.map(|list| GpuSet::from_iter(list).to_string()));
+    }
+    let expected = [
+        ["0-7", "0-7", ""],
+        ["1-7", "1-7", ""],
+        ["0,2-7", "0,2-7", "1"],
+        ["0-7", "0-1,3-7", ""],
+        ["", "", ""],
+    ];
+    assert_eq!(described, expected);
+}
+
+#[tokio::test]
+async fn every_reply_has_the_revision_of_its_view() {
+    let fleet = Fleet::start("hgx-h100=2");
+    let mut served = Served::start(set_members(&fleet, &[1])).await;
+    let mut mirror = served.watch(WATCH_STATES).await;
+    let first = mirror.cursor.unwrap().revision;
+    assert_eq!(revisions(&mut served.client).await, [first; 8]);
+
+    set_members(&fleet, &[1, 2]);
+    while mirror.nodes.get("hgx-h100-2").map(ClusterNode::state) != Some(NodeState::Fresh) {
+        mirror.advance().await;
+    }
+    let second = mirror.cursor.unwrap().revision;
+    assert!(second > first);
+    assert_eq!(revisions(&mut served.client).await, [second; 8]);
+}
+
+async fn revisions(client: &mut ClusterTopologyClient<Connection>) -> [u64; 8] {
+    let job = PlaceRequest {
+        gpus: 1,
+        ..PlaceRequest::default()
+    };
+    let nodes = client.list_nodes(list_states()).await;
+    let domains = client.list_domains(ListDomainsRequest {}).await;
+    let findings = client.list_findings(ListFindingsRequest::default()).await;
+    let placed = client.place(job).await;
+    let summary = client.summarize(proto::SummarizeRequest {}).await;
+    let events = proto::ListClusterEventsRequest::default();
+    let events = client.list_cluster_events(events).await;
+    let fabric = proto::GetClusterFabricRequest::default();
+    let fabric = client.get_cluster_fabric(fabric).await;
+    let samples = proto::StreamClusterTelemetryRequest::default();
+    let samples = client.stream_cluster_telemetry(samples).await;
+    [
+        nodes.unwrap().get_ref().revision,
+        domains.unwrap().get_ref().revision,
+        findings.unwrap().get_ref().revision,
+        placed.unwrap().get_ref().revision,
+        first_of(summary).await.revision,
+        first_of(events).await.revision,
+        first_of(fabric).await.revision,
+        first_of(samples).await.revision,
+    ]
+}
+
+async fn first_of<Message>(replies: Reply<Streaming<Message>>) -> Message {
+    let mut replies = replies.unwrap().into_inner();
+    let first = in_time("a reply comes", replies.message()).await;
+    first.unwrap().unwrap()
 }
 
 #[tokio::test]
@@ -342,6 +445,14 @@ async fn replies_stay_within_the_message_limit_however_many_findings_there_are()
     let findings = served.findings().await;
     assert_eq!(findings.len(), members.len() * WordyAgent::FINDINGS);
     assert_nodes_carry(&mut served, &findings).await;
+
+    let parts = served.client.summarize(proto::SummarizeRequest {}).await;
+    let mut parts = parts.unwrap().into_inner();
+    let mut summarized = Vec::new();
+    while let Some(reply) = in_time("a part comes", parts.message()).await.unwrap() {
+        summarized.extend(reply.part.unwrap().findings);
+    }
+    assert!(summarized == findings);
 }
 
 /// An agent whose findings take 200 kB, so that those of 21 such nodes pass 4 MiB. Its epoch is 0,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use gputopo_proto::v1::{ClusterNode, Finding, NodeState, NotChecked, Severity};
+use gputopo_proto::v1::{ClusterNode, Finding, NodeState, NotChecked, Severity, UsableGpus};
 use gputopo_shared::health::{Code, Expectations, Fitness, Observation};
 use gputopo_shared::ids::gpu_set::GpuSet;
 
@@ -201,7 +201,7 @@ impl<'a> AssessedNode<'a> {
         &self.assessment.standings[self.position].fitness
     }
 
-    /// The node as `ListNodes` gives it, with its findings.
+    /// The node as `ListNodes` gives it, with its findings and usable GPUs.
     pub fn to_message(self) -> ClusterNode {
         ClusterNode {
             node: self.entry().node(),
@@ -212,7 +212,18 @@ impl<'a> AssessedNode<'a> {
     pub(crate) fn to_message_without_node(self) -> ClusterNode {
         ClusterNode {
             findings: self.findings().cloned().collect(),
+            usable: Some(self.usable_gpus()),
             ..self.entry().to_message_without_node()
+        }
+    }
+
+    fn usable_gpus(self) -> UsableGpus {
+        let fitness = self.fitness();
+        let degraded = fitness.usable_or_degraded() - fitness.usable();
+        UsableGpus {
+            on_node: fitness.usable().iter().collect(),
+            across_nodes: fitness.usable_across_nodes().iter().collect(),
+            degraded: degraded.iter().collect(),
         }
     }
 }

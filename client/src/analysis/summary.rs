@@ -1,5 +1,7 @@
 //! A cluster in a few figures.
 
+mod message;
+
 use std::collections::BTreeMap;
 use std::fmt;
 

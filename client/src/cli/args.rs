@@ -7,7 +7,7 @@ use gputopo_shared::runtime::cli::{LogArgs, SecurityArgs, SelfDescription};
 
 use super::commands::{
     certs, check, devices, diff, events, expect, explain, export, fabric, graph, interconnects,
-    links, matrix, place, serve, snapshot, telemetry,
+    links, matrix, ping, place, serve, snapshot, telemetry,
 };
 use super::options::{Common, Format};
 
@@ -16,6 +16,7 @@ Examples:
   topoctl matrix
   topoctl status --nodes 'gpu[001-128]'
   topoctl check --nodes @all.txt -o hostlist
+  topoctl status --cluster gputopo-aggregator.gputopo.svc
   nvidia-smi topo -m | topoctl check --from -
   topoctl place --gpus 32 --same-domain --nodes @all.txt --busy @busy.txt
 
@@ -83,7 +84,7 @@ pub enum Command {
     /// Serve the live cluster to schedulers over gRPC
     Serve(serve::Args),
     /// Ask agents, or `topoctl serve`, whether they are serving; for probes
-    Ping,
+    Ping(ping::Args),
     /// Create an authority, and certificates for agents and clients
     Certs(certs::Args),
     #[command(flatten)]
@@ -95,6 +96,12 @@ impl Topoctl {
     /// environment is meant for all commands, so it is dropped where it does not apply.
     pub fn settled(mut self, matches: &ArgMatches) -> Result<Self> {
         self.common.nodes_were_typed = was_typed(matches, "nodes");
+        if let Some(refusal) = self.refusal_of_cluster() {
+            if was_typed(matches, "cluster") {
+                bail!(refusal);
+            }
+            self.common.cluster = None;
+        }
         if let Some(refusal) = self.command.refusal_of_gpu() {
             if was_typed(matches, "gpu") {
                 bail!(refusal);
@@ -108,6 +115,24 @@ impl Topoctl {
             self.common.output = Format::Table;
         }
         Ok(self)
+    }
+
+    /// Why `--cluster` does not go with the rest of the command line. `None` if it does.
+    fn refusal_of_cluster(&self) -> Option<&'static str> {
+        Some(match self.command {
+            Command::Serve(_) => "`serve` watches the agents of --nodes, and takes no --cluster",
+            Command::Certs(_) | Command::Describe(_) => {
+                "this command asks no node, and takes no --cluster"
+            }
+            Command::Ping(_) if self.common.nodes_were_typed => {
+                "`ping` asks the aggregator of --cluster or the agents of --nodes, and not both; \
+                 `status` shows which agents the aggregator reaches"
+            }
+            _ if !self.common.from.is_empty() => {
+                "the nodes come either from the files of --from or from --cluster, and not both"
+            }
+            _ => return None,
+        })
     }
 }
 
@@ -132,7 +157,7 @@ impl Command {
             Self::Place(_) => "`place` takes --gpus COUNT; to name GPUs, use --include or --busy",
             Self::Export(_) => EXPORT_REFUSAL,
             Self::Serve(_) => "`serve` serves whole nodes, and takes no --gpu",
-            Self::Ping => "`ping` asks only whether agents are serving, and takes no --gpu",
+            Self::Ping(_) => "`ping` asks only whether agents are serving, and takes no --gpu",
             Self::Certs(_) | Self::Describe(_) => "this command asks no node, and takes no --gpu",
             Self::Status
             | Self::Devices(_)

@@ -4,6 +4,7 @@ use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
+use gputopo_proto::v1::NodeTrouble;
 use gputopo_shared::runtime::cli::{SecurityArgs, exit};
 use gputopo_shared::runtime::tls::ClientTls;
 use gputopo_shared::text::printable;
@@ -13,6 +14,7 @@ use super::options::{Common, Format};
 use super::output::{Output, remark};
 use super::selection::Selection;
 use super::table::{Column, Table};
+use crate::transport::aggregator::Aggregator;
 use crate::transport::client::Client;
 use crate::transport::options::Options;
 use crate::view::cluster::Cluster;
@@ -57,6 +59,14 @@ impl Context {
             out: BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, output),
             common,
         })
+    }
+
+    /// The aggregator that `--cluster` names, unless the nodes come from files.
+    pub fn aggregator(&self) -> Option<Aggregator> {
+        let address = self.common.cluster.clone()?;
+        let options = self.client.options().clone();
+        let is_live = self.common.from.is_empty();
+        is_live.then(|| Aggregator::new(address, options))
     }
 
     /// An empty table in the format that was asked for.
@@ -108,28 +118,39 @@ impl Context {
         lines.iter().try_for_each(|line| self.say(line))
     }
 
+    /// The nodes that did not answer or are stale.
+    pub fn troubles(&self, cluster: &Cluster) -> Vec<NodeTrouble> {
+        let troubles = cluster.troubled().map(|entry| NodeTrouble {
+            node: entry.name().into(),
+            cause: self.advice.trouble(entry).unwrap_or_default(),
+        });
+        troubles.collect()
+    }
+
     /// Names the nodes that did not answer or are stale, and gives the exit status.
     pub fn finish(&mut self, cluster: &Cluster) -> Result<u8> {
+        self.finish_with(&self.troubles(cluster))
+    }
+
+    pub fn finish_with(&mut self, troubles: &[NodeTrouble]) -> Result<u8> {
         self.out.flush()?;
-        let mut troubled = cluster.troubled();
-        for entry in troubled.by_ref().take(MAX_TROUBLE_LINES) {
-            let trouble = self.advice.trouble(entry).unwrap_or_default();
-            remark(&format!("{}: {trouble}", entry.name()));
+        for NodeTrouble { node, cause } in troubles.iter().take(MAX_TROUBLE_LINES) {
+            remark(&format!("{node}: {cause}"));
         }
-        let rest = troubled.count();
+        let rest = troubles.len().saturating_sub(MAX_TROUBLE_LINES);
         if rest > 0 {
             remark(&format!(
                 "and {rest} more nodes; `topoctl check` lists them all"
             ));
         }
-        Ok(status_of_view(cluster))
+        Ok(status_with(troubles))
     }
 }
 
 /// The exit status of a command that only shows what the nodes have said.
-pub fn status_of_view(cluster: &Cluster) -> u8 {
-    match cluster.troubled().next() {
-        Some(_) => exit::COULD_NOT_TELL,
-        None => exit::FINE,
+pub fn status_with(troubles: &[NodeTrouble]) -> u8 {
+    match troubles {
+        [] => exit::FINE,
+        _ => exit::COULD_NOT_TELL,
     }
 }

@@ -50,9 +50,17 @@ pub fn print<'a>(
     findings: impl IntoIterator<Item = &'a Finding>,
     wording: Wording,
 ) -> Result<()> {
+    let findings = findings.into_iter();
+    let advised: Vec<Finding> = findings
+        .map(|finding| context.advice.finding(cluster, finding).into_owned())
+        .collect();
+    print_advised(context, &advised, wording)
+}
+
+/// The same, for findings that already name the flags which would cure them.
+pub fn print_advised(context: &mut Context, findings: &[Finding], wording: Wording) -> Result<()> {
     let mut table = context.table(COLUMNS).without_titles();
     for finding in findings {
-        let finding = &context.advice.finding(cluster, finding);
         table.add(&Row { finding, wording });
     }
     context.print(&mut table)

@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
+use gputopo_proto::v1::NodeState;
 use gputopo_shared::text::{is_unprintable, word};
 use serde::{Serialize, Serializer};
 
@@ -10,7 +11,6 @@ use super::advice::Advice;
 use super::context::Context;
 use super::selection::{Selected, Selection};
 use crate::view::cluster::Cluster;
-use crate::view::entry::Entry;
 
 /// Writes one value: indented for a person, and compact for a program.
 pub fn print(context: &mut Context, value: &impl Serialize) -> Result<()> {
@@ -54,11 +54,11 @@ pub struct NodeJson<'a, Body> {
 }
 
 impl<'a, Body> NodeJson<'a, Body> {
-    pub fn new(entry: &'a Entry, advice: Advice, body: Body) -> Self {
+    pub fn new(name: &'a str, state: NodeState, error: Option<String>, body: Body) -> Self {
         Self {
-            name: entry.name(),
-            state: word(entry.state()),
-            error: advice.trouble(entry),
+            name,
+            state: word(state),
+            error,
             body,
         }
     }
@@ -84,7 +84,8 @@ where
                 Some(selected) => (self.make_body)(selected),
                 None => Body::default(),
             };
-            Some(NodeJson::new(entry, self.advice, body))
+            let error = self.advice.trouble(entry);
+            Some(NodeJson::new(entry.name(), entry.state(), error, body))
         }))
     }
 }

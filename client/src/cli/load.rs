@@ -1,8 +1,9 @@
-//! The nodes that `--nodes` and `--from` name.
+//! The nodes that `--nodes`, `--cluster` and `--from` name.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::context::Context;
@@ -11,21 +12,6 @@ use crate::discovery::members::Members;
 use crate::formats::import;
 use crate::view::cluster::Cluster;
 use crate::view::entry::Entry;
-
-/// The agents that a command follows.
-pub struct Agents {
-    pub members: Members,
-    /// Who the members are at the start.
-    pub targets: Vec<Target>,
-}
-
-impl Agents {
-    /// The length of the longest name that is known before any agent has answered.
-    pub fn longest_name(&self) -> usize {
-        let names = self.targets.iter().flat_map(|target| &target.name);
-        names.map(String::len).max().unwrap_or(0)
-    }
-}
 
 impl Context {
     pub fn named_members(&self) -> Members {
@@ -36,7 +22,7 @@ impl Context {
         }
     }
 
-    fn targets(&self, members: &Members) -> Result<Vec<Target>> {
+    pub fn targets(&self, members: &Members) -> Result<Vec<Target>> {
         let targets = members.resolve()?;
         for target in &targets {
             self.client.check_exposure(&target.address)?;
@@ -44,26 +30,35 @@ impl Context {
         Ok(targets)
     }
 
-    /// The agents to follow, for a command that needs live data.
-    pub fn agents(&self) -> Result<Agents> {
-        ensure!(
-            self.common.from.is_empty(),
-            "this command needs live agents, and cannot read --from"
-        );
-        let members = self.named_members().pinned()?;
-        let targets = self.targets(&members)?;
-        Ok(Agents { members, targets })
+    /// The names that `--nodes` picks from files or an aggregator. There TOPOCTL_NODES is ignored,
+    /// and no name means all nodes.
+    pub fn typed_names(&self) -> Result<Vec<String>> {
+        if !self.common.nodes_were_typed {
+            return Ok(Vec::new());
+        }
+        let targets = self.named_members().resolve()?;
+        Ok(targets.iter().map(Target::label).collect())
     }
 
-    /// The cluster that `--from` and `--nodes` name. Beside files, TOPOCTL_NODES is ignored.
+    /// The cluster that `--from`, `--cluster` and `--nodes` name.
     pub async fn load(&self) -> Result<Cluster> {
-        let cluster = if self.common.from.is_empty() {
-            self.fetch().await?
-        } else if self.common.nodes_were_typed {
-            self.named_in(&read_files(&self.common.from)?)?
-        } else {
-            read_files(&self.common.from)?
+        self.load_named(&[]).await
+    }
+
+    /// Only the nodes with these names, in their order, or all if there is no name. No other node is
+    /// fetched, unless that is the only way to learn its name. A name that no node has is an error.
+    pub async fn load_named(&self, names: &[String]) -> Result<Cluster> {
+        let cluster = match self.aggregator() {
+            Some(aggregator) if names.is_empty() => aggregator.fetch(&self.typed_names()?).await?,
+            Some(aggregator) => aggregator.fetch(names).await?,
+            None if self.common.from.is_empty() => self.fetch(names).await?,
+            None => read_files(&self.common.from)?
+                .only(&self.typed_names()?)
+                .map_err(|name| anyhow!("--nodes: the files hold no node {name}"))?,
         };
+        let cluster = cluster
+            .only(names)
+            .map_err(|name| anyhow!("no node is named {name:?}"))?;
         for failure in cluster.troubled().filter_map(Entry::failure) {
             ensure!(!failure.kind.is_bad_input(), failure.clone());
         }
@@ -75,26 +70,28 @@ impl Context {
         Ok(cluster)
     }
 
-    fn named_in(&self, files: &Cluster) -> Result<Cluster> {
-        let mut entries = Vec::new();
-        for target in self.named_members().resolve()? {
-            let name = target.label();
-            let Some(entry) = files.get(&name) else {
-                bail!("--nodes: the files hold no node {name}");
-            };
-            entries.push(entry.clone());
-        }
-        Ok(Cluster::new(entries))
-    }
-
-    async fn fetch(&self) -> Result<Cluster> {
-        let targets = self.targets(&self.named_members())?;
+    async fn fetch(&self, names: &[String]) -> Result<Cluster> {
+        let targets = likely_targets(self.targets(&self.named_members())?, names);
         let progress = progress_bar(targets.len())?;
         let fetching = self.client.fetch_with_progress(targets, || progress.inc(1));
         let cluster = fetching.await;
         progress.finish_and_clear();
         Ok(cluster)
     }
+}
+
+/// The targets that have these names. If a name is left over, also those whose names are unknown.
+fn likely_targets(mut targets: Vec<Target>, names: &[String]) -> Vec<Target> {
+    if names.is_empty() {
+        return targets;
+    }
+    let names: HashSet<&String> = names.iter().collect();
+    targets.retain(|target| target.name.as_ref().is_none_or(|name| names.contains(name)));
+    let named = targets.iter().filter(|target| target.name.is_some());
+    if named.count() == names.len() {
+        targets.retain(|target| target.name.is_some());
+    }
+    targets
 }
 
 /// The bar draws only on a terminal.

@@ -5,7 +5,12 @@ use std::time::Duration;
 
 use gputopo_shared::ids::selector::{GpuSelector, InvalidSelector};
 
+use crate::discovery::hosts::Address;
 use crate::discovery::members::Members;
+use crate::input::InputError;
+
+/// The port of `topoctl serve`, unless it is told otherwise.
+pub const AGGREGATOR_PORT: u16 = 9472;
 
 const SHORTEST_DURATION: Duration = Duration::from_millis(1);
 const LONGEST_DURATION: Duration = Duration::from_secs(24 * 3600);
@@ -19,6 +24,9 @@ pub struct Common {
     /// Whether `nodes` came from the command line, and not from the environment.
     #[arg(skip)]
     pub nodes_were_typed: bool,
+    /// Ask this `topoctl serve` in place of each agent: HOST, HOST:PORT or unix:PATH
+    #[arg(long, global = true, value_name = "ADDR", value_parser = parse_aggregator)]
+    pub cluster: Option<Address>,
     /// Read a snapshot, `nvidia-smi topo -m` output or NCCL XML; `-` is standard input; may be repeated
     #[arg(long, global = true, value_name = "FILE")]
     pub from: Vec<PathBuf>,
@@ -48,6 +56,10 @@ pub struct GpuList(pub Vec<GpuSelector>);
 
 fn parse_gpus(list: &str) -> Result<GpuList, InvalidSelector> {
     GpuSelector::parse_list(list).map(GpuList)
+}
+
+fn parse_aggregator(text: &str) -> Result<Address, InputError> {
+    Address::with_default_port(text, AGGREGATOR_PORT)
 }
 
 /// Parses a duration such as `2s` or `100ms`.

@@ -1,116 +1,98 @@
-//! The RPCs of `ClusterTopology`.
+//! The RPCs of `ClusterTopology`. Each takes the current view, and leaves the rest to its module.
 
-use std::sync::Arc;
-
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
-use gputopo_proto::v1::cluster_topology_server::ClusterTopology;
-use gputopo_proto::v1::place_response::Outcome;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use gputopo_proto::Encoded;
 use gputopo_proto::v1::{
-    ListDomainsRequest, ListDomainsResponse, ListFindingsRequest, ListFindingsResponse,
-    ListNodesRequest, ListNodesResponse, PlaceRequest, PlaceResponse,
-    StreamClusterTelemetryRequest, StreamClusterTelemetryResponse, WatchClusterRequest,
-    WatchClusterResponse,
+    GetClusterFabricRequest, GetClusterFabricResponse, ListClusterEventsRequest,
+    ListClusterEventsResponse, ListDomainsRequest, ListDomainsResponse, ListFindingsRequest,
+    ListFindingsResponse, ListNodesRequest, ListNodesResponse, PlaceRequest, PlaceResponse,
+    StreamClusterTelemetryRequest, StreamClusterTelemetryResponse, SummarizeRequest,
+    SummarizeResponse, WatchClusterRequest, WatchClusterResponse,
 };
+use gputopo_proto::wire::cluster_topology_server::ClusterTopology;
 use gputopo_shared::runtime::listener::StreamLimit;
+use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
-use super::paging::{Remaining, Room, bytes_in_list};
-use super::telemetry::Relay;
-use super::views::{Detail, Views};
-use super::watch;
-use crate::place::PlaceError;
+use super::relay::Relay;
+use super::views::{Views, off_thread};
+use super::watch::Watches;
+use super::{lists, place, summary};
 
 const MAX_WATCHES: usize = 256;
-/// There are few, because each holds a connection to every node that it streams.
-const MAX_TELEMETRY_STREAMS: usize = 16;
+/// Each holds all its parts until they are read.
+const MAX_SUMMARIES: usize = 64;
+/// There are few, because each makes a call to every node that it is about.
+const MAX_RELAYS: usize = 16;
 
-type Reply<Message> = Result<Response<Message>, Status>;
-type Replies<Message> = BoxStream<'static, Result<Message, Status>>;
+type Reply<M> = Result<Response<Encoded<M>>, Status>;
+type Replies<M> = BoxStream<'static, Result<Encoded<M>, Status>>;
+type StreamReply<M> = Result<Response<Replies<M>>, Status>;
+
+fn reply<M: Message + Default>(message: M) -> Reply<M> {
+    Ok(Response::new(Encoded::new(&message)))
+}
 
 pub(super) struct Service {
-    views: Arc<Views>,
+    views: Views,
     relay: Relay,
-    watches: StreamLimit,
-    telemetry_streams: StreamLimit,
+    watches: Watches,
+    watch_limit: StreamLimit,
+    summary_limit: StreamLimit,
+    relay_limit: StreamLimit,
     shutdown: CancellationToken,
 }
 
 impl Service {
     pub fn new(views: Views, relay: Relay, shutdown: CancellationToken) -> Self {
         Self {
-            views: Arc::new(views),
+            views,
             relay,
-            watches: StreamLimit::new(MAX_WATCHES),
-            telemetry_streams: StreamLimit::new(MAX_TELEMETRY_STREAMS),
+            watches: Watches::default(),
+            watch_limit: StreamLimit::new(MAX_WATCHES),
+            summary_limit: StreamLimit::new(MAX_SUMMARIES),
+            relay_limit: StreamLimit::new(MAX_RELAYS),
             shutdown,
         }
+    }
+
+    fn relayed<M: Message + Default + 'static>(
+        &self,
+        request: &Request<impl Sized>,
+        replies: impl Stream<Item = M> + Send + 'static,
+    ) -> StreamReply<M> {
+        let replies = replies.map(|message| Encoded::new(&message)).map(Ok);
+        self.relay_limit
+            .admit(request, replies, &self.shutdown)
+            .map(Response::new)
     }
 }
 
 #[tonic::async_trait]
 impl ClusterTopology for Service {
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<ListNodesResponse> {
-        let request = request.into_inner();
-        let detail = Detail::from_states_only(request.states_only);
-        let max_nodes = match request.page_size {
-            0 => usize::MAX,
-            size => size as usize,
-        };
-        let view = self.views.current();
-        let remaining = Remaining::new(view.cluster(), &request.nodes, &request.page_token)?;
-        let page = remaining.page(Room::default(), max_nodes, |position| {
-            vec![view.message(position, detail)]
-        });
-        Ok(Response::new(ListNodesResponse {
-            nodes: page.items,
-            next_page_token: page.next_token,
-        }))
+        let view = self.views.current().await?;
+        lists::nodes(&view, request.get_ref()).map(Response::new)
     }
 
     async fn list_domains(&self, _: Request<ListDomainsRequest>) -> Reply<ListDomainsResponse> {
-        let domains = self.views.current().assessment().domains();
-        Ok(Response::new(ListDomainsResponse { domains }))
+        let view = self.views.current().await?;
+        reply(lists::domains(&view))
     }
 
     async fn list_findings(
         &self,
         request: Request<ListFindingsRequest>,
     ) -> Reply<ListFindingsResponse> {
-        let request = request.into_inner();
-        let view = self.views.current();
-        let remaining = Remaining::new(view.cluster(), &request.nodes, &request.page_token)?;
-        let is_first_page = request.page_token.is_empty();
-        let not_checked = if is_first_page {
-            view.assessment().report().not_checked.clone()
-        } else {
-            Vec::new()
-        };
-        let mut room = Room::default();
-        room.reserve(not_checked.iter().map(bytes_in_list).sum());
-        let page = remaining.page(room, usize::MAX, |position| {
-            view.node(position).findings().cloned().collect()
-        });
-        Ok(Response::new(ListFindingsResponse {
-            findings: page.items,
-            not_checked,
-            next_page_token: page.next_token,
-        }))
+        let view = self.views.current().await?;
+        reply(lists::findings(&view, request.get_ref())?)
     }
 
     async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
-        let outcome = match self.views.current().placer().place(request.get_ref()) {
-            Ok(placement) => Outcome::Placement(placement),
-            Err(PlaceError::Refused(refusal)) => Outcome::Refusal(*refusal),
-            // The API promises this code for unknown names too, unlike the calls that list nodes.
-            Err(PlaceError::Invalid(error)) => {
-                return Err(Status::invalid_argument(error.to_string()));
-            }
-        };
-        Ok(Response::new(PlaceResponse {
-            outcome: Some(outcome),
-        }))
+        let view = self.views.current().await?;
+        reply(place::place(&view, request.get_ref())?)
     }
 
     type WatchClusterStream = Replies<WatchClusterResponse>;
@@ -118,11 +100,26 @@ impl ClusterTopology for Service {
     async fn watch_cluster(
         &self,
         request: Request<WatchClusterRequest>,
-    ) -> Reply<Self::WatchClusterStream> {
-        let detail = Detail::from_states_only(request.get_ref().states_only);
-        let replies = watch::subscribe(self.views.clone(), detail);
-        self.watches
-            .admit(&request, replies.map(Ok), &self.shutdown)
+    ) -> StreamReply<WatchClusterResponse> {
+        self.views.current().await?;
+        let views = self.views.clone();
+        let replies = self.watches.subscribe(views, request.get_ref()).await?;
+        self.watch_limit
+            .admit(&request, replies, &self.shutdown)
+            .map(Response::new)
+    }
+
+    type SummarizeStream = Replies<SummarizeResponse>;
+
+    async fn summarize(
+        &self,
+        request: Request<SummarizeRequest>,
+    ) -> StreamReply<SummarizeResponse> {
+        let view = self.views.current().await?;
+        let parts = stream::once(off_thread(move || summary::parts(&view)));
+        let replies = parts.flat_map(stream::iter).map(Ok);
+        self.summary_limit
+            .admit(&request, replies, &self.shutdown)
             .map(Response::new)
     }
 
@@ -131,11 +128,29 @@ impl ClusterTopology for Service {
     async fn stream_cluster_telemetry(
         &self,
         request: Request<StreamClusterTelemetryRequest>,
-    ) -> Reply<Self::StreamClusterTelemetryStream> {
-        let cluster = self.views.live().view();
-        let replies = self.relay.open(&cluster, request.get_ref())?;
-        self.telemetry_streams
-            .admit(&request, replies.map(Ok), &self.shutdown)
-            .map(Response::new)
+    ) -> StreamReply<StreamClusterTelemetryResponse> {
+        self.views.current().await?;
+        let views = self.views.clone();
+        self.relayed(&request, self.relay.telemetry(views, request.get_ref())?)
+    }
+
+    type ListClusterEventsStream = Replies<ListClusterEventsResponse>;
+
+    async fn list_cluster_events(
+        &self,
+        request: Request<ListClusterEventsRequest>,
+    ) -> StreamReply<ListClusterEventsResponse> {
+        let view = self.views.current().await?;
+        self.relayed(&request, self.relay.events(&view, request.get_ref())?)
+    }
+
+    type GetClusterFabricStream = Replies<GetClusterFabricResponse>;
+
+    async fn get_cluster_fabric(
+        &self,
+        request: Request<GetClusterFabricRequest>,
+    ) -> StreamReply<GetClusterFabricResponse> {
+        let view = self.views.current().await?;
+        self.relayed(&request, self.relay.fabric(&view, request.get_ref())?)
     }
 }

@@ -4,16 +4,16 @@ use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
-use gputopo_proto::v1::cluster_topology_server::{ClusterTopologyServer, SERVICE_NAME};
+use gputopo_proto::wire::cluster_topology_server::{ClusterTopologyServer, SERVICE_NAME};
 use gputopo_shared::runtime::listener::{
     Grpc, ListenAddress, ListenError, Listeners, Protocol, Security, Socket,
 };
 use gputopo_shared::runtime::tls::{ServerTls, TlsError, TlsFiles};
 use gputopo_shared::text::counted;
 
+use super::relay::Relay;
 use super::rpcs::Service;
-use super::telemetry::Relay;
-use super::views::Views;
+use super::views::{Curator, Views};
 use crate::discovery::groups::Groups;
 use crate::discovery::members::{Members, Membership};
 use crate::input::InputError;
@@ -116,38 +116,50 @@ impl Server {
     /// Serves until `shutdown` completes. Then it ends all streams, gives other calls a moment to
     /// finish, and closes the ports.
     ///
-    /// Callers wait until every member has answered or failed. Before that, a job would be placed
-    /// on whichever nodes happened to answer first.
+    /// It is not ready until it has members, and each has answered or failed. Before that, a job would
+    /// be placed on whichever nodes happened to answer first. Nor is it ready while its view is not
+    /// [current](LiveCluster::is_current). The health check says so, and calls wait or are refused.
     ///
     /// # Errors
     ///
     /// It fails only with [`ServeError::Reflection`].
-    pub async fn run_until(mut self, shutdown: impl Future<Output = ()>) -> Result<(), ServeError> {
+    pub async fn run_until(self, shutdown: impl Future<Output = ()>) -> Result<(), ServeError> {
         let grpc = Grpc::new(SERVICE_NAME)
             .await
             .map_err(|error| ServeError::Reflection(error.into()))?;
-        let serving = async {
-            let node_count = self.live.settled().await.entries().len();
-            let views = Views::new(self.live, self.groups);
-            let service = Service::new(views, self.relay, self.listeners.shutdown_token());
-            let service = grpc.wrap(
-                ClusterTopologyServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES),
-            );
-            for socket in self.sockets {
-                let nodes = counted(node_count, "node");
-                tracing::info!("serving {nodes} on {}", socket.address());
-                let service = service.clone();
-                self.listeners
-                    .serve(socket, Protocol::Http2, move |_| Some(service.clone()));
-            }
-            std::future::pending().await
-        };
+        grpc.set_serving(false).await;
+        let curator = Curator::new(self.live, self.groups);
+        let views = curator.views();
+        let service = Service::new(views.clone(), self.relay, self.listeners.shutdown_token());
+        let service = grpc
+            .wrap(ClusterTopologyServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES));
+        let mut addresses = Vec::new();
+        for socket in self.sockets {
+            addresses.push(socket.address().clone());
+            let service = service.clone();
+            self.listeners
+                .serve(socket, Protocol::Http2, move |_| Some(service.clone()));
+        }
         tokio::select! {
-            () = serving => {}
+            () = curator.run() => {}
+            () = report_readiness(&views, &grpc, &addresses) => {}
             () = shutdown => {}
         }
         self.listeners.close().await;
         Ok(())
+    }
+}
+
+/// Keeps the health check and the log in step with the views, for ever.
+async fn report_readiness(views: &Views, grpc: &Grpc, addresses: &[ListenAddress]) {
+    loop {
+        let nodes = counted(views.ready().await.cluster().entries().len(), "node");
+        grpc.set_serving(true).await;
+        for address in addresses {
+            tracing::info!("serving {nodes} on {address}");
+        }
+        views.unready().await;
+        grpc.set_serving(false).await;
     }
 }
 

@@ -1,126 +1,211 @@
-//! The views of the live cluster, each assessed once for all callers.
+//! The latest view of the live cluster, and whether it may be served.
+//!
+//! Views are made on another thread while calls use the one before, so that a cluster that changes
+//! all the time does not make calls slow.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::panic::resume_unwind;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use gputopo_proto::v1::ClusterNode;
+use gputopo_proto::v1::EventBatch;
+use tokio::sync::broadcast::{self, error::TryRecvError};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, timeout};
+use tonic::Status;
 
-use crate::analysis::assessment::{AssessedNode, Assessment};
+use super::event_log::EventLog;
+use super::view::View;
 use crate::discovery::groups::Groups;
-use crate::place::Placer;
-use crate::view::cluster::Cluster;
-use crate::view::live::LiveCluster;
+use crate::view::live::{LONGEST_PAUSE, LiveCluster};
 
-/// How much of a node a caller wants.
-#[derive(Clone, Copy)]
-pub(super) enum Detail {
-    Whole,
-    StatesOnly,
-}
+/// A silent agent holds the view up for seven seconds, and the listener ends a call after ten.
+const PATIENCE: Duration = Duration::from_secs(8);
 
-impl Detail {
-    /// Reads the `states_only` field of a request.
-    pub fn from_states_only(states_only: bool) -> Self {
-        if states_only {
-            Self::StatesOnly
-        } else {
-            Self::Whole
-        }
-    }
-}
-
-/// What is worked out from a view. It holds for later views too, while only their ages differ.
-struct Analysis {
-    assessment: Assessment,
-    /// It is built when the first job is placed.
-    placer: OnceLock<Placer>,
-}
-
-impl Analysis {
-    fn of(cluster: &Cluster, groups: &Groups) -> Arc<Self> {
-        Arc::new(Self {
-            assessment: Assessment::with_groups(cluster, groups),
-            placer: OnceLock::new(),
-        })
-    }
-}
-
-/// The cluster at one moment, with its findings. It is cheap to clone.
+/// A view, and the events up to it.
 #[derive(Clone)]
-pub(super) struct View {
-    cluster: Arc<Cluster>,
-    analysis: Arc<Analysis>,
-    groups: Arc<Groups>,
+pub(super) struct Moment {
+    pub view: View,
+    /// `EventLog::count` when the view was taken.
+    pub event_batches: u64,
 }
 
-impl View {
-    pub fn cluster(&self) -> &Cluster {
-        &self.cluster
-    }
-
-    pub fn assessment(&self) -> &Assessment {
-        &self.analysis.assessment
-    }
-
-    pub fn placer(&self) -> &Placer {
-        self.analysis.placer.get_or_init(|| {
-            Placer::from_assessment(self.assessment().clone(), Groups::clone(&self.groups))
-        })
-    }
-
-    /// Whether the two views are known to differ at most in their ages.
-    pub fn shares_assessment_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.analysis, &other.analysis)
-    }
-
-    pub fn node(&self, position: usize) -> AssessedNode<'_> {
-        self.assessment().at(position)
-    }
-
-    pub fn message(&self, position: usize, detail: Detail) -> ClusterNode {
-        let mut message = match detail {
-            Detail::Whole => self.node(position).to_message(),
-            Detail::StatesOnly => self.node(position).to_message_without_node(),
-        };
-        // The assessment may be of an earlier view, which lacks the latest heartbeat.
-        message.freshness = self.cluster.entries()[position].freshness();
-        message
-    }
+struct Latest {
+    moment: Moment,
+    /// When the view was taken from the live cluster. `None` for the empty one that we start with.
+    taken_at: Option<Instant>,
+    /// Since when its successor is being made.
+    outdated_at: Option<Instant>,
 }
 
-/// A live cluster, and the last view of it that anyone has asked for.
+/// What calls read. It is cheap to clone.
+#[derive(Clone)]
 pub(super) struct Views {
     live: LiveCluster,
-    latest: Mutex<View>,
+    latest: watch::Receiver<Latest>,
+    events: Arc<Mutex<EventLog>>,
 }
 
 impl Views {
+    /// The view for a call. While there is none that is current, this waits a little, or refuses.
+    pub async fn current(&self) -> Result<View, Status> {
+        if let Ok(view) = timeout(PATIENCE, self.unless_alone()).await {
+            return view;
+        }
+        Err(Status::unavailable(
+            "not ready: some members have neither answered nor failed yet",
+        ))
+    }
+
+    async fn unless_alone(&self) -> Result<View, Status> {
+        let mut live = self.live.clone();
+        tokio::select! {
+            biased;
+            view = self.ready() => Ok(view),
+            true = async { live.settled().await.entries().is_empty() } => {
+                Err(Status::unavailable("not ready: no members are known"))
+            }
+        }
+    }
+
+    /// Waits for as long as it takes until the view is current.
+    pub async fn ready(&self) -> View {
+        self.clone().moment().await.view
+    }
+
+    /// Waits until the view is not current.
+    pub async fn unready(&self) {
+        let mut views = self.clone();
+        while views.take_if_current().is_some() {
+            views.changed().await;
+        }
+    }
+
+    /// Like [`Self::ready`], and this handle remembers which moment it has given.
+    pub async fn moment(&mut self) -> Moment {
+        loop {
+            match self.take_if_current() {
+                Some(moment) => return moment,
+                None => self.changed().await,
+            }
+        }
+    }
+
+    /// Waits for a moment that this handle has not given, which comes at least every five seconds.
+    pub async fn changed(&mut self) {
+        if self.latest.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    fn take_if_current(&mut self) -> Option<Moment> {
+        let latest = self.latest.borrow_and_update();
+        let is_since_last_stall = self.live.published().current_since()? <= latest.taken_at?;
+        let is_recent = latest
+            .outdated_at
+            .is_none_or(|at| at.elapsed() < LONGEST_PAUSE);
+        (is_since_last_stall && is_recent).then(|| latest.moment.clone())
+    }
+
+    /// The latest view, current or not.
+    pub fn latest(&self) -> View {
+        self.latest.borrow().moment.view.clone()
+    }
+
+    pub fn events(&self) -> MutexGuard<'_, EventLog> {
+        self.events.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Makes a view of each state of the live cluster.
+pub(super) struct Curator {
+    views: Views,
+    publisher: watch::Sender<Latest>,
+    events: broadcast::Receiver<(String, EventBatch)>,
+    groups: Arc<Groups>,
+}
+
+impl Curator {
     pub fn new(live: LiveCluster, groups: Groups) -> Self {
-        let cluster = live.view();
-        let first = View {
-            analysis: Analysis::of(&cluster, &groups),
-            cluster,
-            groups: Arc::new(groups),
-        };
-        // The first placer decodes every node, which no caller should wait for.
-        first.placer();
+        let (publisher, latest) = watch::channel(Latest {
+            moment: Moment {
+                view: View::empty(),
+                event_batches: 0,
+            },
+            taken_at: None,
+            outdated_at: None,
+        });
         Self {
-            live,
-            latest: Mutex::new(first),
+            events: live.events(),
+            views: Views {
+                live,
+                latest,
+                events: Arc::default(),
+            },
+            publisher,
+            groups: Arc::new(groups),
         }
     }
 
-    pub fn live(&self) -> &LiveCluster {
-        &self.live
+    pub fn views(&self) -> Views {
+        self.views.clone()
     }
 
-    /// The cluster now. It is assessed again only if a node has changed.
-    pub fn current(&self) -> View {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        let cluster = self.live.view();
-        if !latest.cluster.has_same_nodes(&cluster) {
-            latest.analysis = Analysis::of(&cluster, &latest.groups);
+    /// Never ends.
+    pub async fn run(mut self) {
+        loop {
+            self.views.live.changed().await;
+            let event_batches = self.log_events();
+            if self.views.live.is_current() {
+                self.make_view(event_batches).await;
+            } else {
+                // Whoever reports our readiness must look again.
+                self.publisher.send_modify(|_| {});
+            }
         }
-        latest.cluster = cluster;
-        latest.clone()
+    }
+
+    /// Gives the number of batches so far.
+    fn log_events(&mut self) -> u64 {
+        let mut log = self.views.events();
+        loop {
+            match self.events.try_recv() {
+                Ok((node, batch)) => log.push(node, batch),
+                Err(TryRecvError::Lagged(batches)) => log.skip(batches),
+                Err(TryRecvError::Empty | TryRecvError::Closed) => return log.count(),
+            }
+        }
+    }
+
+    async fn make_view(&self, event_batches: u64) {
+        let taken_at = Instant::now();
+        let cluster = self.views.live.view();
+        self.publisher.send_if_modified(|latest| {
+            latest.outdated_at = Some(taken_at);
+            false
+        });
+        let earlier = self.views.latest();
+        let groups = self.groups.clone();
+        let view = off_thread(move || earlier.next(cluster, &groups)).await;
+        let replaced = self.publisher.send_replace(Latest {
+            moment: Moment {
+                view,
+                event_batches,
+            },
+            taken_at: Some(taken_at),
+            outdated_at: None,
+        });
+        // Freeing a large view takes milliseconds too.
+        off_thread(|| drop(replaced)).await;
+    }
+}
+
+/// Does work that would hold up other calls for too long.
+pub(super) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match spawn_blocking(work).await {
+        Ok(outcome) => outcome,
+        Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and drops this task too.
+        Err(_) => std::future::pending().await,
     }
 }

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
 use crate::discovery::hosts::Address;
-use crate::transport::connection::Connection;
+use crate::transport::connection::{Connection, Peer};
 use crate::transport::failure::Failure;
 use crate::transport::options::Options;
 
@@ -125,7 +125,7 @@ impl Client {
         let turn = self.turns.acquire().await;
         // It is boxed only now, so that the calls that still wait for their turn stay small.
         let mut attempt = Box::pin(async {
-            let connection = Connection::open(address, &self.options).await?;
+            let connection = Connection::open(address, &self.options, Peer::Agent).await?;
             call(connection.clone())
                 .await
                 .map_err(|status| connection.explain(&status))
@@ -155,19 +155,31 @@ impl Client {
     where
         Answer: Future<Output: Send> + Send + 'static,
     {
-        let client = self.clone();
+        self.clone().sweep_within(MAX_CALLS_UNDER_WAY, items, ask)
+    }
+
+    /// A sweep that has at most `max_calls` answers under way or unread.
+    pub(crate) fn sweep_within<Item, Answer>(
+        self,
+        max_calls: usize,
+        items: Vec<Item>,
+        ask: impl Fn(Self, Item) -> Answer,
+    ) -> impl Stream<Item = Answer::Output>
+    where
+        Answer: Future<Output: Send> + Send + 'static,
+    {
         stream::iter(items)
-            .map(move |item| AbortOnDropHandle::new(tokio::spawn(ask(client.clone(), item))))
-            .buffer_unordered(most_calls_under_way())
+            .map(move |item| AbortOnDropHandle::new(tokio::spawn(ask(self.clone(), item))))
+            .buffer_unordered(descriptors_for_calls().clamp(1, max_calls))
             .map(|joined| joined.unwrap_or_else(|error| resume_unwind(error.into_panic())))
     }
 }
 
-fn most_calls_under_way() -> usize {
+fn descriptors_for_calls() -> usize {
     let descriptors = descriptors::available_for_connections();
     // A socket closes a moment after its call has ended, so some descriptors must be left over.
     let left_over = MAX_TURNS.min(descriptors.div_ceil(2));
-    (descriptors - left_over).clamp(1, MAX_CALLS_UNDER_WAY)
+    descriptors - left_over
 }
 
 #[cfg(test)]

@@ -11,13 +11,14 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use gputopo_shared::runtime::tls::ClientTls;
 use gputopo_shared::text::error_chain;
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use observed::{Clues, Observed};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -34,6 +35,37 @@ use crate::transport::options::Options;
 /// What one unread stream can make either side hold. The default would be megabytes of old samples.
 const STREAM_WINDOW_BYTES: u32 = 65_535;
 
+/// One stream from an aggregator carries a whole cluster, perhaps from far away.
+const AGGREGATOR_WINDOW_BYTES: u32 = 1 << 20;
+
+/// An aggregator's stream may be silent for long, so it is pings that show whether it is still there.
+const AGGREGATOR_PING_INTERVAL: Duration = Duration::from_secs(5);
+
+/// What is at the other end of a connection.
+#[derive(Clone, Copy)]
+pub(super) enum Peer {
+    Agent,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    Aggregator,
+}
+
+type Settings = http2::Builder<TokioExecutor>;
+
+impl Peer {
+    fn settings(self, options: &Options) -> Settings {
+        let mut settings = Settings::new(TokioExecutor::new());
+        match self {
+            Self::Agent => settings.initial_stream_window_size(STREAM_WINDOW_BYTES),
+            Self::Aggregator => settings
+                .initial_stream_window_size(AGGREGATOR_WINDOW_BYTES)
+                .timer(TokioTimer::new())
+                .keep_alive_interval(AGGREGATOR_PING_INTERVAL)
+                .keep_alive_timeout(AGGREGATOR_PING_INTERVAL + options.timeout),
+        };
+        settings
+    }
+}
+
 /// A connection to one agent, which suits any client that `gputopo-proto` generates.
 ///
 /// [`Client::call`](crate::Client::call) makes one. Clones share it, and it closes when the last
@@ -47,11 +79,18 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn open(address: &Address, options: &Options) -> Result<Self, Failure> {
+    pub(super) async fn open(
+        address: &Address,
+        options: &Options,
+        peer: Peer,
+    ) -> Result<Self, Failure> {
+        let settings = &peer.settings(options);
         match address {
-            Address::Tcp { host, port } => Self::open_tcp(address, host, *port, options).await,
+            Address::Tcp { host, port } => {
+                Self::open_tcp(address, host, *port, options, settings).await
+            }
             Address::Unix(path) => match UnixStream::connect(path).await {
-                Ok(socket) => Self::start_http2(socket, "http://localhost").await,
+                Ok(socket) => Self::start_http2(socket, "http://localhost", settings).await,
                 Err(error) => Err(cannot_connect(address, error)),
             },
         }
@@ -62,6 +101,7 @@ impl Connection {
         host: &str,
         port: u16,
         options: &Options,
+        settings: &Settings,
     ) -> Result<Self, Failure> {
         let allowed: Vec<SocketAddr> = lookup_host((host, port))
             .await
@@ -75,12 +115,12 @@ impl Connection {
             .await
             .map_err(|error| cannot_connect(address, error))?;
         let Some(tls) = &options.tls else {
-            return Self::start_http2(socket, &format!("http://{address}")).await;
+            return Self::start_http2(socket, &format!("http://{address}"), settings).await;
         };
         // It is boxed so that a plaintext connection does not carry the size of a handshake.
         Box::pin(async {
             let stream = start_tls(socket, host, tls).await?;
-            Self::start_http2(stream, &format!("https://{address}")).await
+            Self::start_http2(stream, &format!("https://{address}"), settings).await
         })
         .await
     }
@@ -88,15 +128,14 @@ impl Connection {
     async fn start_http2(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         origin: &str,
+        settings: &Settings,
     ) -> Result<Self, Failure> {
         let clues = Arc::new(Clues::default());
         let stream = Observed {
             stream,
             clues: clues.clone(),
         };
-        let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.initial_stream_window_size(STREAM_WINDOW_BYTES);
-        let handshake = builder.handshake(TokioIo::new(stream));
+        let handshake = settings.handshake(TokioIo::new(stream));
         let (sender, driver) = handshake.await.map_err(cannot_start)?;
         tokio::spawn(driver);
         Ok(Self {

@@ -64,6 +64,16 @@ impl Failure {
         Self::new(FailureKind::Silent, format!("no answer in {waited}"))
     }
 
+    /// What stands for a new member's answer until there is one.
+    pub(crate) fn not_answered_yet() -> Self {
+        Self::new(FailureKind::Silent, "no answer yet")
+    }
+
+    /// A failure that someone else has met, and passed on as text.
+    pub(crate) fn relayed(detail: impl Into<String>) -> Self {
+        Self::unreachable(detail)
+    }
+
     pub(crate) fn garbled(cause: impl Display) -> Self {
         Self::new(FailureKind::Garbled, format!("garbled reply: {cause}"))
     }

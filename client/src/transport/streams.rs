@@ -10,6 +10,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use follower::Feed;
+#[cfg(feature = "cli")]
+pub(super) use follower::retry_backoff;
 use futures_util::Stream;
 use gputopo_proto::v1::{
     StreamTelemetryRequest, StreamTelemetryResponse, WatchTopologyRequest, WatchTopologyResponse,
@@ -19,6 +21,7 @@ use subscription::Subscription;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use update::Item;
+pub(super) use update::Outlet;
 pub use update::Update;
 
 use crate::discovery::hosts::Target;
@@ -27,7 +30,7 @@ use crate::input::InputError;
 use crate::transport::client::Client;
 
 /// How often an agent with no news tells a watch that it is still there.
-const HEARTBEAT_MS: u32 = 5000;
+pub(crate) const HEARTBEAT_MS: u32 = 5000;
 
 /// The updates of all members, each after the node that it is about.
 ///
@@ -37,7 +40,21 @@ const HEARTBEAT_MS: u32 = 5000;
 #[derive(Debug)]
 pub struct NodeStream<M> {
     updates: mpsc::Receiver<Item<M>>,
-    _roster: AbortOnDropHandle<()>,
+    _feeder: AbortOnDropHandle<()>,
+}
+
+impl<M> NodeStream<M> {
+    /// The stream of what a task sends to its outlet. The task ends when the stream is dropped.
+    pub(super) fn fed_by<Task: Future<Output = ()> + Send + 'static>(
+        start: impl FnOnce(Outlet<M>) -> Task,
+    ) -> Self {
+        // There is no queue, because what waited in one would be old by the time it was read.
+        let (sender, receiver) = mpsc::channel(1);
+        Self {
+            updates: receiver,
+            _feeder: AbortOnDropHandle::new(tokio::spawn(start(Outlet(sender)))),
+        }
+    }
 }
 
 impl<M> Stream for NodeStream<M> {
@@ -106,16 +123,13 @@ impl Client {
         subscription: S,
     ) -> Result<NodeStream<S::Message>, InputError> {
         let membership = Membership::new(members)?;
-        // There is no queue, because what waited in one would be old by the time it was read.
-        let (sender, receiver) = mpsc::channel(1);
-        let roster = Roster::new(Feed {
-            client: self.clone(),
-            subscription,
-            updates: sender,
-        });
-        Ok(NodeStream {
-            updates: receiver,
-            _roster: AbortOnDropHandle::new(tokio::spawn(roster.run(membership))),
-        })
+        Ok(NodeStream::fed_by(|outlet| {
+            let feed = Feed {
+                client: self.clone(),
+                subscription,
+                outlet,
+            };
+            Roster::new(feed).run(membership)
+        }))
     }
 }

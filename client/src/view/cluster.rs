@@ -154,6 +154,25 @@ impl Cluster {
             .filter(|entry| entry.state() != NodeState::Fresh)
     }
 
+    /// The view of the nodes with these names, in their order, or of all if there is no name. The
+    /// error is a name that no node has.
+    #[cfg(feature = "cli")]
+    pub(crate) fn only(self, names: &[String]) -> Result<Self, &str> {
+        if names.is_empty() {
+            return Ok(self);
+        }
+        let mut positions = Vec::new();
+        let mut seen = std::collections::HashSet::new();
+        for name in names {
+            let position = self.position(name).ok_or(name.as_str())?;
+            positions.extend(seen.insert(position).then_some(position));
+        }
+        let entries = positions.into_iter();
+        Ok(Self::new(
+            entries.map(|position| self.entries()[position].clone()),
+        ))
+    }
+
     /// The position at which an entry's agent is counted. It differs for an agent's second name.
     pub(crate) fn counted_position(&self, position: usize) -> usize {
         self.0.aliases.get(&position).copied().unwrap_or(position)

@@ -8,10 +8,10 @@ use gputopo_proto::Encoded;
 use gputopo_proto::v1::{Agent, ClusterNode, Freshness, GetTopologyResponse, Node, NodeState};
 use gputopo_shared::health::{Code, Verdict};
 
-use super::node_data::NodeData;
+use super::node_data::{NodeData, VerdictOf};
 use super::traits::Model;
 use crate::discovery::hosts::Target;
-use crate::transport::failure::{Failure, FailureKind};
+use crate::transport::failure::Failure;
 
 /// One node of a [`Cluster`](crate::Cluster): its agent's last answer, or the reason why there is none.
 ///
@@ -24,6 +24,8 @@ pub struct Entry {
     freshness: Option<Freshness>,
     heard_at: Instant,
     failure: Option<Arc<Failure>>,
+    /// In a live view, this rises in the order in which the nodes became members.
+    pub(crate) member_number: u64,
 }
 
 impl Entry {
@@ -40,6 +42,7 @@ impl Entry {
             freshness,
             heard_at: Instant::now(),
             failure: None,
+            member_number: 0,
         }
     }
 
@@ -54,7 +57,7 @@ impl Entry {
     ) -> Result<Self, Failure> {
         let reply = encoded.to_message().map_err(Failure::garbled)?;
         let data = NodeData::new(
-            encoded,
+            encoded.node().map_err(Failure::garbled)?,
             &reply.node.unwrap_or_default(),
             reply.freshness,
             Verdict::of_live,
@@ -72,7 +75,11 @@ impl Entry {
     }
 
     pub(crate) fn failed(target: &Target, failure: Failure) -> Self {
-        Self::new(&target.label(), &target.address.to_string(), None, None).with_failure(failure)
+        Self::without_node(&target.label(), &target.address.to_string(), failure)
+    }
+
+    pub(super) fn without_node(name: &str, address: &str, failure: Failure) -> Self {
+        Self::new(name, address, None, None).with_failure(failure)
     }
 
     /// An entry for a node that you describe yourself, or that a snapshot holds. A node that has no
@@ -81,19 +88,19 @@ impl Entry {
     /// # Errors
     /// The node is past a limit on its size, or its GPUs are not numbered from 0.
     pub fn from_message(message: ClusterNode) -> Result<Self, Failure> {
+        Self::judged_by(Verdict::of_stored, message)
+    }
+
+    pub(super) fn judged_by(verdict_of: VerdictOf, message: ClusterNode) -> Result<Self, Failure> {
         let data = match message.node {
-            Some(node) => Some(NodeData::from_node(
-                node,
-                message.freshness,
-                Verdict::of_stored,
-            )?),
+            Some(node) => Some(NodeData::from_node(node, message.freshness, verdict_of)?),
             None => None,
         };
         let entry = Self::new(&message.name, &message.address, data, message.freshness);
         Ok(match message.error.as_str() {
             "" if entry.data.is_some() => entry,
             "" => entry.with_failure(Failure::garbled("it holds no node")),
-            error => entry.with_failure(Failure::new(FailureKind::Unreachable, error)),
+            error => entry.with_failure(Failure::relayed(error)),
         })
     }
 
@@ -113,8 +120,7 @@ impl Entry {
             state: self.state().into(),
             error: self.failure().map(ToString::to_string).unwrap_or_default(),
             freshness: self.freshness,
-            node: None,
-            findings: Vec::new(),
+            ..ClusterNode::default()
         }
     }
 
@@ -137,6 +143,7 @@ impl Entry {
     /// Whether two entries differ at most in their ages.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.name == other.name
+            && self.address == other.address
             && self.data.as_ref().map(Arc::as_ptr) == other.data.as_ref().map(Arc::as_ptr)
             && self.state() == other.state()
             && self.failure == other.failure
@@ -154,6 +161,15 @@ impl Entry {
     /// Where its agent listens. Empty for an imported node.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Its agent, under the entry's name. `None` for an imported node.
+    #[cfg(feature = "service")]
+    pub(crate) fn target(&self) -> Option<Target> {
+        Some(Target {
+            name: Some(self.name().into()),
+            address: self.address.parse().ok()?,
+        })
     }
 
     /// Whether its data is current, is old, or never came.
@@ -178,10 +194,16 @@ impl Entry {
         self.freshness
     }
 
+    /// When the agent's last message came. `None` if it has never answered.
+    pub(crate) fn heard_at(&self) -> Option<Instant> {
+        self.data.is_some().then_some(self.heard_at)
+    }
+
     /// How old the oldest GPU's data is now.
     pub fn age(&self) -> Option<Duration> {
         let age_when_sent = Duration::from_millis(self.freshness?.age_ms);
-        Some(age_when_sent.saturating_add(self.heard_at.elapsed()))
+        let silence = self.heard_at().map(|at| at.elapsed());
+        Some(age_when_sent.saturating_add(silence.unwrap_or_default()))
     }
 
     /// Why the entry is not fresh, for a person to read.

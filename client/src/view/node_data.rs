@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use gputopo_proto::Encoded;
-use gputopo_proto::v1::{Agent, DeviceStatus, Freshness, GetTopologyResponse, Node};
+use gputopo_proto::v1::{Agent, DeviceStatus, Freshness, Node};
 use gputopo_shared::health::{Circumstances, Fitness, Verdict};
 use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::topology::domain::domain_of;
@@ -15,11 +15,11 @@ use super::traits::Traits;
 use crate::transport::failure::Failure;
 
 /// [`Verdict::of_live`] or [`Verdict::of_stored`].
-type VerdictOf = fn(&Node, Circumstances) -> Verdict;
+pub type VerdictOf = fn(&Node, Circumstances) -> Verdict;
 
 pub struct NodeData {
     /// This takes a quarter of the memory of the decoded node.
-    encoded: Encoded<GetTopologyResponse>,
+    encoded: Encoded<Node>,
     pub agent: Agent,
     pub gpu_count: usize,
     pub uuid_claims: Vec<UuidClaim>,
@@ -47,7 +47,7 @@ pub struct DomainShare {
 impl NodeData {
     /// `encoded` must hold `node`.
     pub fn new(
-        encoded: Encoded<GetTopologyResponse>,
+        encoded: Encoded<Node>,
         node: &Node,
         freshness: Option<Freshness>,
         verdict_of: VerdictOf,
@@ -78,23 +78,16 @@ impl NodeData {
         freshness: Option<Freshness>,
         verdict_of: VerdictOf,
     ) -> Result<Self, Failure> {
-        let reply = GetTopologyResponse {
-            node: Some(node),
-            freshness: None,
-        };
-        let encoded = Encoded::new(&reply);
-        Self::new(
-            encoded,
-            &reply.node.unwrap_or_default(),
-            freshness,
-            verdict_of,
-        )
+        Self::new(Encoded::new(&node), &node, freshness, verdict_of)
+    }
+
+    pub fn encoded(&self) -> Encoded<Node> {
+        self.encoded.clone()
     }
 
     pub fn node(&self) -> Node {
         // It has been decoded once already, so this cannot fail.
-        let reply = self.encoded.to_message().unwrap_or_default();
-        reply.node.unwrap_or_default()
+        self.encoded().to_message().unwrap_or_default()
     }
 
     pub fn all_gpus(&self) -> GpuSet {

@@ -1,23 +1,23 @@
 //! `topoctl check`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gputopo_proto::v1::{Effect, Finding, Origin, Severity};
+use gputopo_proto::v1::{ClusterSummary, Effect, Finding, Origin, Severity};
 use gputopo_shared::health::Expectations;
 use gputopo_shared::runtime::cli::exit;
 use serde_json::json;
 
 use crate::analysis::assessment::Assessment;
 use crate::analysis::check::Options;
-use crate::analysis::summary::Summary;
 use crate::cli::context::Context;
 use crate::cli::findings::{self, Wording};
 use crate::cli::groups::read_cabling;
 use crate::cli::json;
 use crate::cli::load::read_files;
 use crate::cli::options::Format;
+use crate::cli::summary::tally_of;
 use crate::discovery::hosts::compress;
 use crate::view::cluster::Cluster;
 
@@ -64,10 +64,40 @@ impl FailOn {
 }
 
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
+    let summary = summarize(context, &args).await?;
+    match context.format {
+        Format::Json => print_json(context, &summary)?,
+        Format::Hostlist => print_failed_nodes(context, &summary, args.fail_on)?,
+        Format::Csv => print_findings(context, &summary)?,
+        Format::Table if args.quiet => print_drain_reason(context, &summary, args.fail_on)?,
+        Format::Table => print_report(context, &summary)?,
+    }
+    let mut findings = summary.findings.iter();
+    let has_failed = findings.any(|finding| args.fail_on.is_met_by(finding));
+    Ok(match summary.findings.first().map(Finding::severity) {
+        _ if has_failed => exit::FAILED,
+        None | Some(Severity::Warn) => exit::FINE,
+        Some(_) => exit::COULD_NOT_TELL,
+    })
+}
+
+async fn summarize(context: &mut Context, args: &Args) -> Result<ClusterSummary> {
+    // What the site declares here is unknown to the aggregator, and takes whole nodes to judge.
+    let declares_more = args.expect.is_some()
+        || args.groups.is_some()
+        || args.baseline.is_some()
+        || args.domain_nodes.is_some();
+    if !declares_more && let Some(summary) = context.ready_made_summary().await? {
+        return Ok(summary);
+    }
     let expectations = args.expect.as_deref().map(Expectations::read).transpose()?;
-    let baseline = args.baseline.map(|path| read_files(&[path])).transpose()?;
+    let baseline = args.baseline.clone().map(|path| read_files(&[path]));
+    let baseline = baseline.transpose()?;
     let groups = read_cabling(args.groups.as_deref())?;
     let cluster = context.load().await?;
+    if !args.quiet {
+        print_imports(context, &cluster)?;
+    }
     let options = Options {
         baseline: baseline.as_ref(),
         domain_nodes: args.domain_nodes,
@@ -78,68 +108,47 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         &expectations.unwrap_or_default(),
         &groups,
     );
-    let summary = Summary::of_gpus(&assessment, |entry| context.selection.gpus_of(entry));
-    match context.format {
-        Format::Json => print_json(context, &summary)?,
-        Format::Hostlist => print_failed_nodes(context, &summary, args.fail_on)?,
-        Format::Csv => print_findings(context, &summary)?,
-        Format::Table if args.quiet => print_drain_reason(context, &summary, args.fail_on)?,
-        Format::Table => print_report(context, &summary)?,
-    }
-    let has_failed = summary
-        .findings()
-        .iter()
-        .any(|finding| args.fail_on.is_met_by(finding));
-    Ok(match summary.worst() {
-        _ if has_failed => exit::FAILED,
-        Some(Severity::Unknown) => exit::COULD_NOT_TELL,
-        _ => exit::FINE,
-    })
+    Ok(context.summary_of(&assessment))
 }
 
-fn print_json(context: &mut Context, summary: &Summary) -> Result<()> {
-    let assessment = summary.assessment();
-    let mut all = Vec::new();
-    for finding in summary.findings() {
-        let finding = context.advice.finding(assessment.cluster(), finding);
-        all.push(findings::to_json(&finding)?);
-    }
+fn print_json(context: &mut Context, summary: &ClusterSummary) -> Result<()> {
+    let all = summary.findings.iter().map(findings::to_json);
     let mut report = json!({
-        "notChecked": assessment.report().not_checked,
-        "summary": summary.tally(),
+        "notChecked": summary.not_checked,
+        "summary": tally_of(summary),
     });
-    report["findings"] = all.into();
+    report["findings"] = all.collect::<Result<_>>()?;
     json::print(context, &report)
 }
 
-fn print_failed_nodes(context: &mut Context, summary: &Summary, fail_on: FailOn) -> Result<()> {
-    let failures = summary
-        .findings()
-        .iter()
-        .filter(|finding| fail_on.is_met_by(finding));
-    let failed: BTreeSet<&str> = failures.map(|finding| finding.node.as_str()).collect();
-    context.print_hostlist(&compress(failed))?;
-    context.finish(summary.assessment().cluster())?;
+fn print_failed_nodes(
+    context: &mut Context,
+    summary: &ClusterSummary,
+    fail_on: FailOn,
+) -> Result<()> {
+    let all = summary.findings.iter();
+    let failures = all.filter(|finding| fail_on.is_met_by(finding));
+    context.print_hostlist(&compress(failures.map(|finding| finding.node.as_str())))?;
+    context.finish_with(&summary.troubles)?;
     Ok(())
 }
 
-fn print_findings(context: &mut Context, summary: &Summary) -> Result<()> {
-    let cluster = summary.assessment().cluster();
-    let all = summary.findings().iter().copied();
-    findings::print(context, cluster, all, Wording::MessageAndStart)
+fn print_findings(context: &mut Context, summary: &ClusterSummary) -> Result<()> {
+    findings::print_advised(context, &summary.findings, Wording::MessageAndStart)
 }
 
-fn print_drain_reason(context: &mut Context, summary: &Summary, fail_on: FailOn) -> Result<()> {
-    let all = summary.findings().iter();
+fn print_drain_reason(
+    context: &mut Context,
+    summary: &ClusterSummary,
+    fail_on: FailOn,
+) -> Result<()> {
+    let all = summary.findings.iter();
     let mut serious =
         all.filter(|finding| finding.severity() > Severity::Warn || fail_on.is_met_by(finding));
     let Some(first) = serious.next() else {
         return Ok(());
     };
-    let first = context
-        .advice
-        .finding(summary.assessment().cluster(), first);
-    let what = format!("{} {}", first.code, findings::gpus(&first));
+    let what = format!("{} {}", first.code, findings::gpus(first));
     let mut line = format!("{} {}: {}", first.node, what.trim(), first.message);
     let others = serious.count();
     if others > 0 {
@@ -148,12 +157,11 @@ fn print_drain_reason(context: &mut Context, summary: &Summary, fail_on: FailOn)
     context.say(&line)
 }
 
-fn print_report(context: &mut Context, summary: &Summary) -> Result<()> {
-    print_imports(context, summary.assessment().cluster())?;
+fn print_report(context: &mut Context, summary: &ClusterSummary) -> Result<()> {
     print_findings(context, summary)?;
-    print_advice(context, summary.findings())?;
-    print_not_checked(context, summary.assessment())?;
-    context.say(&summary.tally().to_string())
+    print_advice(context, &summary.findings)?;
+    print_not_checked(context, summary)?;
+    context.say(&tally_of(summary).to_string())
 }
 
 fn print_imports(context: &mut Context, cluster: &Cluster) -> Result<()> {
@@ -174,7 +182,7 @@ fn print_imports(context: &mut Context, cluster: &Cluster) -> Result<()> {
 }
 
 /// Writes a paragraph for each kind of finding.
-fn print_advice(context: &mut Context, all: &[&Finding]) -> Result<()> {
+fn print_advice(context: &mut Context, all: &[Finding]) -> Result<()> {
     let mut by_code = BTreeMap::<&str, Vec<&Finding>>::new();
     for finding in all {
         by_code.entry(&finding.code).or_default().push(finding);
@@ -219,9 +227,9 @@ struct Omission<'a> {
     nodes: &'a str,
 }
 
-fn print_not_checked(context: &mut Context, assessment: &Assessment) -> Result<()> {
+fn print_not_checked(context: &mut Context, summary: &ClusterSummary) -> Result<()> {
     let mut omissions = BTreeMap::<Omission, Vec<&str>>::new();
-    for skipped in &assessment.report().not_checked {
+    for skipped in &summary.not_checked {
         let omission = Omission {
             reason: &skipped.reason,
             nodes: &skipped.nodes,
@@ -230,7 +238,7 @@ fn print_not_checked(context: &mut Context, assessment: &Assessment) -> Result<(
     }
     for (Omission { reason, nodes }, checks) in omissions {
         let checks = checks.join(", ");
-        if assessment.cluster().entries().len() > 1 {
+        if summary.member_count > 1 {
             context.say(&format!("not checked on {nodes} ({reason}): {checks}"))?;
         } else {
             context.say(&format!("not checked ({reason}): {checks}"))?;

@@ -4,12 +4,13 @@ use std::io::Write;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
-use futures_util::StreamExt;
+use futures_util::TryStreamExt;
 use gputopo_proto::v1::{Event, ListEventsResponse};
 use gputopo_shared::runtime::cli::exit;
 use gputopo_shared::text::counted;
 use gputopo_shared::topology::events::gpu_of;
 
+use crate::cli::agents::{Agents, Answer};
 use crate::cli::context::Context;
 use crate::cli::event_line::{self, Column, Line};
 use crate::cli::options::Format;
@@ -17,20 +18,13 @@ use crate::cli::output::remark;
 use crate::cli::selection::Selection;
 use crate::cli::table::Cell;
 use crate::cli::{json, units};
-use crate::discovery::hosts::{Target, compress, natural_order};
-use crate::transport::client::Client;
-use crate::transport::failure::Failure;
+use crate::discovery::hosts::{compress, natural_order};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// How far back to look, such as 90m, 12h or 30d
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
     since: Duration,
-}
-
-struct Answer {
-    target: Target,
-    reply: Result<ListEventsResponse, Failure>,
 }
 
 /// All that the nodes have answered.
@@ -43,12 +37,12 @@ struct Record {
 }
 
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
-    let targets = context.agents()?.targets;
+    let agents = context.agents().await?;
     if !context.selection.is_everything() {
         // Loading refuses a --gpu that matches nothing.
         context.load().await?;
     }
-    let mut record = gather(context, targets, args.since).await?;
+    let mut record = gather(context, agents, args.since).await?;
     record.lines.sort_by(|first, second| {
         let by_time = first.time_unix_ms.cmp(&second.time_unix_ms);
         by_time.then_with(|| natural_order(&first.node).cmp(&natural_order(&second.node)))
@@ -69,41 +63,32 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     })
 }
 
-async fn ask(client: Client, target: Target, since: Duration) -> Answer {
-    let reply = client.events(&target.address, since).await;
-    Answer { target, reply }
-}
-
-async fn gather(context: &Context, targets: Vec<Target>, since: Duration) -> Result<Record> {
-    let answers = context
-        .client
-        .sweep(targets, |client, target| ask(client, target, since));
-    let mut answers = std::pin::pin!(answers);
+async fn gather(context: &Context, agents: Agents, since: Duration) -> Result<Record> {
+    let mut answers = context.past_events(agents, since).await?;
     let mut record = Record::default();
-    while let Some(Answer { target, reply }) = answers.next().await {
+    while let Some(Answer { name, label, reply }) = answers.try_next().await? {
         match reply {
-            Ok(reply) => record.add(context, &target, reply),
+            Ok(reply) => {
+                let node = name.or_else(|| hostname_in(&reply)).unwrap_or(label);
+                record.add(context, node, reply);
+            }
             Err(failure) => {
                 ensure!(!failure.kind.is_bad_input(), failure);
                 let cause = context.advice.failure(&failure);
-                record.troubles.push(format!("{}: {cause}", target.label()));
+                record.troubles.push(format!("{label}: {cause}"));
             }
         }
     }
     Ok(record)
 }
 
+fn hostname_in(reply: &ListEventsResponse) -> Option<String> {
+    let hostname = &reply.agent.as_ref()?.hostname;
+    (!hostname.is_empty()).then(|| hostname.clone())
+}
+
 impl Record {
-    fn add(&mut self, context: &Context, target: &Target, reply: ListEventsResponse) {
-        let hostname = reply
-            .agent
-            .map(|agent| agent.hostname)
-            .filter(|name| !name.is_empty());
-        let node = target
-            .name
-            .clone()
-            .or(hostname)
-            .unwrap_or_else(|| target.label());
+    fn add(&mut self, context: &Context, node: String, reply: ListEventsResponse) {
         for event in reply
             .events
             .iter()

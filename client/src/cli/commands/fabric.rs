@@ -31,7 +31,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
         print_standings(context, &cluster)?;
         return context.finish(&cluster);
     }
-    let counters = Counters::fetch(context, &cluster).await;
+    let counters = Counters::fetch(context, &cluster).await?;
     if is_json {
         json::print_nodes(context, &cluster, |selected| reply(selected, &counters))?;
     } else {

@@ -16,6 +16,16 @@ use crate::cli::table::{self, Cell};
 use crate::discovery::hosts::{Target, natural_order};
 use crate::transport::client::Client;
 
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also pass one that answers but is not ready; for liveness probes
+    #[arg(long)]
+    alive: bool,
+}
+
+/// What the health check of a program that is running but not ready comes to.
+const NOT_SERVING: &str = "not serving";
+
 struct Answer {
     node: String,
     /// `None` when the node is serving.
@@ -31,8 +41,21 @@ const COLUMNS: &[Column] = &[
     }),
 ];
 
-pub async fn run(context: &mut Context) -> Result<u8> {
-    let targets = context.agents()?.targets;
+impl Answer {
+    fn passes(&self, args: &Args) -> bool {
+        let error = self.error.as_deref();
+        error.is_none_or(|error| args.alive && error == NOT_SERVING)
+    }
+}
+
+pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
+    let targets = match context.aggregator() {
+        Some(aggregator) => {
+            context.client.check_exposure(aggregator.address())?;
+            vec![Target::unnamed(aggregator.address().clone())]
+        }
+        None => context.agents().await?.targets,
+    };
     let advice = context.advice;
     let answers = context
         .client
@@ -43,7 +66,7 @@ pub async fn run(context: &mut Context) -> Result<u8> {
         Format::Json => print_json(context, &answers)?,
         _ => print_rows(context, &answers)?,
     }
-    if answers.iter().all(|answer| answer.error.is_none()) {
+    if answers.iter().all(|answer| answer.passes(&args)) {
         Ok(exit::FINE)
     } else {
         Ok(exit::COULD_NOT_TELL)
@@ -57,7 +80,7 @@ async fn ask(client: Client, target: Target, advice: Advice) -> Answer {
     });
     let error = match call.await {
         Ok(reply) if reply.get_ref().status() == ServingStatus::Serving => None,
-        Ok(_) => Some("not serving".into()),
+        Ok(_) => Some(NOT_SERVING.into()),
         Err(failure) => Some(advice.failure(&failure)),
     };
     let node = target.label();

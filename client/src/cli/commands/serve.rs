@@ -8,6 +8,7 @@ use gputopo_shared::runtime::listener::termination;
 use gputopo_shared::runtime::tls::TlsFiles;
 
 use crate::cli::context::Context;
+use crate::cli::options::AGGREGATOR_PORT;
 use crate::discovery::groups::Groups;
 use crate::service::{ListenAddress, ListenError, Options, ServeError, Server};
 
@@ -18,7 +19,7 @@ pub struct Args {
         long,
         value_name = "ADDR",
         value_delimiter = ',',
-        default_value = "127.0.0.1:9472"
+        default_value = format!("127.0.0.1:{AGGREGATOR_PORT}")
     )]
     listen: Vec<ListenAddress>,
     /// The site's racks and switches, as Slurm's topology.conf or .yaml, or from ibnetdiscover

@@ -15,9 +15,9 @@ use gputopo_shared::runtime::cli::exit;
 use gputopo_shared::text::counted;
 use gputopo_shared::topology::events::{gpu_of, in_order};
 
+use crate::cli::agents::Agents;
 use crate::cli::context::Context;
 use crate::cli::json;
-use crate::cli::load::Agents;
 use crate::cli::options::{Format, parse_duration};
 use crate::cli::output::remark;
 use crate::discovery::hosts::Target;
@@ -59,7 +59,7 @@ impl Args {
 }
 
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
-    let mut agents = context.agents()?;
+    let mut agents = context.agents().await?;
     let mut status = exit::FINE;
     // An agent refuses a GPU that it lacks, and a UUID is on one node only, so we select here.
     let mut gpus_by_address = HashMap::new();
@@ -77,7 +77,7 @@ pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
     }
     // A node that joined later would have neither a count nor a selection.
     if args.count.is_some() || !context.selection.is_everything() {
-        agents.members = agents.targets.clone().into();
+        agents = Agents::only(agents.targets);
     }
     match follow(context, &args, agents, &gpus_by_address).await? {
         exit::FINE => Ok(status),
@@ -96,8 +96,8 @@ async fn follow(
     } else {
         SampleTable::of_gpus(context, agents.longest_name())
     };
-    let mut stream = context.client.telemetry(agents.members, args.request())?;
-    let mut quota = Quota::new(agents.targets, args.count);
+    let mut quota = Quota::new(agents.targets.clone(), args.count);
+    let mut stream = context.telemetry(agents, args.request())?;
     let mut status = exit::FINE;
     while !quota.is_met()
         && let Some((target, update)) = next_or_flush(&mut stream, &mut context.out).await?

@@ -22,11 +22,10 @@ use ratatui::crossterm::event::{self, Event as Input, KeyEvent, KeyEventKind};
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval};
 
+use crate::cli::agents::Agents;
 use crate::cli::context::Context;
-use crate::discovery::hosts::Target;
-use crate::discovery::members::Members;
-use crate::transport::client::Client;
 use crate::transport::streams::{NodeStream, Update};
+use crate::view::entry::Entry;
 use crate::view::live::LiveCluster;
 use data::Data;
 use navigation::{Action, Cursor};
@@ -46,7 +45,7 @@ const GROUPS_OF_ALL_NODES: [MetricGroup; 4] = [
 type Samples = NodeStream<StreamTelemetryResponse>;
 
 pub async fn run(context: &mut Context) -> Result<u8> {
-    let members = context.agents()?.members;
+    let agents = context.agents().await?;
     ensure!(
         io::stdout().is_terminal(),
         "`top` needs a terminal; `topoctl telemetry` and `topoctl watch` write to a pipe"
@@ -54,20 +53,20 @@ pub async fn run(context: &mut Context) -> Result<u8> {
     let termination = termination()?;
     let mut terminal = ratatui::try_init()?;
     let outcome = tokio::select! {
-        outcome = interact(&context.client, members, &mut terminal) => outcome,
+        outcome = interact(context, agents, &mut terminal) => outcome,
         () = termination => Ok(()),
     };
     ratatui::restore();
     outcome.map(|()| exit::FINE)
 }
 
-async fn interact(client: &Client, members: Members, terminal: &mut DefaultTerminal) -> Result<()> {
-    let live = LiveCluster::start(client, members.clone())?;
+async fn interact(context: &Context, agents: Agents, terminal: &mut DefaultTerminal) -> Result<()> {
+    let live = LiveCluster::follow(context.watch(agents.clone())?);
     let request = StreamTelemetryRequest {
         groups: GROUPS_OF_ALL_NODES.map(i32::from).into(),
         ..StreamTelemetryRequest::default()
     };
-    let mut samples = client.telemetry(members, request)?;
+    let mut samples = context.telemetry(agents, request)?;
     let mut open_node_samples: Option<Samples> = None;
     let mut inputs = read_inputs();
     let mut redraw = interval(REDRAW_INTERVAL);
@@ -98,7 +97,7 @@ async fn interact(client: &Client, members: Members, terminal: &mut DefaultTermi
                 let node_before = cursor.open_node.clone();
                 cursor.act(action, &page, usize::from(terminal.size()?.height / 2));
                 if cursor.open_node != node_before {
-                    open_node_samples = follow_open_node(client, &data, &cursor)?;
+                    open_node_samples = follow_open_node(context, &data, &cursor)?;
                     data.open_node_readings.clear();
                 }
                 page = current_page(&data, &mut cursor);
@@ -137,19 +136,16 @@ fn readings_in(update: Update<StreamTelemetryResponse>) -> Vec<DeviceTelemetry> 
 }
 
 /// Every reading of the open node, links included. `None` when no node is open.
-fn follow_open_node(client: &Client, data: &Data, cursor: &Cursor) -> Result<Option<Samples>> {
+fn follow_open_node(context: &Context, data: &Data, cursor: &Cursor) -> Result<Option<Samples>> {
     let name = cursor.open_node.as_deref();
     let entry = name.and_then(|name| data.assessment.cluster().get(name));
-    let Some(address) = entry.and_then(|entry| entry.address().parse().ok()) else {
+    let Some(target) = entry.and_then(Entry::target) else {
         return Ok(None);
     };
-    let members = vec![Target {
-        name: None,
-        address,
-    }]
-    .into();
     let request = StreamTelemetryRequest::default();
-    Ok(Some(client.telemetry(members, request)?))
+    Ok(Some(
+        context.telemetry(Agents::only(vec![target]), request)?,
+    ))
 }
 
 fn current_page(data: &Data, cursor: &mut Cursor) -> Page {

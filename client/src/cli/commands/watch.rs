@@ -18,7 +18,7 @@ use crate::cli::{json, units};
 use watcher::Watcher;
 
 pub async fn run(context: &mut Context) -> Result<u8> {
-    let agents = context.agents()?;
+    let agents = context.agents().await?;
     if !context.selection.is_everything() {
         // Loading refuses a --gpu that matches nothing.
         context.load().await?;
@@ -28,7 +28,7 @@ pub async fn run(context: &mut Context) -> Result<u8> {
     let mut table = context.table(&columns).without_titles();
     let node_count = agents.targets.len();
     let mut watcher = Watcher::new(node_count, context.selection.clone(), context.advice);
-    let mut updates = context.client.watch(agents.members)?;
+    let mut updates = context.watch(agents)?;
     remark(&format!("watching {}", counted(node_count, "node")));
     while let Some((target, update)) = updates.next().await {
         for line in watcher.absorb(target, update)? {

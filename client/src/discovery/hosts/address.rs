@@ -53,24 +53,31 @@ impl FromStr for Address {
     type Err = InputError;
 
     fn from_str(text: &str) -> Result<Self, InputError> {
+        Self::with_default_port(text, DEFAULT_PORT)
+    }
+}
+
+impl Address {
+    /// Parses the address of a program that listens on `default_port` unless it is told otherwise.
+    pub(crate) fn with_default_port(text: &str, default_port: u16) -> Result<Self, InputError> {
         if let Some(path) = text.strip_prefix("unix://").or(text.strip_prefix("unix:")) {
             return Ok(Self::Unix(path.into()));
         }
         let without_brackets = text.trim_start_matches('[').trim_end_matches(']');
         if let Ok(ip) = without_brackets.parse::<Ipv6Addr>() {
-            return Ok(SocketAddr::from((ip, DEFAULT_PORT)).into());
+            return Ok(SocketAddr::from((ip, default_port)).into());
         }
         match text.parse::<SocketAddr>() {
             Ok(address) if address.port() != 0 => Ok(address.into()),
-            _ => parse_host_and_port(text),
+            _ => parse_host_and_port(text, default_port),
         }
     }
 }
 
-fn parse_host_and_port(text: &str) -> Result<Address, InputError> {
+fn parse_host_and_port(text: &str, default_port: u16) -> Result<Address, InputError> {
     let (host, port) = match text.rsplit_once(':') {
         Some((host, port)) => (host, port.parse().map(NonZeroU16::get)),
-        None => (text, Ok(DEFAULT_PORT)),
+        None => (text, Ok(default_port)),
     };
     if !is_host_name(host) {
         return invalid!(

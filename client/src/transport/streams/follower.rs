@@ -7,12 +7,11 @@ use gputopo_proto::Encoded;
 use gputopo_proto::v1::EventCursor;
 use gputopo_proto::wire::gpu_topology_client::GpuTopologyClient;
 use gputopo_shared::runtime::backoff::Backoff;
-use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tonic::Streaming;
 
 use super::subscription::Subscription;
-use super::update::{Item, Update};
+use super::update::{Outlet, Update};
 use crate::discovery::hosts::Target;
 use crate::transport::client::{Client, MAX_REPLY_BYTES};
 use crate::transport::connection::Connection;
@@ -29,14 +28,12 @@ const READER_PATIENCE: Duration = Duration::from_secs(3);
 pub(super) struct Feed<S: Subscription> {
     pub client: Client,
     pub subscription: S,
-    pub updates: mpsc::Sender<Item<S::Message>>,
+    pub outlet: Outlet<S::Message>,
 }
 
-impl<S: Subscription> Feed<S> {
-    pub async fn send(&self, target: Arc<Target>, update: Update<S::Message>) {
-        // It fails only when the stream has been dropped, which also ends this task.
-        let _ = self.updates.send((target, update)).await;
-    }
+/// The waits between attempts to open a stream.
+pub(crate) fn retry_backoff() -> Backoff {
+    Backoff::new(FIRST_RETRY, LONGEST_RETRY)
 }
 
 pub(super) struct Follower<S: Subscription> {
@@ -71,7 +68,7 @@ impl<S: Subscription> Follower<S> {
 
     /// Runs until its task is aborted.
     pub async fn run(mut self) {
-        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        let mut backoff = retry_backoff();
         let mut reported_kind = None;
         loop {
             let connected_at = Instant::now();
@@ -90,14 +87,14 @@ impl<S: Subscription> Follower<S> {
             if has_delivered || reported_kind != Some(failure.kind) {
                 reported_kind = Some(failure.kind);
                 let update = Update::Failed(failure);
-                self.feed.send(self.target.clone(), update).await;
+                self.feed.outlet.send(self.target.clone(), update).await;
             }
             sleep(backoff.next_wait_with_jitter()).await;
         }
     }
 
     async fn wait_for_reader(&self) {
-        drop(self.feed.updates.reserve().await);
+        drop(self.feed.outlet.0.reserve().await);
     }
 
     async fn relay_one_connection(&mut self) -> Result<ReaderStalled, Failure> {
@@ -110,7 +107,8 @@ impl<S: Subscription> Follower<S> {
         let mut gap = self.delivered_at.map(|at| at.elapsed());
         let mut seen = S::Seen::default();
         while let Some(encoded) = next {
-            let Ok(Ok(permit)) = timeout(READER_PATIENCE, self.feed.updates.reserve()).await else {
+            let Ok(Ok(permit)) = timeout(READER_PATIENCE, self.feed.outlet.0.reserve()).await
+            else {
                 return Ok(ReaderStalled);
             };
             // Thousands of messages can be waiting for the reader, and decoding makes each four

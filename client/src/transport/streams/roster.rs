@@ -55,7 +55,7 @@ impl<S: Subscription> Roster<S> {
             .map(|(target, _follower)| target)
             .collect();
         for target in leaving {
-            self.feed.send(target, Update::Left).await;
+            self.feed.outlet.send(target, Update::Left).await;
         }
     }
 
@@ -68,7 +68,7 @@ impl<S: Subscription> Roster<S> {
             .collect();
         // All joins come before any message, so that a reader knows whom it is waiting for.
         for target in &joining {
-            self.feed.send(target.clone(), Update::Joined).await;
+            self.feed.outlet.send(target.clone(), Update::Joined).await;
         }
         for target in joining {
             let follower = Follower::new(self.feed.clone(), target.clone());

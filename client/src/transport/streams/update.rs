@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::mpsc;
+
 use crate::discovery::hosts::Target;
 use crate::transport::failure::Failure;
 
@@ -28,3 +30,13 @@ pub enum Update<M> {
 
 /// An update, after the node that it is about.
 pub(super) type Item<M> = (Arc<Target>, Update<M>);
+
+/// Where updates go on their way to the reader of a merged stream.
+pub(crate) struct Outlet<M>(pub(super) mpsc::Sender<Item<M>>);
+
+impl<M> Outlet<M> {
+    pub async fn send(&self, target: Arc<Target>, update: Update<M>) {
+        // It fails only when the stream has been dropped, which also ends the task that feeds it.
+        let _ = self.0.send((target, update)).await;
+    }
+}

@@ -78,20 +78,22 @@ securityContext:
     {{- end }}
 {{- end }}
 
-{{/* The kubelet's gRPC probe cannot speak TLS, so these ask over the Unix socket that is given. */}}
+{{/* The kubelet's gRPC probe cannot speak TLS, so these ask over the Unix socket that is given. An
+aggregator that knows no agent yet is alive but not ready, and a restart would not help it. */}}
 {{- define "gputopo.probes" -}}
-{{- $command := list "/usr/bin/topoctl" "ping" (printf "--nodes=unix:%s" .) | toJson -}}
+{{- $ready := list "/usr/bin/topoctl" "ping" (printf "--nodes=unix:%s" .) -}}
+{{- $alive := append $ready "--alive" -}}
 startupProbe:
-  exec: {command: {{ $command }}}
+  exec: {command: {{ toJson $alive }}}
   periodSeconds: 2
   timeoutSeconds: 5
   failureThreshold: 30
 readinessProbe:
-  exec: {command: {{ $command }}}
-  periodSeconds: 15
+  exec: {command: {{ toJson $ready }}}
+  periodSeconds: 10
   timeoutSeconds: 5
 livenessProbe:
-  exec: {command: {{ $command }}}
+  exec: {command: {{ toJson $alive }}}
   periodSeconds: 30
   timeoutSeconds: 5
 {{- end }}

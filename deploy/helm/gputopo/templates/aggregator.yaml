@@ -54,6 +54,9 @@ spec:
             {{- range .Values.aggregator.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          env:
+            # This is for `kubectl exec ... -- topoctl status`.
+            - {name: TOPOCTL_CLUSTER, value: "unix:/run/gputopo/cluster.sock"}
           ports:
             - {name: grpc, containerPort: {{ .Values.aggregator.port }}}
           {{- include "gputopo.probes" "/run/gputopo/cluster.sock" | nindent 10 }}

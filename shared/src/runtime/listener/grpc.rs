@@ -10,6 +10,8 @@ use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::body::Body;
+use tonic_health::ServingStatus;
+use tonic_health::server::{HealthReporter, health_reporter};
 use tonic_reflection::server as reflection;
 use tower::util::{BoxCloneSyncService, Either};
 use tower::{ServiceExt, service_fn};
@@ -45,14 +47,16 @@ impl Route {
 pub struct Grpc {
     standard_routes: Arc<[Route]>,
     pending_calls: Arc<Quota>,
+    health: HealthReporter,
+    service_name: Arc<str>,
 }
 
 impl Grpc {
     /// `service_name` is the full name of the process's own service, for health and reflection.
     pub async fn new(service_name: &str) -> Result<Self, reflection::Error> {
-        let (reporter, health) = tonic_health::server::health_reporter();
+        let (reporter, health) = health_reporter();
         reporter
-            .set_service_status(service_name, tonic_health::ServingStatus::Serving)
+            .set_service_status(service_name, ServingStatus::Serving)
             .await;
         let health = health.max_decoding_message_size(MAX_REQUEST_BYTES);
         let v1 = reflection_of(service_name)
@@ -68,7 +72,22 @@ impl Grpc {
                 Route::new("/grpc.reflection.v1alpha.", v1alpha),
             ]),
             pending_calls: Quota::new("calls are pending", MAX_PENDING_CALLS),
+            health: reporter,
+            service_name: service_name.into(),
         })
+    }
+
+    /// Sets what the health check says, of the service and of the whole process. At first it says
+    /// that both are serving.
+    pub async fn set_serving(&self, is_serving: bool) {
+        let status = if is_serving {
+            ServingStatus::Serving
+        } else {
+            ServingStatus::NotServing
+        };
+        for name in ["", &self.service_name] {
+            self.health.set_service_status(name, status).await;
+        }
     }
 
     /// Serves `service` beside the standard ones, within the limits on calls.
@@ -137,16 +156,16 @@ impl StreamLimit {
         let source = source_of(request.extensions().get())?;
         let place = self.0.take(source.caller)?;
         let open_stream = source.open_stream();
+        let shutdown = shutdown.child_token();
+        // With a child token each, a thousand streams do not contend for one list of wakers.
+        let replies = replies.take_until(shutdown.clone().cancelled_owned());
         let farewell = async move {
             drop(place);
             drop(open_stream);
-            Err(Status::unavailable("shutting down"))
+            let is_cut_short = shutdown.is_cancelled();
+            stream::iter(is_cut_short.then(|| Err(Status::unavailable("shutting down"))))
         };
-        // With a child token each, a thousand streams do not contend for one list of wakers.
-        Ok(replies
-            .take_until(shutdown.child_token().cancelled_owned())
-            .chain(stream::once(farewell))
-            .boxed())
+        Ok(replies.chain(stream::once(farewell).flatten()).boxed())
     }
 
     /// How many streams are open now.

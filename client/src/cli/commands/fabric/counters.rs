@@ -2,18 +2,16 @@
 
 use std::collections::HashMap;
 
-use futures_util::StreamExt;
-use gputopo_proto::v1::gpu_topology_client::GpuTopologyClient;
-use gputopo_proto::v1::{DeviceFabric, FabricCounter, FabricCounterSet, GetFabricRequest};
+use anyhow::Result;
+use futures_util::TryStreamExt;
+use gputopo_proto::v1::{DeviceFabric, FabricCounter, FabricCounterSet};
 use gputopo_shared::text::word;
 
+use crate::cli::agents::{Agents, Answer};
 use crate::cli::context::Context;
 use crate::cli::output::remark;
 use crate::cli::selection::Selected;
 use crate::cli::table::{self, Cell, Table};
-use crate::discovery::hosts::Address;
-use crate::transport::client::Client;
-use crate::transport::failure::Failure;
 use crate::view::cluster::Cluster;
 
 #[derive(Default)]
@@ -23,39 +21,30 @@ pub struct Counters {
     pub lacks_an_answer: bool,
 }
 
-struct PodMember {
-    name: String,
-    address: Address,
-}
-
-struct Answer {
-    name: String,
-    gpus: Result<Vec<DeviceFabric>, Failure>,
-}
-
 impl Counters {
     /// Names each member that does not answer. With `--from`, nobody is asked.
-    pub async fn fetch(context: &Context, cluster: &Cluster) -> Self {
+    pub async fn fetch(context: &Context, cluster: &Cluster) -> Result<Self> {
         let mut counters = Self::default();
         if !context.common.from.is_empty() {
-            return counters;
+            return Ok(counters);
         }
-        let members = context.selection.nodes(cluster).filter_map(as_pod_member);
-        let mut answers = std::pin::pin!(context.client.sweep(members.collect(), ask));
-        while let Some(Answer { name, gpus }) = answers.next().await {
-            match gpus {
-                Ok(gpus) => {
-                    let sets = gpus.into_iter().map(|gpu| gpu.counter_sets);
-                    counters.by_node.insert(name, sets.collect());
+        let members = context.selection.nodes(cluster).filter(is_pod_member);
+        let targets = members.filter_map(|member| member.entry.target());
+        let mut answers = context.fabrics(Agents::only(targets.collect())).await?;
+        while let Some(Answer { label, reply, .. }) = answers.try_next().await? {
+            match reply {
+                Ok(reply) => {
+                    let sets = reply.devices.into_iter().map(|gpu| gpu.counter_sets);
+                    counters.by_node.insert(label, sets.collect());
                 }
                 Err(failure) => {
                     let cause = context.advice.failure(&failure);
-                    remark(&format!("{name}: no fabric counters: {cause}"));
+                    remark(&format!("{label}: no fabric counters: {cause}"));
                     counters.lacks_an_answer = true;
                 }
             }
         }
-        counters
+        Ok(counters)
     }
 
     /// One node's sets, by GPU index.
@@ -64,26 +53,9 @@ impl Counters {
     }
 }
 
-fn as_pod_member(selected: Selected) -> Option<PodMember> {
+fn is_pod_member(selected: &Selected) -> bool {
     let mut fabrics = selected.devices().filter_map(|gpu| gpu.fabric.as_ref());
-    if !fabrics.any(|fabric| fabric.ualink.is_some()) {
-        return None;
-    }
-    Some(PodMember {
-        name: selected.name().into(),
-        address: selected.entry.address().parse().ok()?,
-    })
-}
-
-async fn ask(client: Client, member: PodMember) -> Answer {
-    let call = client.call(&member.address, |connection| async {
-        let mut agent = GpuTopologyClient::new(connection);
-        agent.get_fabric(GetFabricRequest::default()).await
-    });
-    Answer {
-        gpus: call.await.map(|reply| reply.into_inner().devices),
-        name: member.name,
-    }
+    fabrics.any(|fabric| fabric.ualink.is_some())
 }
 
 pub struct Row<'a> {

@@ -16,7 +16,7 @@ use crate::discovery::hosts::Target;
 use crate::transport::failure::Failure;
 use crate::transport::streams::Update;
 use crate::view::entry::Entry;
-use crate::view::live;
+use crate::view::update::apply;
 
 /// The length of a gap is rounded down to a multiple of this.
 const GAP_STEP_MS: u64 = 100;
@@ -62,7 +62,7 @@ impl Watcher {
             }
             Update::Message { mut message, gap } => {
                 let batch = message.events.take().unwrap_or_default();
-                let now = live::apply(&target, entry.clone(), message);
+                let now = apply(&target, entry.clone(), message);
                 lines.extend(gap_lines(gap, &batch));
                 lines.extend(self.news(&entry, &now, &batch));
                 entry = now;
