@@ -36,7 +36,7 @@ pub fn run() {
             fs::write(&file, &text).unwrap();
             let reading = time(|| Groups::read(file.path()).unwrap());
             // This export reads the groups, and asks no node.
-            let mut command = Command::new(binary("topoctl"));
+            let mut command = Command::new(binary("topoctl-under-test"));
             command
                 .args(["export", "kueue", "--groups"])
                 .arg(file.path());

@@ -97,6 +97,17 @@ fn a_storage_switch_that_all_nodes_share_does_not_make_them_one_group() {
 }
 
 #[test]
+fn storage_switches_that_divide_a_unit_do_not_split_its_group() {
+    let mut fabric = Fabric::default();
+    fabric.add_nodes(1..=4, &["a", "b", "c", "d", "x"]);
+    fabric.add_nodes(5..=8, &["a", "b", "c", "d", "y"]);
+    assert_eq!(
+        tree(&fabric.records()),
+        ["SwitchName=a Nodes=hgx-h100-[1-8]"]
+    );
+}
+
+#[test]
 fn rails_that_never_meet_are_one_island_for_the_nodes_that_are_on_all() {
     let mut fabric = Fabric::default();
     fabric.add_nodes(1..=4, &["a1", "b1"]);

@@ -124,6 +124,27 @@ fn a_node_that_has_numbered_its_nics_anew_is_not_checked() {
     assert_eq!(rails.unwrap().nodes, "hgx-h100-[8-64]");
 }
 
+#[test]
+fn storage_ports_in_any_order_neither_give_a_finding_nor_hide_one() {
+    let mut random = Rng::with_seed(7);
+    for _ in 0..20 {
+        let mut fabric = Fabric::default();
+        for node in 1..=64 {
+            let mut leaves =
+                ["a", "b", "c", "d", "x", "y"].map(|leaf| format!("{leaf}{}", node / 16));
+            random.shuffle(&mut leaves[4..]);
+            if node == 20 {
+                leaves.swap(0, 3);
+            }
+            fabric.add_nodes(node..=node, &leaves);
+        }
+        assert_eq!(
+            miscabled(&fabric),
+            ["hgx-h100-20 mlx5_0", "hgx-h100-20 mlx5_3"]
+        );
+    }
+}
+
 /// The leaf of one NIC, given the node, the NIC, and the NICs of each node.
 type Scheme = fn(usize, usize, usize) -> usize;
 

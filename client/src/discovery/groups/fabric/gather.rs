@@ -26,7 +26,7 @@ pub(super) struct Gathering {
 /// What an item must share with a larger gathering to join it.
 #[derive(Clone, Copy)]
 pub(super) enum Sharing {
-    /// That is all of its parts, as with a dead port. A few odd ones need only most of theirs.
+    /// That is three quarters of its parts. A few odd ones need only most of theirs.
     Nearly,
     Anything,
 }
@@ -44,7 +44,7 @@ impl Gathering {
         let are_few = 2 * other.hosts < self.hosts;
         match sharing {
             Sharing::Nearly if are_few => 2 * shared > other.parts.len(),
-            Sharing::Nearly => shared == other.parts.len(),
+            Sharing::Nearly => 4 * shared >= 3 * other.parts.len(),
             Sharing::Anything => shared > 0,
         }
     }

@@ -17,19 +17,29 @@ const ODDS_AGAINST_CHANCE: f64 = 1000.0;
 
 pub(super) fn find(cabling: &Cabling, leaf_groups: &[Gathering]) -> Rails {
     let mut rails = Rails::default();
-    for mut of_one_kind in sisters_by_ports(cabling, leaf_groups).into_values() {
-        let log_odds: f64 = of_one_kind.iter().map(Sisters::log_odds).sum();
+    for (ports, units) in units_by_ports(cabling, leaf_groups) {
+        let mut rail_ports: Vec<usize> = (0..ports.len()).collect();
+        rail_ports.retain(|port| is_cabled_in_order(*port, &units));
+        let all = units
+            .into_iter()
+            .filter_map(|hosts| Sisters::new(hosts, &rail_ports));
+        let mut all: Vec<Sisters> = all.filter(|sisters| sisters.rail_count() > 1).collect();
+        let log_odds: f64 = all.iter().map(Sisters::log_odds).sum();
         if log_odds < ODDS_AGAINST_CHANCE.ln() {
             continue;
         }
-        of_one_kind.retain(Sisters::have_pattern);
+        all.retain(Sisters::have_pattern);
         let mut served = PortsServed::new();
-        for plug in of_one_kind.iter().flat_map(|sisters| sisters.usual) {
+        for plug in all.iter().flat_map(|sisters| &sisters.usual) {
             served.entry(plug.switch).or_default().insert(&plug.port);
         }
-        for sisters in &of_one_kind {
+        for sisters in &all {
             for host in &sisters.hosts {
-                rails.insert(&host.name, sisters.miscabled_on(host, &served, cabling));
+                let plugs = plugs_at(host, &rail_ports);
+                rails.insert(
+                    &host.name,
+                    sisters.miscabled_among(&plugs, &served, cabling),
+                );
             }
         }
     }
@@ -41,21 +51,15 @@ type PortsServed<'a> = HashMap<usize, BTreeSet<&'a AdapterPort>>;
 
 /// The hosts of one leaf group whose ports have the same names. A host that has lost a card may
 /// have numbered the others anew, and so is not compared with those that are whole.
-struct Sisters<'a> {
-    hosts: Vec<&'a Host>,
-    /// The cables of a host that is cabled in the most common way.
-    usual: &'a [Plug],
-    /// How many hosts are cabled in that way.
-    agreeing: usize,
-}
+type Unit<'a> = Vec<&'a Host>;
 
-fn sisters_by_ports<'a>(
+fn units_by_ports<'a>(
     cabling: &'a Cabling,
     leaf_groups: &[Gathering],
-) -> BTreeMap<Vec<&'a AdapterPort>, Vec<Sisters<'a>>> {
-    let mut all = BTreeMap::<_, Vec<Sisters>>::new();
+) -> BTreeMap<Vec<&'a AdapterPort>, Vec<Unit<'a>>> {
+    let mut all = BTreeMap::<_, Vec<Unit>>::new();
     for leaf_group in leaf_groups {
-        let mut by_ports = BTreeMap::<Vec<&AdapterPort>, Vec<&Host>>::new();
+        let mut by_ports = BTreeMap::<Vec<&AdapterPort>, Unit>::new();
         for member in &leaf_group.members {
             let host = &cabling.hosts[*member];
             let ports: Vec<&AdapterPort> = host.plugs.iter().map(|plug| &plug.port).collect();
@@ -63,24 +67,55 @@ fn sisters_by_ports<'a>(
                 by_ports.entry(ports).or_default().push(host);
             }
         }
-        for (ports, hosts) in by_ports {
-            let sisters = Sisters::new(hosts).filter(|sisters| sisters.rail_count() > 1);
-            all.entry(ports).or_default().extend(sisters);
+        for (ports, unit) in by_ports {
+            if unit.len() > 1 {
+                all.entry(ports).or_default().push(unit);
+            }
         }
     }
     all
 }
 
+/// Whether three quarters of all hosts have this port on their unit's usual switch. Hosts with rails
+/// may also have ports for storage, which go to whichever switch had room.
+fn is_cabled_in_order(port: usize, units: &[Unit]) -> bool {
+    let mut agreeing = 0;
+    for unit in units {
+        let mut counts = HashMap::<usize, usize>::new();
+        for host in unit {
+            *counts.entry(host.plugs[port].switch).or_default() += 1;
+        }
+        agreeing += counts.into_values().max().unwrap_or(0);
+    }
+    4 * agreeing >= 3 * units.iter().map(Vec::len).sum::<usize>()
+}
+
+fn plugs_at<'a>(host: &'a Host, ports: &[usize]) -> Vec<&'a Plug> {
+    ports.iter().map(|port| &host.plugs[*port]).collect()
+}
+
+/// A unit, and the way in which its rails are most often cabled.
+struct Sisters<'a> {
+    hosts: Unit<'a>,
+    usual: Vec<&'a Plug>,
+    /// How many hosts are cabled in that way.
+    agreeing: usize,
+}
+
 impl<'a> Sisters<'a> {
-    fn new(hosts: Vec<&'a Host>) -> Option<Self> {
+    fn new(hosts: Unit<'a>, rail_ports: &[usize]) -> Option<Self> {
         let mut by_switches = BTreeMap::<Vec<usize>, Vec<&Host>>::new();
         for host in &hosts {
-            by_switches.entry(host.switches()).or_default().push(host);
+            let switches = rail_ports.iter().map(|port| host.plugs[*port].switch);
+            by_switches
+                .entry(switches.collect())
+                .or_default()
+                .push(host);
         }
         let most = by_switches.into_values().max_by_key(Vec::len)?;
         Some(Self {
             hosts,
-            usual: &most[0].plugs,
+            usual: plugs_at(most[0], rail_ports),
             agreeing: most.len(),
         })
     }
@@ -102,9 +137,14 @@ impl<'a> Sisters<'a> {
         (self.agreeing - 1) as f64 * log_orders - exceptions as f64 * (self.hosts.len() as f64).ln()
     }
 
-    fn miscabled_on(&self, host: &Host, served: &PortsServed, cabling: &Cabling) -> Vec<Miscabled> {
+    fn miscabled_among(
+        &self,
+        plugs: &[&Plug],
+        served: &PortsServed,
+        cabling: &Cabling,
+    ) -> Vec<Miscabled> {
         let mut miscabled = Vec::new();
-        for (plug, usual) in host.plugs.iter().zip(self.usual) {
+        for (plug, usual) in plugs.iter().zip(&self.usual) {
             if let Some(ports) = served.get(&plug.switch)
                 && !ports.contains(&plug.port)
                 && let Some(&rail) = ports.first()
