@@ -121,7 +121,7 @@ def test_what_scontrol_shows_reads_as_the_file_does(site_with, release, file, su
 
 
 def two_units_and_an_island():
-    """A file for ibsim. Node 3 has two cables swapped, and the last four have one rail apart."""
+    """Two subnets for ibsim. Node 3 has two cables swapped, and the last four are apart."""
     cables = [(f"u{unit}-rail{rail}", "spine") for unit in (1, 2) for rail in range(4)]
     for node in range(1, 13):
         rails = [0, 2, 1, 3] if node == 3 else range(4)
@@ -157,8 +157,9 @@ def ibnetdiscover(spawn, tmp_path):
     def discover(*options):
         outputs = []
         for start in ("spine", "apart"):
-            command = ["env", f"SIM_HOST={start}", "ibsim-run", "ibnetdiscover", *options]
-            outputs.append(network.run(*command, cwd=tmp_path))
+            # The simulator's library makes up a sysfs in the working directory.
+            settings = ["env", f"--chdir={tmp_path}", f"SIM_HOST={start}"]
+            outputs.append(network.run(*settings, "ibsim-run", "ibnetdiscover", *options))
         return "".join(outputs)
 
     return discover
@@ -177,6 +178,14 @@ def test_every_form_of_ibnetdiscover_gives_one_tree_and_one_verdict(topoctl, ibn
         checked = run(*topoctl, "check", "--groups", "-", input=found)
         miscabled = re.findall(r"WARN +(\S+) +(mlx5_\d).* nic-miscabled ", checked)
         assert miscabled == [("hgx-h100-3", "mlx5_1"), ("hgx-h100-3", "mlx5_2")], checked
+
+
+def test_a_name_map_replaces_the_name_of_a_node(topoctl, ibnetdiscover, tmp_path):
+    guid = re.search(r'"H-(\w+)".*"hgx-h100-16 mlx5_0"', ibnetdiscover())[1]
+    (tmp_path / "map").write_text(f'0x{guid} "renamed mlx5_0"\n')
+    found = ibnetdiscover("--node-name-map", "map")
+    tree = run(*topoctl, "export", "topology.conf", "--groups", "-", input=found)
+    assert "SwitchName=apart Nodes=hgx-h100-[13-15],renamed\n" in tree
 
 
 @pytest.mark.parametrize(("release", "file"), FILES)

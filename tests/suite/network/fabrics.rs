@@ -174,6 +174,14 @@ fn a_node_is_found_whatever_its_domain_and_case_and_keeps_the_clusters_name() {
 }
 
 #[test]
+fn the_name_from_a_name_map_is_the_one_in_the_switchs_record() {
+    let mut fabric = Fabric::default();
+    fabric.plug("old-name mlx5_0", "leaf");
+    let mapped = fabric.records().replacen("old-name", "hgx-h100-1", 1);
+    assert_eq!(tree(&mapped), ["SwitchName=leaf Nodes=hgx-h100-1"]);
+}
+
+#[test]
 fn a_switch_without_a_name_of_its_own_goes_by_its_guid() {
     let mut fabric = Fabric::default();
     fabric.add_nodes(1..=1, &["x"]);

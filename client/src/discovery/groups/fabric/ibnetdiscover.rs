@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use crate::input::{InputError, MIB, excerpt, invalid, numbered_lines};
 
-/// A node with eight ports takes about 5 kB, with its share of three tiers of switches.
+/// A node with eight ports takes 3 to 4 kB, with its share of three tiers of switches.
 pub(crate) const MAX_FILE_BYTES: u64 = 256 * MIB;
 
 /// What the program prints before its first record, if anything.
@@ -33,7 +33,7 @@ pub(super) struct End<'a> {
     pub port: u32,
 }
 
-/// Most cables are listed twice, once from each end.
+/// A cable may be listed twice, once from each end.
 pub(super) struct Cable<'a> {
     pub near: End<'a>,
     pub far: End<'a>,
@@ -130,7 +130,10 @@ impl<'a> Reader<'a> {
                 if cable.far.device.kind == DeviceKind::Switch {
                     self.switches_mentioned.insert(cable.far.device.guid);
                 }
-                self.cables.push(cable);
+                // An adapter's record repeats what its switch's says, but ignores `--node-name-map`.
+                if cable.near.device.kind == DeviceKind::Switch {
+                    self.cables.push(cable);
+                }
             }
             Line::PortRow => {
                 let (columns, descriptions) = line.split_once('\'')?;
