@@ -18,6 +18,7 @@ mod options;
 mod output;
 mod placement;
 mod readings;
+mod roster;
 mod selection;
 mod summary;
 mod table;

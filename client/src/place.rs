@@ -1,60 +1,75 @@
 //! Choosing the GPUs for a job.
 //!
 //! Placement is a pure function of a view and of what the caller says is busy, and it keeps no
-//! allocations. It prefers the best set on one node, then one fabric domain, and then the fewest
-//! domains, groups and nodes. It has no rule about health: an [`Assessment`](crate::Assessment)
+//! allocations. It prefers one node, then one fabric domain, and then the network, and within each of
+//! those the soundest and fastest GPUs. It has no rule about health: an [`Assessment`](crate::Assessment)
 //! says which GPUs are usable. Start with [`Placer`].
 
+mod batch;
 mod bind;
 mod bottleneck;
 mod busy;
+mod candidate;
 mod candidates;
 mod classes;
 mod describe;
 mod explain;
+mod grades;
 mod guarantee;
+mod held;
 mod ids;
 mod job;
+mod ladder;
 mod listed;
 mod names;
+mod node_set;
 mod offer;
 mod one_node;
 mod partition_set;
 mod partitions;
 mod placer;
 mod refusal;
+mod room;
+mod score;
 mod search;
 mod selection;
 mod shape;
 mod solve;
 mod spread;
+mod stragglers;
 #[cfg(test)]
 mod tests;
 mod unmet;
 
+use std::borrow::Cow;
 use std::fmt;
 
 use gputopo_proto::v1::{NodeGpus, PlaceRequest, Placement, Refusal};
 use gputopo_shared::ids::gpu_set::GpuSet;
 
+pub use batch::MAX_JOBS_IN_A_CALL;
 pub use bind::{BindError, Environment, Variable};
 pub use bottleneck::bottleneck_text;
 pub use busy::Busy;
 pub use explain::Explanation;
 pub use guarantee::Guarantee;
 pub use placer::Placer;
+pub use score::Scores;
+pub use stragglers::{ClockWatch, Straggler};
 pub use unmet::Unmet;
 
 use crate::input::{InputError, invalid};
 use describe::describe;
+use held::Held;
 use job::Job;
 use listed::ListedGpus;
+use names::UnknownNames;
 use selection::Selection;
 
 /// Why a request got no placement.
 #[derive(Debug, thiserror::Error)]
 pub enum PlaceError {
-    /// The request makes no sense, or it names what the view does not have.
+    /// The request makes no sense, or it must include what the view does not have.
     /// [`InputError::kind`] tells which.
     #[error(transparent)]
     Invalid(#[from] InputError),
@@ -64,7 +79,7 @@ pub enum PlaceError {
 }
 
 impl Placer {
-    /// Finds the best GPUs for a job, among those that `request.busy` does not list.
+    /// Finds the best GPUs for a job, among those that the request does not call busy.
     ///
     /// ```
     /// use gputopo_client::place::Placer;
@@ -93,39 +108,46 @@ impl Placer {
     /// # Errors
     ///
     /// The error is [`PlaceError::Refused`] if the job does not fit, because a guarantee is never
-    /// relaxed. It is [`PlaceError::Invalid`] if the request gives no size or two, or if it names a
-    /// node, a GPU or a partition that the view does not have.
+    /// relaxed. It is [`PlaceError::Invalid`] if the request gives no size or two, or if it must
+    /// include a GPU that the view does not have. Other unknown names are no error, and the answer
+    /// lists them.
     pub fn place(&self, request: &PlaceRequest) -> Result<Placement, PlaceError> {
-        let busy = ListedGpus::from_list(self, &request.busy)?;
-        Ok(self.choose_avoiding(request, &busy)?.describe())
+        Ok(self.choose(request, &Busy::default())?.describe())
     }
 
     /// Does the work of [`Self::place`] in less time, for a scheduler that keeps a [`Busy`] between
-    /// calls. It avoids the GPUs of both `busy` and `request.busy`.
+    /// calls. It avoids the GPUs of both `busy` and the request.
     ///
     /// # Errors
     ///
     /// The errors are those of [`Self::place`].
     pub fn choose(&self, request: &PlaceRequest, busy: &Busy) -> Result<Choice<'_>, PlaceError> {
-        let mut all_busy = busy.listed_in(self);
-        for gpus in &request.busy {
-            all_busy.to_mut().add(self, gpus)?;
-        }
-        self.choose_avoiding(request, &all_busy)
+        self.choose_beside(request, &busy.listed_in(self), UnknownNames::default())
     }
 
-    fn choose_avoiding(
+    /// `unknown` holds what was found to be unknown while `taken` was looked up.
+    fn choose_beside(
         &self,
         request: &PlaceRequest,
-        busy: &ListedGpus,
+        taken: &ListedGpus,
+        mut unknown: UnknownNames,
     ) -> Result<Choice<'_>, PlaceError> {
-        let job = Job::new(self, request, busy)?;
+        let mut busy = Cow::Borrowed(taken);
+        let held = Held::of(request);
+        if !held.is_empty() {
+            held.add_to(busy.to_mut(), self, &mut unknown);
+        }
+        let job = Job::new(self, request, &busy, &mut unknown)?;
         match solve::best(&job) {
             Some(selection) => Ok(Choice {
                 placer: self,
                 selection,
+                unknown,
             }),
-            None => Err(PlaceError::Refused(refusal::of(&job).into())),
+            None => Err(PlaceError::Refused(Box::new(Refusal {
+                unknown_names: unknown.into_list(),
+                ..refusal::of(&job)
+            }))),
         }
     }
 
@@ -143,10 +165,11 @@ impl Placer {
                 return invalid!("{} has not answered", named.node);
             }
         }
-        let selection = Selection {
+        let mut selection = Selection {
             shares: listed.shares().collect(),
             ..Selection::default()
         };
+        self.sort_by_rank(&mut selection.shares);
         Ok(describe(self, &selection))
     }
 }
@@ -156,18 +179,22 @@ impl Placer {
 pub struct Choice<'a> {
     placer: &'a Placer,
     selection: Selection,
+    unknown: UnknownNames,
 }
 
 impl<'a> Choice<'a> {
-    /// Gives each node's name and its GPUs, in the view's order.
+    /// Gives each node's name and its GPUs, in rank order.
     pub fn nodes(&self) -> impl Iterator<Item = (&'a str, GpuSet)> {
         let shares = self.selection.shares.iter();
         shares.map(|share| (self.placer.name(share.node), share.gpus))
     }
 
-    /// Gives the whole answer, with UUIDs, CPUs, NICs and the bottleneck.
+    /// Gives the whole answer, with UUIDs, CPUs, NICs, the bottleneck and any warnings.
     pub fn describe(&self) -> Placement {
-        describe(self.placer, &self.selection)
+        Placement {
+            unknown_names: self.unknown.clone().into_list(),
+            ..describe(self.placer, &self.selection)
+        }
     }
 }
 

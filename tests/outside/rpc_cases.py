@@ -118,6 +118,28 @@ def place(reply: Json) -> None:
     assert placement["bottleneck"]["kind"] == "BOTTLENECK_KIND_LINKS"
 
 
+def place_jobs(reply: Json) -> None:
+    first, second, third = reply["outcomes"]
+    assert [node["name"] for node in first["placement"]["nodes"]] == NAMES[:2]
+    assert first["placement"]["unknownNames"][0]["kind"] == "UNKNOWN_NAME_KIND_NODE"
+    assert [node["name"] for node in second["placement"]["nodes"]] == [NAMES[2]]
+    assert third["refusal"]["prospect"] == "PROSPECT_WHEN_FREE"
+    assert int(reply["revision"]) > 0
+
+
+def score(reply: Json) -> None:
+    assert [(node["node"], node["score"]) for node in reply["nodes"]] == [
+        (NAMES[2], 100),
+        (NAMES[3], 0),
+    ]
+    assert "nvlink-down" in reply["nodes"][1]["reason"]
+
+
+def explain(reply: Json) -> None:
+    assert [finding["code"] for finding in reply["findings"]] == ["nvlink-down"]
+    assert reply["placement"]["bottleneck"]["links"] == 17
+
+
 def watch_cluster(reply: Json) -> None:
     assert sorted(node["name"] for node in reply["nodes"]) == NAMES
     assert all(node.get("node") is None for node in reply["nodes"])
@@ -152,6 +174,8 @@ def stream_cluster_telemetry(*replies: Json) -> None:
 
 
 POWER = {"groups": ["METRIC_GROUP_POWER"], "intervalMs": 100}
+JOBS = [{"gpus": 8, "model": "GB200"}, {"gpus": 8}, {"gpus": 8}]
+ALLOCATIONS = [{"node": NAMES[2]}, {"node": "departed", "indexes": [0]}]
 BUSY = [{"node": "hgx-h100-1", "indexes": [0]}]
 CASES = {
     NODE_SERVICE: {
@@ -169,6 +193,9 @@ CASES = {
         "ListDomains": Case({}, list_domains),
         "ListFindings": Case({}, list_findings),
         "Place": Case({"gpus": 8, "busy": BUSY, "guarantees": {"oneDomain": True}}, place),
+        "PlaceJobs": Case({"jobs": JOBS, "allocations": ALLOCATIONS}, place_jobs),
+        "Score": Case({"job": {"gpus": 8, "candidateNodes": ["hgx-h100-[1-2]"]}}, score),
+        "Explain": Case({"gpus": [{"node": NAMES[3]}]}, explain),
         "WatchCluster": Case({"statesOnly": True}, watch_cluster),
         "StreamClusterTelemetry": Case(
             {"nodes": "hgx-h100-1", **POWER}, stream_cluster_telemetry, replies=2

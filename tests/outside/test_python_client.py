@@ -2,14 +2,14 @@
 
 import importlib
 import itertools
-import os
 import subprocess
 import sys
+from subprocess import PIPE
 
 import grpc
 import pytest
 from google.protobuf import descriptor_pool, json_format, message_factory
-from rpc_cases import CASES, CLUSTER_SERVICE, NAMES, NODE_SERVICE, RPCS
+from rpc_cases import CASES, CLUSTER_SERVICE, NODE_SERVICE, RPCS
 
 MODULES = {NODE_SERVICE: "gpu_topology", CLUSTER_SERVICE: "cluster_topology"}
 
@@ -58,16 +58,51 @@ def test_health(serve, service):
     assert reply == b"\x08\x01"
 
 
-def test_the_example_places_a_job_or_says_why_not(stubs, serve, repository):
-    command = [sys.executable, repository / "examples/python/place.py", serve(CLUSTER_SERVICE)]
-    options = {"env": {**os.environ, "PYTHONPATH": str(stubs)}, "capture_output": True}
+@pytest.fixture
+def scheduler(stubs, repository, binaries, simulate, spawn, free_port):
+    """Runs the example over a fleet, and gives its process."""
 
-    placed = subprocess.run([*command, "8"], text=True, **options)
-    assert placed.returncode == 0, placed.stderr
-    shares = dict(line.split() for line in placed.stdout.splitlines())
-    assert set(shares) <= set(NAMES[:3])
-    assert len({uuid for uuids in shares.values() for uuid in uuids.split(",")}) == 8
+    def start(fleet, *jobs, faults=()):
+        nodes = simulate(fleet, *(f"--fault={fault}" for fault in faults))
+        address = f"127.0.0.1:{free_port()}"
+        spawn([binaries / "topoctl", "serve", "--listen", address, "--nodes", f"@{nodes}"])
+        command = [sys.executable, repository / "examples/python/scheduler.py", address, *jobs]
+        environment = {"PYTHONPATH": str(stubs)}
+        return spawn(["timeout", "100", *command], env=environment, stdout=PIPE, text=True)
 
-    refused = subprocess.run([*command, "9"], text=True, **options)
-    assert (refused.returncode, refused.stdout) == (1, "")
-    assert refused.stderr.startswith("no placement: ")
+    return start
+
+
+def gpus_in(line):
+    shares = (share.split(":") for share in line.split()[2:])
+    return {(node, gpu) for node, gpus in shares for gpu in gpus.split(",")}
+
+
+def test_the_example_gives_no_gpu_to_two_jobs_and_drops_what_can_never_fit(scheduler):
+    sizes = {"a": 12, "b": 8, "c": 3, "d": 16, "e": 1}
+    jobs = [f"{name}:{gpus}:0.3" for name, gpus in sizes.items()]
+    process = scheduler("hgx-h100=2", *jobs, "huge:17:1")
+    running, started = {}, []
+    lines = process.stdout.readlines()
+    for line in lines:
+        verb, name = line.replace(":", " ").split()[:2]
+        if verb == "start":
+            assert len(gpus_in(line)) == sizes[name]
+            assert not any(gpus_in(line) & held for held in running.values())
+            running[name] = gpus_in(line)
+            started.append(name)
+        elif verb == "finish":
+            del running[name]
+    assert process.wait() == 0
+    assert (started, running) == (["a", "c", "e", "b", "d"], {})
+    assert any(line.startswith("drop huge: 17 GPUs wanted") for line in lines)
+
+
+def test_the_example_stops_a_job_on_a_fault_and_starts_it_again_after_the_repair(scheduler):
+    # The fault keeps coming back, so that a slow start cannot miss it.
+    faults = [f"hgx-h100-2:gpu-lost:5@{second}s+2s" for second in range(2, 100, 4)]
+    process = scheduler("hgx-h100=2", "train:16:1000", faults=faults)
+    first, stop, again = (process.stdout.readline() for _ in range(3))
+    assert len(gpus_in(first)) == 16
+    assert stop.startswith("stop train: hgx-h100-2 gpu5: gpu-lost")
+    assert again == first

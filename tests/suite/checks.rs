@@ -95,9 +95,10 @@ fn nodes_are_compared_with_their_sisters() {
     ];
     assert_eq!(cluster.ctl("check -o json").findings(), expected);
     cluster.ctl("status").expect(0, "; 78 GPUs");
-    cluster
-        .ctl("place --gpus 1 --busy pcie-l40s-1:3")
-        .expect(2, "indexes may have shifted");
+    cluster.ctl("place --gpus 1 --busy pcie-l40s-1:3").expect(
+        0,
+        "pcie-l40s-1 was left out: a GPU is missing that we never saw, so indexes may have shifted",
+    );
     cluster
         .ctl(
             "place --gpus 1 --model L40S --busy pcie-l40s-1:0000:06:00.0 --exclude pcie-l40s-[2-6]",

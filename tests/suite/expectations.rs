@@ -64,7 +64,7 @@ fn the_agents_file_changes_its_verdict_for_every_reader() {
         .expect(1, "(the expectations ignore it): fabric-starting");
     agent
         .ctl("place --gpus 3")
-        .expect(0, "between gpu1 and gpu2-3");
+        .expect(0, "between each of gpu1-3");
     assert_eq!(
         agent.ctl(&format!("check {flag} -o json")).findings(),
         agent.findings()

@@ -1,5 +1,7 @@
 //! `topoctl place`, `bind` and `explain`.
 
+mod answers;
+
 use gputopo_proto::v1::{Node, PlacedNode, RegistrationState, Snapshot};
 use gputopo_tests::{Fleet, Output, topoctl};
 
@@ -153,8 +155,11 @@ fn larger_jobs_take_the_tightest_domain_and_then_the_fewest() {
             "--node-count 2 --gpus-per-node 8 --vendor amd --exclude mi300x-1",
             "mi300x-[2-3]",
         ),
-        // It takes the rack that is whole, and then the short one that the rest fills exactly.
-        ("--gpus 88 --busy gb200-nvl72-1:0", "gb200-nvl72-[19-40]"),
+        // One whole rack must go, and the rest comes from the rack that is begun.
+        (
+            "--gpus 88 --busy gb200-nvl72-1:0",
+            "gb200-nvl72-[2-5,19-36]",
+        ),
     ] {
         assert_nodes(&fleet, arguments, expected);
     }
@@ -182,7 +187,7 @@ fn groups_keep_a_job_under_few_switches() {
         "SwitchName=b Switches=l[1,3]\n",
     ));
     for (arguments, expected) in [
-        ("--gpus 24 --busy hgx-h100-2:0", "hgx-h100-[4-6]"),
+        ("--gpus 24 --busy hgx-h100-2:0", "hgx-h100-[7-9]"),
         ("--gpus 16 --busy hgx-h100-11", "hgx-h100-[10,12]"),
         ("--gpus 48 --busy hgx-h100-8:0", "hgx-h100-[4-6,10-12]"),
     ] {
@@ -274,9 +279,10 @@ fn a_gpu_that_may_be_busy_or_cannot_start_is_withheld() {
         .expect(1, "6 GPUs on a board for 8")
         .expect(1, "fabric-starting");
     cluster.ctl("place --gpus 7").expect(1, "are 6");
-    cluster
-        .ctl("place --gpus 1 --busy hgx-h100-4:3")
-        .expect(2, "indexes may have shifted");
+    cluster.ctl("place --gpus 1 --busy hgx-h100-4:3").expect(
+        1,
+        "hgx-h100-4 was left out: a GPU is missing that we never saw, so indexes may have shifted",
+    );
 }
 
 fn copy_uuids(from: &Node, to: &mut Node) {

@@ -381,7 +381,7 @@ async fn pages_keep_to_their_size_and_to_the_nodes_asked_for() {
 }
 
 #[tokio::test]
-async fn an_unknown_name_is_not_found_in_a_list_and_invalid_in_a_job() {
+async fn an_unknown_name_is_not_found_in_a_list_and_invalid_where_a_job_must_include_it() {
     let fleet = Fleet::start("hgx-h100=1");
     let mut served = Served::start(fleet.targets().into()).await;
     let list = ListNodesRequest {
@@ -393,7 +393,7 @@ async fn an_unknown_name_is_not_found_in_a_list_and_invalid_in_a_job() {
 
     let job = PlaceRequest {
         gpus: 1,
-        busy: vec![proto::NodeGpus {
+        included: vec![proto::NodeGpus {
             node: "nobody".into(),
             ..proto::NodeGpus::default()
         }],

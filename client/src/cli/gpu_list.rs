@@ -8,9 +8,10 @@ use gputopo_shared::MAX_GPUS_PER_NODE;
 use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::ids::selector::GpuSelector;
 
+use super::output::remark;
+use super::roster::Roster;
 use crate::discovery::hosts::{MAX_NODES, expand};
 use crate::input::{InputError, MIB, content_lines, excerpt, invalid, read_text};
-use crate::view::cluster::Cluster;
 
 /// The most work that a list may ask for, once its ranges are expanded. Each node of an entry
 /// counts once for all its indexes, and once more for each other name.
@@ -19,12 +20,12 @@ const MAX_MENTIONS: usize = 16 * MAX_NODES;
 const MAX_COLONS_IN_NODES: usize = 16;
 const MAX_FILE_BYTES: u64 = 64 * MIB;
 
-/// Gives what all the arguments name together, each node once. It needs the cluster, because a
+/// Gives what all the arguments name together, each node once. It needs the roster, because a
 /// node's name can hold colons too.
-pub fn parse(arguments: &[String], cluster: &Cluster) -> Result<Vec<NodeGpus>, InputError> {
+pub fn parse(arguments: &[String], roster: &Roster) -> Result<Vec<NodeGpus>, InputError> {
     let mut list = GpuList {
-        cluster,
-        by_position: BTreeMap::new(),
+        roster,
+        by_node: BTreeMap::new(),
         mentions: 0,
     };
     for argument in arguments {
@@ -79,21 +80,24 @@ impl Named {
 
 /// One word of a list, split where its nodes end.
 struct Item<'a> {
-    /// Positions in the cluster.
-    nodes: Vec<usize>,
+    nodes: Vec<String>,
     /// What follows the colon. `None` means the whole of each node.
     gpus: Option<&'a str>,
 }
 
 struct GpuList<'a> {
-    cluster: &'a Cluster,
-    by_position: BTreeMap<usize, Named>,
+    roster: &'a Roster,
+    by_node: BTreeMap<String, Named>,
     mentions: usize,
 }
 
 impl GpuList<'_> {
     fn add_file(&mut self, path: &Path) -> Result<(), InputError> {
         let text = read_text(path, |_| MAX_FILE_BYTES)?;
+        // That is right for an idle cluster, but it is also what a command that failed leaves behind.
+        if text.trim().is_empty() {
+            remark(&format!("{} is empty, so it names no GPU", path.display()));
+        }
         for (number, line) in content_lines(&text) {
             self.add_line(line).map_err(|error| error.at_line(number))?;
         }
@@ -141,16 +145,16 @@ impl GpuList<'_> {
         GpuSelector::parse_list(piece).is_ok() || self.split(piece).is_none()
     }
 
-    /// The positions of a host list's nodes, if the cluster has them all.
-    fn positions(&self, nodes: &str) -> Option<Vec<usize>> {
-        if let Some(position) = self.cluster.position(nodes) {
-            return Some(vec![position]);
+    /// The nodes of a host list, if the cluster has them all.
+    fn members(&self, nodes: &str) -> Option<Vec<String>> {
+        if self.roster.contains(nodes) {
+            return Some(vec![nodes.into()]);
         }
         let names = expand(nodes).ok().filter(|names| !names.is_empty())?;
         names
             .iter()
-            .map(|name| self.cluster.position(name))
-            .collect()
+            .all(|name| self.roster.contains(name))
+            .then_some(names)
     }
 
     /// Splits a word after the longest start of it that names nodes.
@@ -162,14 +166,28 @@ impl GpuList<'_> {
         let ends: Vec<usize> = colons.chain([word.len()]).collect();
         ends.into_iter().rev().find_map(|end| {
             Some(Item {
-                nodes: self.positions(&word[..end])?,
+                nodes: self.members(&word[..end])?,
                 gpus: word.get(end + 1..),
             })
         })
     }
 
+    /// A node that has not answered may have any name. The roster checks these again after the placer.
+    fn split_with_strangers<'w>(&self, word: &'w str) -> Option<Item<'w>> {
+        if !self.roster.has_nameless_members() {
+            return None;
+        }
+        let end = word.find(':').unwrap_or(word.len());
+        Some(Item {
+            nodes: expand(&word[..end])
+                .ok()
+                .filter(|names| !names.is_empty())?,
+            gpus: word.get(end + 1..),
+        })
+    }
+
     fn add_word(&mut self, word: &str) -> Result<(), InputError> {
-        let Some(item) = self.split(word) else {
+        let Some(item) = self.split(word).or_else(|| self.split_with_strangers(word)) else {
             return invalid!(
                 "{} does not start with a node of this cluster; write NODE or NODE:0,3",
                 excerpt(word)
@@ -186,8 +204,8 @@ impl GpuList<'_> {
         if self.mentions > MAX_MENTIONS {
             return invalid!("its ranges expand past the limit of {MAX_MENTIONS} nodes and GPUs");
         }
-        for position in item.nodes {
-            let known = self.by_position.entry(position).or_default();
+        for node in item.nodes {
+            let known = self.by_node.entry(node).or_default();
             known.is_whole_node |= item.gpus.is_none();
             known.indexes |= named.indexes;
             known.names.extend(named.names.iter().cloned());
@@ -197,19 +215,18 @@ impl GpuList<'_> {
 
     fn into_messages(self) -> Vec<NodeGpus> {
         let mut messages = Vec::new();
-        for (position, named) in self.by_position {
-            let node = self.cluster.entries()[position].name();
+        for (node, named) in self.by_node {
             // `NODE:` names nothing, but a message with no GPUs would mean the whole node.
             if !named.indexes.is_empty() || !named.names.is_empty() {
                 messages.push(NodeGpus {
-                    node: node.into(),
+                    node: node.clone(),
                     indexes: named.indexes.iter().collect(),
                     names: named.names.into_iter().collect(),
                 });
             }
             if named.is_whole_node {
                 messages.push(NodeGpus {
-                    node: node.into(),
+                    node,
                     ..NodeGpus::default()
                 });
             }

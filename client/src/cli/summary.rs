@@ -6,6 +6,7 @@ use gputopo_proto::v1::{ClusterSummary, NodeVerdict, Severity, SummarizeRequest}
 use super::context::Context;
 use crate::analysis::assessment::Assessment;
 use crate::analysis::summary::{Summary, Tally};
+use crate::transport::aggregator::Aggregator;
 
 impl Context {
     /// The aggregator's own summary, which spares fetching any node. `None` without `--cluster`, and
@@ -15,18 +16,7 @@ impl Context {
         let Some(aggregator) = self.aggregator().filter(|_| wants_all) else {
             return Ok(None);
         };
-        let opening = aggregator
-            .open(|mut service| async move { service.summarize(SummarizeRequest {}).await });
-        let mut replies = opening.await?;
-        let mut summary = ClusterSummary::default();
-        while let Some(reply) = replies.next().await? {
-            append(&mut summary, reply.part.unwrap_or_default());
-        }
-        // The counts come last. A summary that is cut short would pass for a healthy one.
-        if summary.member_count == 0 {
-            return Err(aggregator.ended_early().into());
-        }
-        Ok(Some(summary))
+        Ok(Some(fetch(&aggregator).await?))
     }
 
     /// The summary of the selected GPUs, with the flags that would cure each failure.
@@ -40,6 +30,22 @@ impl Context {
         summary.troubles = self.troubles(cluster);
         summary
     }
+}
+
+/// The aggregator's summary of all its nodes.
+pub async fn fetch(aggregator: &Aggregator) -> Result<ClusterSummary> {
+    let opening =
+        aggregator.open(|mut service| async move { service.summarize(SummarizeRequest {}).await });
+    let mut replies = opening.await?;
+    let mut summary = ClusterSummary::default();
+    while let Some(reply) = replies.next().await? {
+        append(&mut summary, reply.part.unwrap_or_default());
+    }
+    // The counts come last. A summary that is cut short would pass for a healthy one.
+    if summary.member_count == 0 {
+        return Err(aggregator.ended_early().into());
+    }
+    Ok(summary)
 }
 
 fn append(summary: &mut ClusterSummary, part: ClusterSummary) {

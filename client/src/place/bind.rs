@@ -322,6 +322,7 @@ mod tests {
         let placed = PlacedNode {
             name: "n".into(),
             gpus: vec![share],
+            ..PlacedNode::default()
         };
         let selectors: Vec<_> = selectors.iter().map(|name| name.parse().unwrap()).collect();
         let environment = Environment::with_selectors(&cluster, &placed, &selectors)?;

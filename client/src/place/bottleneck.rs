@@ -1,16 +1,20 @@
 //! The weakest cut through a job's GPUs, and where it is.
 
+mod location;
+
 use std::collections::BTreeMap;
 
-use gputopo_proto::v1::{Bottleneck, BottleneckKind, PathClass};
+use gputopo_proto::v1::Bottleneck;
 use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::text::{counted, rate};
-use gputopo_shared::topology::graph::class_label;
 
+use super::grades::Rate;
 use super::ids::{DomainId, NodeId};
+use super::offer::Limit;
 use super::placer::Placer;
 use super::selection::NodeShare;
-use super::shape::Hop;
+use super::shape::{Shape, Weight};
+use location::{Owner, Part, Spot};
 
 /// Puts a bottleneck into words, such as `at most 50 GB/s each way, at node-1: its NICs`.
 pub fn bottleneck_text(bottleneck: &Bottleneck) -> String {
@@ -23,82 +27,68 @@ pub fn bottleneck_text(bottleneck: &Bottleneck) -> String {
     format!("{amount}, at {}", bottleneck.location)
 }
 
-/// A part of a job that reaches the other parts only through its NICs.
+/// A section of a job, which reaches the other sections only through its NICs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Island {
+enum Section {
     Domain(DomainId),
     LoneNode(NodeId),
 }
 
-/// What can pass through a cut. An unknown figure sorts first, because it might be the weakest.
+/// What can pass through a cut. What is unknown or unsure sorts first, because it might be the weakest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Strength {
-    bytes_per_second: Option<u64>,
+    bytes_per_second: Rate,
+    is_sure: bool,
     links: Option<u32>,
 }
 
-/// Where a cut is. A job may have thousands of cuts, and only the weakest is put into words.
-enum Location {
-    LinksWithinNode {
-        node: NodeId,
-        one_side: GpuSet,
-        other_side: GpuSet,
-    },
-    LinksToFabric {
-        node: NodeId,
-        gpu: u32,
-    },
-    /// The way between two GPUs that no link joins.
-    Hop {
-        node: NodeId,
-        hop: Hop,
-    },
-    NicsOfNode(NodeId),
-    NicsOfDomain(DomainId),
-}
-
+/// The weakest cut of one sort in one section. Where several tie, it has the spots of them all.
 struct WeakPoint {
     strength: Strength,
-    location: Location,
+    spots: Vec<Spot>,
 }
 
-/// The bottleneck of some GPUs, which are given in the view's order. One GPU has none.
+/// The bottleneck of some GPUs. One GPU has none.
 pub(super) fn of(placer: &Placer, shares: &[NodeShare]) -> Option<Bottleneck> {
-    let islands = islands(placer, shares);
-    let needs_network = islands.len() > 1;
-    let mut weak_points = Vec::new();
-    // The network comes first, so that it is the one named among equals.
-    if needs_network {
-        for (island, shares) in &islands {
-            weak_points.push(to_network(placer, *island, shares));
+    let sections = sections(placer, shares);
+    let mut points = Vec::new();
+    if sections.len() > 1 {
+        for (section, shares) in &sections {
+            points.push(to_network(placer, *section, shares));
         }
     }
-    for shares in islands.values() {
-        weak_points.extend(match shares[..] {
+    for shares in sections.values() {
+        let point = match shares[..] {
             [share] => within_node(placer, share),
             _ => within_domain(placer, shares),
-        });
+        };
+        if let Some(point) = point {
+            points.extend(in_lowered_fabric(placer, shares, point.strength));
+            points.push(point);
+        }
     }
-    let weakest = weak_points.iter().min_by_key(|point| point.strength)?;
+    let strength = points.iter().map(|point| point.strength).min()?;
+    let weakest = points.iter().filter(|point| point.strength == strength);
+    let spots: Vec<&Spot> = weakest.flat_map(|point| &point.spots).collect();
     Some(Bottleneck {
-        kind: weakest.location.kind().into(),
-        bytes_per_second: weakest.strength.bytes_per_second,
-        links: weakest.strength.links,
-        upper_bound: needs_network,
-        location: weakest.location.text(placer),
+        kind: spots.first()?.part.kind().into(),
+        bytes_per_second: strength.bytes_per_second,
+        links: strength.links,
+        upper_bound: points.iter().any(|point| !point.strength.is_sure),
+        location: location::text(placer, &spots),
     })
 }
 
-fn islands(placer: &Placer, shares: &[NodeShare]) -> BTreeMap<Island, Vec<NodeShare>> {
-    let mut islands = BTreeMap::<Island, Vec<NodeShare>>::new();
+fn sections(placer: &Placer, shares: &[NodeShare]) -> BTreeMap<Section, Vec<NodeShare>> {
+    let mut sections = BTreeMap::<Section, Vec<NodeShare>>::new();
     for &share in shares {
-        let island = match placer.domain_of(share) {
-            Some(domain) => Island::Domain(domain),
-            None => Island::LoneNode(share.node),
+        let section = match placer.domain_of(share) {
+            Some(domain) => Section::Domain(domain),
+            None => Section::LoneNode(share.node),
         };
-        islands.entry(island).or_default().push(share);
+        sections.entry(section).or_default().push(share);
     }
-    islands
+    sections
 }
 
 fn within_node(placer: &Placer, share: NodeShare) -> Option<WeakPoint> {
@@ -107,19 +97,35 @@ fn within_node(placer: &Placer, share: NodeShare) -> Option<WeakPoint> {
     if cut.weight == 0 {
         return between_unlinked_gpus(placer, share);
     }
-    let other_side = share.gpus - cut.side;
-    let links = shape.links_between(cut.side, other_side);
+    let one_side = cut.side;
+    let other_side = share.gpus - one_side;
+    let alike = cut_off_as_easily(shape, share.gpus, cut.weight);
+    let part = if alike.len() > 1 && share.gpus.len() > 2 {
+        Part::LinksOfEach(alike)
+    } else {
+        Part::LinksBetween {
+            one_side,
+            other_side,
+        }
+    };
+    let links = shape.links_between(one_side, other_side);
     Some(WeakPoint {
         strength: Strength {
             bytes_per_second: shape.bytes_per_second(cut.weight),
+            is_sure: true,
             links: shape.links_are_counted().then_some(links),
         },
-        location: Location::LinksWithinNode {
-            node: share.node,
-            one_side: cut.side,
-            other_side,
-        },
+        spots: vec![Spot::on(share.node, part)],
     })
+}
+
+/// The GPUs whose links to the rest of a set weigh just `weight`.
+fn cut_off_as_easily(shape: &Shape, gpus: GpuSet, weight: Weight) -> GpuSet {
+    let alike = gpus.iter().filter(|gpu| {
+        let one = GpuSet::only(*gpu);
+        shape.weight_between(one, gpus - one) == weight
+    });
+    alike.collect()
 }
 
 fn between_unlinked_gpus(placer: &Placer, share: NodeShare) -> Option<WeakPoint> {
@@ -131,103 +137,155 @@ fn between_unlinked_gpus(placer: &Placer, share: NodeShare) -> Option<WeakPoint>
     } else {
         hop.bytes_per_second
     };
+    let part = Part::Hop {
+        from: hop.from,
+        to: hop.to,
+        class: hop.class,
+    };
     Some(WeakPoint {
         strength: Strength {
             bytes_per_second,
+            is_sure: true,
             links: None,
         },
-        location: Location::Hop { node, hop },
+        spots: vec![Spot::on(node, part)],
     })
+}
+
+/// The GPUs of a section that are worst by some measure.
+struct Worst<Value> {
+    value: Value,
+    shares: Vec<NodeShare>,
+    /// Whether all the section's GPUs are among them.
+    is_everywhere: bool,
+}
+
+impl<Value: Copy + Ord> Worst<Value> {
+    fn of(shares: &[NodeShare], measure: impl Fn(NodeId, u32) -> Value) -> Option<Self> {
+        let of_each_share = shares.iter().filter_map(|share| {
+            let values = share.gpus.iter().map(|gpu| measure(share.node, gpu));
+            values.min()
+        });
+        let value = of_each_share.min()?;
+        let mut worst = Vec::new();
+        for &NodeShare { node, gpus } in shares {
+            let gpus: GpuSet = gpus
+                .iter()
+                .filter(|gpu| measure(node, *gpu) == value)
+                .collect();
+            if !gpus.is_empty() {
+                worst.push(NodeShare { node, gpus });
+            }
+        }
+        Some(Self {
+            value,
+            is_everywhere: worst == shares,
+            shares: worst,
+        })
+    }
 }
 
 /// Switches join all the GPUs of a domain, so its weakest cut is around one of them.
 fn within_domain(placer: &Placer, shares: &[NodeShare]) -> Option<WeakPoint> {
-    let around_each_gpu = shares.iter().flat_map(|share| {
-        let gpus = share.gpus.iter();
-        gpus.map(|gpu| to_fabric(placer, share.node, gpu))
+    let worst = Worst::of(shares, |node, gpu| to_fabric(placer.shape(node), gpu))?;
+    let spots = worst.shares.iter().map(|share| {
+        let gpus = (!worst.is_everywhere).then_some(share.gpus);
+        Spot::on(share.node, Part::LinksToFabric(gpus))
     });
-    around_each_gpu.min_by_key(|point| point.strength)
+    Some(WeakPoint {
+        strength: worst.value,
+        spots: spots.collect(),
+    })
 }
 
-fn to_fabric(placer: &Placer, node: NodeId, gpu: u32) -> WeakPoint {
-    let shape = placer.shape(node);
+fn to_fabric(shape: &Shape, gpu: u32) -> Strength {
     let links = shape.to_switch(gpu).links.into();
-    WeakPoint {
-        strength: Strength {
-            bytes_per_second: shape.bytes_per_second_to_switch(gpu),
-            links: shape.links_are_counted().then_some(links),
-        },
-        location: Location::LinksToFabric { node, gpu },
+    Strength {
+        bytes_per_second: shape.bytes_per_second_to_switch(gpu),
+        is_sure: true,
+        links: shape.links_are_counted().then_some(links),
     }
 }
 
-/// The cut through the NICs that an island's GPUs are bound to.
-fn to_network(placer: &Placer, island: Island, shares: &[NodeShare]) -> WeakPoint {
-    let bytes_per_second = shares.iter().try_fold(0u64, |sum, share| {
-        sum.checked_add(network_bytes_per_second(placer, island, *share)?)
-    });
-    let location = match island {
-        Island::Domain(domain) if shares.len() > 1 => Location::NicsOfDomain(domain),
-        _ => Location::NicsOfNode(shares[0].node),
+/// A fabric that reports lowered bandwidth does not say by how much, so the rate of the links is
+/// only an upper bound.
+fn in_lowered_fabric(placer: &Placer, shares: &[NodeShare], links: Strength) -> Option<WeakPoint> {
+    let mut spots = Vec::new();
+    for share in shares {
+        let gpus = share.gpus & placer.offer(share.node).with_lowered_bandwidth;
+        if !gpus.is_empty() {
+            spots.push(Spot::on(share.node, Part::LoweredFabric(gpus)));
+        }
+    }
+    let strength = Strength {
+        is_sure: false,
+        ..links
     };
-    WeakPoint {
-        strength: Strength {
-            bytes_per_second,
-            links: None,
-        },
-        location,
-    }
+    (!spots.is_empty()).then_some(WeakPoint { strength, spots })
 }
 
-fn network_bytes_per_second(placer: &Placer, island: Island, share: NodeShare) -> Option<u64> {
-    let offer = placer.offer(share.node);
-    // A file need not say that a node's switches reach other nodes, so its NICs may not be the
-    // limit.
-    if offer.is_imported
-        && matches!(island, Island::LoneNode(_))
-        && share.gpus.overlaps(placer.shape(share.node).on_switches())
-    {
-        return None;
-    }
-    offer.network_bytes_per_second(share.gpus)
+/// The cut through a section's NICs. A collective gives each rail an equal part of its work, so all of
+/// them go at the pace of the slowest.
+fn to_network(placer: &Placer, section: Section, shares: &[NodeShare]) -> WeakPoint {
+    let slowest = Worst::of(shares, |node, gpu| {
+        placer.offer(node).rails.of(gpu).bytes_per_second
+    });
+    let slowest_rate = slowest.as_ref().and_then(|slowest| slowest.value);
+    let port_count: u64 = shares
+        .iter()
+        .map(|share| placer.offer(share.node).rails.port_count(share.gpus))
+        .sum();
+    let bytes_per_second = slowest_rate
+        .filter(|_| !may_have_an_unseen_fabric(placer, section, shares))
+        .and_then(|rate| rate.checked_mul(port_count));
+
+    let spots = match slowest.filter(|slowest| stands_out(placer, slowest)) {
+        Some(slowest) => slow_rails(placer, &slowest.shares),
+        None => {
+            let owner = match section {
+                Section::Domain(domain) if shares.len() > 1 => Owner::Domain(domain),
+                _ => Owner::Node(shares[0].node),
+            };
+            let part = Part::Nics;
+            vec![Spot { owner, part }]
+        }
+    };
+    let strength = Strength {
+        bytes_per_second,
+        is_sure: false,
+        links: None,
+    };
+    WeakPoint { strength, spots }
 }
 
-impl Location {
-    fn kind(&self) -> BottleneckKind {
-        match self {
-            Self::LinksWithinNode { .. } | Self::LinksToFabric { .. } => BottleneckKind::Links,
-            Self::Hop { hop, .. } if hop.class == PathClass::Xgmi => BottleneckKind::Links,
-            Self::Hop { .. } => BottleneckKind::Pcie,
-            Self::NicsOfNode(_) | Self::NicsOfDomain(_) => BottleneckKind::Network,
+/// A file need not say that a node's switches reach other nodes, so its NICs may not be the limit.
+fn may_have_an_unseen_fabric(placer: &Placer, section: Section, shares: &[NodeShare]) -> bool {
+    matches!(section, Section::LoneNode(node) if placer.offer(node).is_imported
+        && shares[0].gpus.overlaps(placer.shape(node).on_switches()))
+}
+
+/// Whether there is more to say of the slowest rails than that they are the NICs.
+fn stands_out(placer: &Placer, slowest: &Worst<Rate>) -> bool {
+    !slowest.is_everywhere
+        || slowest.shares.iter().any(|share| {
+            let rails = &placer.offer(share.node).rails;
+            let mut limits = share.gpus.iter().map(|gpu| &rails.of(gpu).limit);
+            limits.any(|limit| matches!(limit, Limit::PcieOfGpu | Limit::PcieOfNic(_)))
+        })
+}
+
+fn slow_rails(placer: &Placer, shares: &[NodeShare]) -> Vec<Spot> {
+    let mut spots = Vec::new();
+    for share in shares {
+        let mut by_limit = BTreeMap::<&Limit, GpuSet>::new();
+        for gpu in share.gpus.iter() {
+            let limit = &placer.offer(share.node).rails.of(gpu).limit;
+            by_limit.entry(limit).or_default().insert(gpu);
+        }
+        for (limit, gpus) in by_limit {
+            let limit = limit.clone();
+            spots.push(Spot::on(share.node, Part::Rail { gpus, limit }));
         }
     }
-
-    fn text(&self, placer: &Placer) -> String {
-        match *self {
-            Self::LinksWithinNode {
-                node,
-                one_side,
-                other_side,
-            } => {
-                let name = placer.name(node);
-                format!("{name}: the links between gpu{one_side} and gpu{other_side}")
-            }
-            Self::LinksToFabric { node, gpu } => {
-                let name = placer.name(node);
-                format!("{name}: the links between gpu{gpu} and the fabric")
-            }
-            Self::Hop { node, hop } => format!("{}: {}", placer.name(node), hop_text(hop)),
-            Self::NicsOfNode(node) => format!("{}: its NICs", placer.name(node)),
-            Self::NicsOfDomain(domain) => format!("domain {}: its NICs", placer.domain(domain).id),
-        }
-    }
-}
-
-fn hop_text(hop: Hop) -> String {
-    let ends = format!("between gpu{} and gpu{}", hop.from, hop.to);
-    if hop.class == PathClass::Xgmi {
-        return format!("XGMI through other GPUs, {ends}");
-    }
-    let class = class_label(hop.class).unwrap_or("path unknown");
-    format!("PCIe ({class}) {ends}")
+    spots
 }

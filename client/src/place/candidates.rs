@@ -1,19 +1,9 @@
 //! The whole GPUs that a job could get.
 
-use gputopo_shared::ids::gpu_set::GpuSet;
-
-use super::ids::NodeId;
+use super::candidate::Candidate;
 use super::job::Job;
-use super::selection::NodeShare;
 
-/// One node's free GPUs of one class.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Candidate {
-    pub node: NodeId,
-    pub free: GpuSet,
-}
-
-/// For each class, the nodes that have a free GPU which suits a job, in the view's order.
+/// For each class, the nodes that have a free GPU which suits a job, in rank order.
 pub struct Candidates {
     classes: Vec<Vec<Candidate>>,
 }
@@ -22,17 +12,21 @@ impl Candidates {
     /// The candidates of every class, even of one that lacks a GPU which the job must get.
     pub fn of_every_class(job: &Job) -> Self {
         let mut classes = vec![Vec::<Candidate>::new(); job.classes.count()];
-        for present in &job.placer.whole_gpus {
+        for present in &job.placer.index.whole_gpus {
             let Some(suitable) = job.suitable(present) else {
                 continue;
             };
-            let node = present.node;
-            let free = suitable.gpus - job.busy.on(node);
+            let free = suitable.gpus - job.busy.on(present.node);
             let class = &mut classes[suitable.class];
             match class.last_mut() {
-                Some(last) if last.node == node => last.free |= free,
+                Some(last) if last.node == present.node => last.free |= free,
                 _ if free.is_empty() => {}
-                _ => class.push(Candidate { node, free }),
+                _ => class.push(Candidate {
+                    node: present.node,
+                    grades: present.grades,
+                    pool: present.pool,
+                    free,
+                }),
             }
         }
         Self { classes }
@@ -45,12 +39,14 @@ impl Candidates {
 
     /// What is left of them for a job that spans nodes, which a GPU without a network cannot join.
     pub fn across_nodes(mut self, job: &Job) -> Self {
-        let without_network = &job.placer.without_network;
-        if without_network.is_empty() {
+        if job.assumes_repairs {
             return self;
         }
         for class in &mut self.classes {
-            remove_gpus(class, without_network);
+            class.retain_mut(|candidate| {
+                candidate.free -= job.grades_of(candidate).without_network;
+                !candidate.free.is_empty()
+            });
         }
         self.keep_classes_with_included(job)
     }
@@ -75,20 +71,14 @@ impl Candidates {
     }
 }
 
-/// Whether every GPU that the job must get is among these candidates.
+/// Whether every GPU that the job must get is among these candidates, which are of one class.
 pub fn have_all_included(job: &Job, candidates: &[Candidate]) -> bool {
-    job.included.iter().all(|(node, gpus)| {
-        candidates
-            .iter()
-            .any(|candidate| candidate.node == *node && candidate.free.contains_all(*gpus))
-    })
-}
-
-fn remove_gpus(class: &mut Vec<Candidate>, unwanted: &[NodeShare]) {
-    for share in unwanted {
-        if let Ok(position) = class.binary_search_by_key(&share.node, |candidate| candidate.node) {
-            class[position].free -= share.gpus;
-        }
+    if job.included.is_empty() {
+        return true;
     }
-    class.retain(|candidate| !candidate.free.is_empty());
+    let with_included = candidates.iter().filter(|candidate| {
+        let included = job.included.get(&candidate.node);
+        included.is_some_and(|gpus| candidate.free.contains_all(*gpus))
+    });
+    with_included.count() == job.included.len()
 }

@@ -1,6 +1,7 @@
 //! A selection as the caller is told of it.
 
-use gputopo_proto::v1::{PlacedGpu, PlacedNode, Placement};
+use gputopo_proto::v1::{Finding, PlacedGpu, PlacedNode, Placement, Severity};
+use gputopo_shared::health::covered_gpus;
 
 use super::bottleneck;
 use super::ids::DomainId;
@@ -11,7 +12,7 @@ use super::selection::{NodeShare, Selection};
 
 pub fn describe(placer: &Placer, selection: &Selection) -> Placement {
     let shares = &selection.shares;
-    let domain_id = common_domain(placer, shares).map(|domain| placer.domain(domain).id.clone());
+    let domain_id = common_domain(placer, shares).map(|domain| placer.domain_id(domain).into());
     Placement {
         nodes: shares
             .iter()
@@ -23,7 +24,23 @@ pub fn describe(placer: &Placer, selection: &Selection) -> Placement {
             .iter()
             .any(|share| placer.offer(share.node).is_imported),
         approximate: selection.is_approximate,
+        warnings: shares
+            .iter()
+            .flat_map(|share| warnings_on(placer, *share))
+            .cloned()
+            .collect(),
+        unknown_names: Vec::new(),
     }
+}
+
+/// The findings about some GPUs, and the failures elsewhere on their node, for which it may be drained.
+pub fn warnings_on(placer: &Placer, share: NodeShare) -> impl Iterator<Item = &Finding> {
+    placer
+        .assessed(share.node)
+        .findings()
+        .filter(move |finding| {
+            finding.severity() == Severity::Fail || covered_gpus(finding).overlaps(share.gpus)
+        })
 }
 
 fn describe_node(placer: &Placer, share: NodeShare, partitions: &[PartitionSet]) -> PlacedNode {
@@ -32,8 +49,17 @@ fn describe_node(placer: &Placer, share: NodeShare, partitions: &[PartitionSet])
         let given = partitions.get(position).copied().unwrap_or_default();
         describe_gpu(offer.gpu(index), given)
     });
+    let domain = placer
+        .domain_of(share)
+        .map(|domain| placer.domain_id(domain));
+    let leaf = placer
+        .facts(share.node)
+        .leaf
+        .map(|leaf| &placer.group(leaf).name);
     PlacedNode {
         name: placer.name(share.node).into(),
+        domain_id: domain.unwrap_or_default().into(),
+        leaf: leaf.cloned().unwrap_or_default(),
         gpus: gpus.collect(),
     }
 }

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gputopo_proto::v1::{Finding, NodeGpus, PlaceRequest, Placement, Severity};
+use gputopo_proto::v1::{ExplainResponse, Finding, NodeGpus, PlaceRequest, Placement, Severity};
 use gputopo_shared::ids::gpu_set::GpuSet;
 
 use super::Placer;
+use super::spread::Divide;
 use crate::analysis::assessment::Assessment;
 use crate::analysis::summary::concerns;
 use crate::input::InputError;
@@ -43,6 +44,20 @@ pub struct Explanation {
     /// As many GPUs from the same nodes with a wider bottleneck, were all of them free. `None`
     /// when those nodes hold no such set.
     pub better_on_same_nodes: Option<Placement>,
+    /// What keeps its nodes from reaching each other, for a person to read. `None` when nothing is
+    /// known to.
+    pub divide: Option<String>,
+}
+
+impl From<ExplainResponse> for Explanation {
+    fn from(reply: ExplainResponse) -> Self {
+        Self {
+            placement: reply.placement.unwrap_or_default(),
+            findings: reply.findings,
+            better_on_same_nodes: reply.better_on_same_nodes,
+            divide: Some(reply.divide).filter(|divide| !divide.is_empty()),
+        }
+    }
 }
 
 impl Explanation {
@@ -55,6 +70,7 @@ impl Explanation {
         let placement = placer.explain(gpus)?;
         let best = best_on_same_nodes(placer, &placement);
         Ok(Self {
+            divide: divide_in(placer, &placement).map(|divide| divide.nodes_text().into()),
             findings: findings_about(placer.assessment(), &placement),
             better_on_same_nodes: best.filter(|best| strength(best) > strength(&placement)),
             placement,
@@ -64,6 +80,29 @@ impl Explanation {
     /// The severity of the worst finding. `None` when there is none.
     pub fn worst(&self) -> Option<Severity> {
         self.findings.iter().map(Finding::severity).max()
+    }
+}
+
+/// The nodes of one domain need no network between them.
+fn divide_in(placer: &Placer, placement: &Placement) -> Option<Divide> {
+    if !placement.domain_id.is_empty() {
+        return None;
+    }
+    let nodes = placement
+        .nodes
+        .iter()
+        .filter_map(|node| placer.node_named(&node.name));
+    let islands: HashSet<_> = nodes
+        .clone()
+        .map(|node| placer.facts(node).place.island)
+        .collect();
+    let layers: HashSet<_> = nodes.filter_map(|node| placer.grades(node).layer).collect();
+    if islands.len() > 1 {
+        Some(Divide::Islands)
+    } else if layers.len() > 1 {
+        Some(Divide::LinkLayers)
+    } else {
+        None
     }
 }
 
@@ -96,12 +135,9 @@ fn strength(placement: &Placement) -> Option<Strength> {
 
 fn best_on_same_nodes(placer: &Placer, placement: &Placement) -> Option<Placement> {
     let nodes = &placement.nodes;
-    let used: HashSet<&str> = nodes.iter().map(|node| node.name.as_str()).collect();
-    let names = placer.assessment().nodes().map(|node| node.name());
-    let others = names.filter(|name| !used.contains(name));
     let request = PlaceRequest {
         gpus: nodes.iter().map(|node| node.gpus.len() as u32).sum(),
-        excluded_nodes: others.map(String::from).collect(),
+        candidate_nodes: nodes.iter().map(|node| node.name.clone()).collect(),
         ..PlaceRequest::default()
     };
     placer.place(&request).ok()

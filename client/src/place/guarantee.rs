@@ -3,7 +3,6 @@
 use gputopo_proto::v1::Guarantees;
 use gputopo_shared::ids::gpu_set::GpuSet;
 
-use super::search::{self, Condition, Found, Query};
 use super::shape::{Shape, Weight};
 
 /// One of the [`Guarantees`] of a request.
@@ -20,16 +19,19 @@ pub enum Guarantee {
     OneNode,
     /// All the GPUs are on one node, or in one fabric domain.
     OneDomain,
+    /// Each run of so many nodes is in one fabric domain.
+    SegmentNodes,
 }
 
 impl Guarantee {
     /// All of them, in the order in which a refusal tries to do without them.
-    pub(super) const ALL: [Self; 5] = [
+    pub(super) const ALL: [Self; 6] = [
         Self::NicNearEachGpu,
         Self::MinBytesPerSecond,
         Self::Linked,
         Self::OneNode,
         Self::OneDomain,
+        Self::SegmentNodes,
     ];
 
     /// Gives the name of its field in [`Guarantees`].
@@ -40,6 +42,7 @@ impl Guarantee {
             Self::Linked => "linked",
             Self::OneNode => "one_node",
             Self::OneDomain => "one_domain",
+            Self::SegmentNodes => "segment_nodes",
         }
     }
 
@@ -50,6 +53,7 @@ impl Guarantee {
             Self::Linked => guarantees.linked = false,
             Self::OneNode => guarantees.one_node = false,
             Self::OneDomain => guarantees.one_domain = false,
+            Self::SegmentNodes => guarantees.segment_nodes = 0,
         }
     }
 }
@@ -60,28 +64,8 @@ pub fn allow_network(guarantees: &Guarantees) -> bool {
     !guarantees.one_domain && !guarantees.linked && guarantees.min_bytes_per_second == 0
 }
 
-/// The best set for a job on one node that keeps its guarantees, and that `is_acceptable` as well.
-pub fn best_set(
-    guarantees: &Guarantees,
-    shape: &Shape,
-    query: Query,
-    is_acceptable: impl Fn(GpuSet) -> bool,
-) -> Option<Found> {
-    // One GPU has no bottleneck, and nothing to be linked to.
-    let guarantees = match query.count {
-        0 | 1 => &Guarantees::default(),
-        _ => guarantees,
-    };
-    let least_rate = guarantees.min_bytes_per_second;
-    let condition = Condition {
-        least_cut: least_cut(guarantees, shape),
-        accepts: &|gpus, cut| is_acceptable(gpus) && is_fast_enough(shape, gpus, cut, least_rate),
-    };
-    search::best_where(shape, query, condition)
-}
-
 /// A set with a lighter cut than this cannot keep the guarantees. It is 0 where PCIe might do.
-fn least_cut(guarantees: &Guarantees, shape: &Shape) -> Weight {
+pub fn least_cut(guarantees: &Guarantees, shape: &Shape) -> Weight {
     let least_rate = guarantees.min_bytes_per_second;
     let is_too_fast_for_pcie = least_rate > 0 && !shape.may_reach_without_links(least_rate);
     if guarantees.linked || is_too_fast_for_pcie {
@@ -91,7 +75,12 @@ fn least_cut(guarantees: &Guarantees, shape: &Shape) -> Weight {
     }
 }
 
-fn is_fast_enough(shape: &Shape, gpus: GpuSet, cut: Weight, least_bytes_per_second: u64) -> bool {
+pub fn is_fast_enough(
+    shape: &Shape,
+    gpus: GpuSet,
+    cut: Weight,
+    least_bytes_per_second: u64,
+) -> bool {
     if least_bytes_per_second == 0 {
         return true;
     }

@@ -17,6 +17,7 @@ macro_rules! position_type {
                 Self(NonZeroU32::MIN.saturating_add(position as u32))
             }
 
+            #[allow(dead_code, reason = "some numbers are only compared")]
             pub fn position(self) -> usize {
                 self.0.get() as usize - 1
             }
@@ -47,4 +48,24 @@ position_type! {
 position_type! {
     /// One of the distinct kinds of GPU in the view.
     KindId
+}
+
+position_type! {
+    /// One of the distinct sets of grades that the view's nodes have.
+    GradesId
+}
+
+position_type! {
+    /// Nodes that are as near to each other as can be, such as a domain or a leaf.
+    PoolId
+}
+
+position_type! {
+    /// Nodes that switches join, directly or through other switches.
+    IslandId
+}
+
+position_type! {
+    /// One of the link layers in the view. Live nodes that have no RDMA port count as one.
+    LayerId
 }

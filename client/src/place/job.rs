@@ -1,16 +1,21 @@
 //! A request that has been checked, with its names looked up.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use gputopo_proto::v1::{Guarantees, PlaceRequest, Vendor};
 use gputopo_shared::MAX_GPUS_PER_NODE;
 use gputopo_shared::ids::gpu_set::GpuSet;
+use gputopo_shared::text::counted;
 
+use super::candidate::Candidate;
 use super::classes::Classes;
+use super::grades::Grades;
 use super::ids::NodeId;
 use super::listed::ListedGpus;
-use super::names::find_node;
+use super::names::{UnknownNames, find_node, find_nodes};
 use super::placer::{KindOnNode, Placer};
+use super::room::Rooms;
 use crate::input::{InputError, invalid};
 
 /// How much a job asks for.
@@ -73,8 +78,19 @@ pub struct Job<'a> {
     /// The GPUs that the job must get.
     pub included: BTreeMap<NodeId, GpuSet>,
     pub classes: Classes,
-    /// For each node, whether the job must avoid it. It is empty when no node is excluded.
-    is_excluded: Vec<bool>,
+    /// Whether faults are overlooked, as a refusal does to see if a repair would help.
+    pub assumes_repairs: bool,
+    /// By node. It is empty when the job may have any.
+    admissions: Vec<Admission>,
+    rooms: OnceCell<Rooms>,
+}
+
+/// Whether a request lets its job have a node.
+#[derive(Clone, Copy, PartialEq)]
+enum Admission {
+    Allowed,
+    Excluded,
+    NoCandidate,
 }
 
 /// GPUs of one node that suit a job, and the class that they are in.
@@ -88,21 +104,66 @@ impl<'a> Job<'a> {
         placer: &'a Placer,
         request: &'a PlaceRequest,
         busy: &'a ListedGpus,
+        unknown: &mut UnknownNames,
     ) -> Result<Self, InputError> {
         let size = Size::of(request)?;
         if Vendor::try_from(request.vendor).is_err() {
             return invalid!("vendor {} is unknown to this release", request.vendor);
         }
-        Ok(Self {
+        let mut job = Self {
             placer,
             request,
             busy,
             size,
             guarantees: request.guarantees.unwrap_or_default(),
-            is_excluded: excluded_nodes(placer, request)?,
+            admissions: admissions(placer, request, unknown)?,
             included: included_gpus(placer, request)?,
-            classes: Classes::new(&placer.kinds, request),
-        })
+            classes: Classes::new(&placer.index.kinds, request),
+            assumes_repairs: false,
+            rooms: OnceCell::new(),
+        };
+        if job.segment_nodes() > 1 {
+            job.size = job.size_in_segments()?;
+        }
+        Ok(job)
+    }
+
+    /// Segments count nodes, so a job that gives only its GPUs gets whole nodes.
+    fn size_in_segments(&self) -> Result<Size, InputError> {
+        let segment = self.segment_nodes();
+        match self.size {
+            Size::Partitions(_) => invalid!("partitions are on one node, so they have no segments"),
+            Size::PerNode { nodes, .. } if nodes % segment != 0 => {
+                invalid!(
+                    "{} cannot be cut into segments of {segment}",
+                    counted(nodes, "node")
+                )
+            }
+            Size::PerNode { .. } => Ok(self.size),
+            Size::Total(total) => {
+                // Without a suitable node in a domain the job is refused, whatever its shape.
+                let Some(gpus) = self.gpus_of_largest_node_in_a_domain() else {
+                    return Ok(self.size);
+                };
+                if total % gpus != 0 || total / gpus % segment != 0 {
+                    return invalid!(
+                        "{} do not make whole segments of {segment} nodes with {gpus} GPUs each; \
+                         give the number of nodes, and of GPUs on each",
+                        counted(total, "GPU")
+                    );
+                }
+                let nodes = total / gpus;
+                Ok(Size::PerNode { nodes, gpus })
+            }
+        }
+    }
+
+    fn gpus_of_largest_node_in_a_domain(&self) -> Option<u32> {
+        let all = self.placer.index.whole_gpus.iter();
+        let suitable = all.filter(|present| self.suitable(present).is_some());
+        let nodes = suitable.map(|present| self.placer.facts(present.node));
+        let in_domains = nodes.filter(|facts| facts.domain.is_some());
+        in_domains.map(|facts| facts.all_gpus().len()).max()
     }
 
     pub fn with_guarantees(&self, guarantees: Guarantees) -> Self {
@@ -112,8 +173,45 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// The same job while other GPUs are busy.
+    pub fn with_busy(&self, busy: &'a ListedGpus) -> Self {
+        Self {
+            busy,
+            rooms: OnceCell::new(),
+            ..self.clone()
+        }
+    }
+
+    #[inline]
+    pub fn rooms(&self) -> &Rooms {
+        self.rooms
+            .get_or_init(|| Rooms::new(self.placer, self.busy))
+    }
+
+    #[inline]
+    pub fn grades_of(&self, candidate: &Candidate) -> &'a Grades {
+        &self.placer.index.grades[candidate.grades.position()]
+    }
+
     pub fn excludes(&self, node: NodeId) -> bool {
-        self.is_excluded.get(node.position()) == Some(&true)
+        self.admission(node) != Admission::Allowed
+    }
+
+    /// Whether the request asks about a node, even if it also excludes it.
+    pub fn is_candidate(&self, node: NodeId) -> bool {
+        self.admission(node) != Admission::NoCandidate
+    }
+
+    #[inline]
+    fn admission(&self, node: NodeId) -> Admission {
+        let known = self.admissions.get(node.position());
+        known.copied().unwrap_or(Admission::Allowed)
+    }
+
+    /// Whether the job must get any GPU of a node.
+    #[inline]
+    pub fn includes(&self, node: NodeId) -> bool {
+        !self.included.is_empty() && self.included.contains_key(&node)
     }
 
     /// The GPUs of a node that the job must get.
@@ -129,27 +227,99 @@ impl<'a> Job<'a> {
         if self.excludes(present.node) {
             return None;
         }
-        let mut gpus = if self.request.allow_degraded {
+        let mut gpus = if self.assumes_repairs {
+            present.gpus
+        } else if self.request.allow_degraded {
             present.usable_or_degraded
         } else {
             present.usable
         };
         if self.guarantees.nic_near_each_gpu {
-            gpus &= present.near_a_nic;
+            gpus &= self.placer.offer(present.node).near_a_nic;
+        }
+        if self.needs_a_sure_rate() {
+            gpus -= self.placer.offer(present.node).with_lowered_bandwidth;
         }
         Some(Suitable { class, gpus })
     }
+
+    /// One GPU has no bottleneck, so it meets any guarantee of a rate.
+    fn needs_a_sure_rate(&self) -> bool {
+        self.guarantees.min_bytes_per_second > 0
+            && self.size.on_one_node() != Some(1)
+            && !self.assumes_repairs
+    }
 }
 
-fn excluded_nodes(placer: &Placer, request: &PlaceRequest) -> Result<Vec<bool>, InputError> {
-    if request.excluded_nodes.is_empty() {
-        return Ok(Vec::new());
+/// How much a job that spans nodes needs, and how much nodes can give it. Both count nodes if the job
+/// gives a number of nodes, and otherwise GPUs.
+impl Job<'_> {
+    pub fn demand(&self) -> u32 {
+        match self.size {
+            Size::PerNode { nodes, .. } => nodes,
+            Size::Total(count) | Size::Partitions(count) => count,
+        }
     }
-    let mut is_excluded = vec![false; placer.node_count()];
-    for name in &request.excluded_nodes {
-        is_excluded[find_node(placer, name)?.position()] = true;
+
+    /// It is 1 for a job without segments.
+    pub fn segment_nodes(&self) -> u32 {
+        self.guarantees.segment_nodes.max(1)
     }
-    Ok(is_excluded)
+
+    #[inline]
+    pub fn supply(&self, candidate: &Candidate) -> u32 {
+        match self.size {
+            Size::PerNode { gpus, .. } => u32::from(candidate.free.len() >= gpus),
+            Size::Total(_) | Size::Partitions(_) => candidate.free.len(),
+        }
+    }
+
+    /// Whether a node has any supply.
+    #[inline]
+    pub fn can_use(&self, candidate: &Candidate) -> bool {
+        match self.size {
+            Size::PerNode { gpus, .. } => candidate.free.len() >= gpus,
+            Size::Total(_) | Size::Partitions(_) => !candidate.free.is_empty(),
+        }
+    }
+
+    pub fn total_supply(&self, candidates: &[Candidate]) -> u32 {
+        candidates
+            .iter()
+            .map(|candidate| self.supply(candidate))
+            .sum()
+    }
+
+    pub fn has_enough_in(&self, candidates: &[Candidate]) -> bool {
+        let mut supply = 0;
+        candidates.iter().any(|candidate| {
+            supply += self.supply(candidate);
+            supply >= self.demand()
+        })
+    }
+}
+
+fn admissions(
+    placer: &Placer,
+    request: &PlaceRequest,
+    unknown: &mut UnknownNames,
+) -> Result<Vec<Admission>, InputError> {
+    let of_the_rest = match (&request.candidate_nodes[..], &request.excluded_nodes[..]) {
+        ([], []) => return Ok(Vec::new()),
+        ([], _) => Admission::Allowed,
+        _ => Admission::NoCandidate,
+    };
+    let mut admissions = vec![of_the_rest; placer.node_count()];
+    for node in find_nodes(placer, &request.candidate_nodes, unknown)? {
+        admissions[node.position()] = Admission::Allowed;
+    }
+    for node in find_nodes(placer, &request.excluded_nodes, unknown)? {
+        let admission = &mut admissions[node.position()];
+        if *admission == Admission::Allowed {
+            *admission = Admission::Excluded;
+        }
+    }
+    Ok(admissions)
 }
 
 fn included_gpus(

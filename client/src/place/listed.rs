@@ -9,7 +9,7 @@ use super::ids::NodeId;
 use super::names::{Named, check_index, find_node, find_on_node};
 use super::partition_set::PartitionSet;
 use super::placer::Placer;
-use super::selection::NodeShare;
+use super::selection::{NodeShare, Selection};
 use crate::input::InputError;
 
 /// The GPUs and partitions that a list names, such as those that are busy.
@@ -80,6 +80,17 @@ impl ListedGpus {
     /// A name that matches nothing is an error, because a typing mistake must not free a busy GPU.
     pub fn add(&mut self, placer: &Placer, gpus: &NodeGpus) -> Result<(), InputError> {
         let node = find_node(placer, &gpus.node)?;
+        self.add_on(placer, node, gpus)
+            .map_err(|error| error.at(&gpus.node))
+    }
+
+    /// `node` is the one that `gpus` names.
+    pub fn add_on(
+        &mut self,
+        placer: &Placer,
+        node: NodeId,
+        gpus: &NodeGpus,
+    ) -> Result<(), InputError> {
         let all_gpus = placer.facts(node).all_gpus();
         // The names cannot be checked on a node that has never answered, and it has nothing to hand
         // out.
@@ -90,16 +101,7 @@ impl ListedGpus {
             self.set(node, all_gpus);
             return Ok(());
         }
-        self.add_each(placer, node, gpus)
-            .map_err(|error| error.at(&gpus.node))
-    }
 
-    fn add_each(
-        &mut self,
-        placer: &Placer,
-        node: NodeId,
-        gpus: &NodeGpus,
-    ) -> Result<(), InputError> {
         for &index in &gpus.indexes {
             check_index(placer, node, index)?;
             self.add_gpu(node, index);
@@ -107,10 +109,23 @@ impl ListedGpus {
         for name in &gpus.names {
             match find_on_node(placer, node, name)? {
                 Named::Gpu(gpu) => self.add_gpu(node, gpu),
-                Named::Partition { gpu, partition } => self.add_partition(node, gpu, partition),
+                Named::Partition { gpu, partition } => {
+                    self.add_partitions(node, gpu, PartitionSet::only(partition))
+                }
             }
         }
         Ok(())
+    }
+
+    pub fn add_selection(&mut self, selection: &Selection) {
+        for share in &selection.shares {
+            for (position, gpu) in share.gpus.iter().enumerate() {
+                match selection.partitions.get(position) {
+                    Some(partitions) => self.add_partitions(share.node, gpu, *partitions),
+                    None => self.add_gpu(share.node, gpu),
+                }
+            }
+        }
     }
 
     fn add_gpu(&mut self, node: NodeId, gpu: u32) {
@@ -121,8 +136,8 @@ impl ListedGpus {
         self.by_node[node.position()].insert(gpu);
     }
 
-    fn add_partition(&mut self, node: NodeId, gpu: u32, partition: u32) {
-        let partitions = self.partitions_of(node, gpu) | PartitionSet::only(partition);
+    fn add_partitions(&mut self, node: NodeId, gpu: u32, more: PartitionSet) {
+        let partitions = self.partitions_of(node, gpu) | more;
         self.in_part.insert(ClusterGpu { node, gpu }, partitions);
         self.by_node[node.position()].insert(gpu);
     }

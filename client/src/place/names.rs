@@ -1,11 +1,16 @@
 //! Finding the nodes, GPUs and partitions that a request names.
 
+use gputopo_proto::v1::{UnknownName, UnknownNameKind};
 use gputopo_shared::ids::selector::{GpuSelector, InvalidSelector};
 
 use super::ids::NodeId;
 use super::offer::Offer;
-use super::placer::Placer;
+use super::placer::{NodeFacts, Placer};
+use crate::discovery::hosts::{MAX_NODES, expand};
 use crate::input::{InputError, InputErrorKind, excerpt, invalid};
+
+/// A wrong host list must not make the reply too large to read.
+const MAX_UNKNOWN_NODES_LISTED: usize = 1000;
 
 /// What a name stands for on its node.
 #[derive(Clone, Copy)]
@@ -18,12 +23,74 @@ fn unknown_name(message: String) -> InputError {
     InputError::new(InputErrorKind::UnknownName, message)
 }
 
-/// An agent that is in the view under two names is found under its first, where its GPUs count.
 pub fn find_node(placer: &Placer, name: &str) -> Result<NodeId, InputError> {
-    let cluster = placer.cluster();
-    match cluster.position(name) {
-        Some(position) => Ok(NodeId::at(cluster.counted_position(position))),
-        None => Err(unknown_name(format!("no node is named {}", excerpt(name)))),
+    let node = placer.node_named(name);
+    node.ok_or_else(|| unknown_name(format!("no node is named {}", excerpt(name))))
+}
+
+/// The nodes of some names and host lists. Those that the view lacks are only noted.
+pub fn find_nodes(
+    placer: &Placer,
+    lists: &[String],
+    unknown: &mut UnknownNames,
+) -> Result<Vec<NodeId>, InputError> {
+    let mut nodes = Vec::with_capacity(lists.len());
+    let mut expanded_count = 0;
+    for list in lists {
+        if let Some(node) = placer.node_named(list) {
+            nodes.push(node);
+            continue;
+        }
+        let names = expand(list)?;
+        expanded_count += names.len();
+        if expanded_count > MAX_NODES {
+            return invalid!("the host lists name more than {MAX_NODES} nodes");
+        }
+        for name in names {
+            match placer.node_named(&name) {
+                Some(node) => nodes.push(node),
+                None => unknown.add_node(&name),
+            }
+        }
+    }
+    Ok(nodes)
+}
+
+/// What a request names and the view lacks, where that is no error.
+#[derive(Clone, Default)]
+pub struct UnknownNames {
+    list: Vec<UnknownName>,
+    node_count: usize,
+}
+
+impl UnknownNames {
+    pub fn add_node(&mut self, name: &str) {
+        self.node_count += 1;
+        if self.node_count <= MAX_UNKNOWN_NODES_LISTED {
+            self.list.push(UnknownName {
+                node: name.into(),
+                kind: UnknownNameKind::Node.into(),
+                message: "it is not in the view, so it was ignored".into(),
+            });
+        }
+    }
+
+    /// `error` tells why a busy GPU was not found on the node.
+    pub fn add_gpu(&mut self, name: &str, facts: &NodeFacts, error: &InputError) {
+        let kind = if facts.has_doubtful_indexes {
+            UnknownNameKind::ShiftedIndex
+        } else {
+            UnknownNameKind::Gpu
+        };
+        self.list.push(UnknownName {
+            node: name.into(),
+            kind: kind.into(),
+            message: error.to_string(),
+        });
+    }
+
+    pub fn into_list(self) -> Vec<UnknownName> {
+        self.list
     }
 }
 

@@ -1,5 +1,7 @@
 //! What placement needs to know of one node's hardware.
 
+mod rails;
+
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
@@ -8,9 +10,15 @@ use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::topology::graph::links_are_known;
 use gputopo_shared::topology::network::{Network, Port};
 use gputopo_shared::topology::pcie::home_numa_node;
+use gputopo_shared::topology::status::is_described;
 use gputopo_shared::topology::wiring::has_mig_on;
 
+pub use rails::Limit;
+
+use super::grades::Rate;
+use super::ladder::Ladder;
 use super::shape::Shape;
+use rails::{Rail, Rails};
 
 /// All that a request can ask of a GPU's type. GPUs of one kind are interchangeable.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -43,59 +51,99 @@ pub struct KindShare {
 /// What one node has to offer, whatever its health and whatever is busy.
 ///
 /// It is worked out once for each state of the node, and shared by all the views that hold that
-/// state. The default is the offer of a node that has never answered.
+/// state.
 #[derive(Default)]
 pub struct Offer {
     pub shape: Arc<Shape>,
     pub shape_hash: u64,
     pub kinds: Vec<KindShare>,
     gpus: Vec<OfferedGpu>,
-    /// The rate of each NIC port, by the port's id.
-    port_bytes_per_second: Vec<Option<u64>>,
-    /// The link layer of the ports that its GPUs get, if that is known.
-    pub link_layer: Option<String>,
+    pub rails: Rails,
+    pub rail_rates: Ladder<Rate>,
+    pub link_rates: Ladder<Rate>,
+    /// It is `None` where it is unknown.
+    pub link_layer: Option<LinkLayer>,
     pub near_a_nic: GpuSet,
     /// The GPUs that can be used whole, because they are not under MIG.
     pub whole: GpuSet,
     pub partitioned: GpuSet,
     pub with_unknown_links: GpuSet,
+    /// The GPUs whose fabric says that it has less bandwidth than their links do.
+    pub with_lowered_bandwidth: GpuSet,
     pub is_imported: bool,
+    /// Whether it has never answered, or has a GPU that no driver has described.
+    pub may_have_any_model: bool,
 }
 
 pub struct OfferedGpu {
     /// What a job is told when it gets the whole GPU.
     pub description: PlacedGpu,
     pub partitions: Vec<Partition>,
-    port_ids: Vec<usize>,
+}
+
+/// The network that a node's GPUs are on. NCCL cannot connect nodes that are on different ones.
+#[derive(PartialEq, Eq, Hash)]
+pub enum LinkLayer {
+    /// Such as InfiniBand.
+    Rdma(String),
+    /// The node has no RDMA port that works.
+    Sockets,
+}
+
+impl LinkLayer {
+    /// A file may leave out a node's NICs, or their link layer.
+    fn of(network: &Network, is_imported: bool) -> Option<Self> {
+        match network.link_layer() {
+            "" if is_imported || !network.is_empty() => None,
+            "" => Some(Self::Sockets),
+            name => Some(Self::Rdma(name.into())),
+        }
+    }
 }
 
 impl Offer {
+    pub fn of_silent_node() -> Self {
+        Self {
+            may_have_any_model: true,
+            ..Self::default()
+        }
+    }
+
     pub fn of(node: &Node) -> Self {
         let shape = Shape::of(&node.devices);
         let network = Network::working(node);
-        let link_layer = network.link_layer();
         let origin = node.agent.as_ref().map(|agent| agent.origin());
+        let is_imported = origin == Some(Origin::Imported);
+        let all_gpus = GpuSet::first(node.devices.len());
         let mut offer = Self {
+            link_rates: Ladder::new(all_gpus, |gpu| shape.link_bytes_per_second(gpu)),
             shape_hash: BuildHasherDefault::<DefaultHasher>::default().hash_one(&shape),
             shape: shape.into(),
             kinds: kind_shares(node),
             gpus: Vec::with_capacity(node.devices.len()),
-            port_bytes_per_second: port_rates(node),
-            link_layer: (!link_layer.is_empty()).then(|| link_layer.into()),
+            rails: Rails::default(),
+            rail_rates: Ladder::default(),
+            link_layer: LinkLayer::of(&network, is_imported),
             near_a_nic: GpuSet::NONE,
             whole: gpus_where(node, |gpu| !has_mig_on(gpu)),
             partitioned: gpus_where(node, |gpu| !gpu.partitions.is_empty()),
             with_unknown_links: gpus_where(node, |gpu| !links_are_known(gpu)),
-            is_imported: origin == Some(Origin::Imported),
+            with_lowered_bandwidth: gpus_where(node, has_lowered_bandwidth),
+            is_imported,
+            may_have_any_model: node
+                .devices
+                .iter()
+                .any(|gpu| !is_described(gpu) && gpu.model.is_empty()),
         };
         offer.add_gpus(node, &network);
+        offer.rail_rates = Ladder::new(all_gpus, |gpu| offer.rails.comparable_rate(gpu));
         offer
     }
 
     /// Each GPU gets one main port, and GPUs that share ports get different ones. The choice
     /// depends on the node alone, so two jobs never disagree about it.
     fn add_gpus(&mut self, node: &Node, network: &Network) {
-        let mut times_chosen = vec![0; self.port_bytes_per_second.len()];
+        let mut times_chosen = vec![0; Port::all_of(node).len()];
         for gpu in &node.devices {
             let ports = network.best_for(gpu);
             let main_port = ports.iter().min_by_key(|port| times_chosen[port.id]);
@@ -108,8 +156,8 @@ impl Offer {
             self.gpus.push(OfferedGpu {
                 description: describe(gpu, &ports, main_port),
                 partitions: gpu.partitions.clone(),
-                port_ids: ports.iter().map(|port| port.id).collect(),
             });
+            self.rails.push(Rail::new(gpu, &ports));
         }
     }
 
@@ -122,23 +170,6 @@ impl Offer {
     pub fn gpu(&self, index: u32) -> &OfferedGpu {
         &self.gpus[index as usize]
     }
-
-    /// The rate of some GPUs' ports together, with each port counted once. It is `None` when a GPU
-    /// has no port, or a rate is unknown.
-    pub fn network_bytes_per_second(&self, gpus: GpuSet) -> Option<u64> {
-        let mut port_ids = Vec::new();
-        for gpu in gpus.iter().map(|index| self.gpu(index)) {
-            if gpu.port_ids.is_empty() {
-                return None;
-            }
-            port_ids.extend_from_slice(&gpu.port_ids);
-        }
-        port_ids.sort_unstable();
-        port_ids.dedup();
-        port_ids.into_iter().try_fold(0u64, |sum, id| {
-            sum.checked_add(self.port_bytes_per_second[id]?)
-        })
-    }
 }
 
 fn gpus_where(node: &Node, holds: impl Fn(&Device) -> bool) -> GpuSet {
@@ -146,9 +177,13 @@ fn gpus_where(node: &Node, holds: impl Fn(&Device) -> bool) -> GpuSet {
     matching.map(|gpu| gpu.index).collect()
 }
 
-fn port_rates(node: &Node) -> Vec<Option<u64>> {
-    let ports = Port::all_of(node);
-    ports.iter().map(Port::bytes_per_second).collect()
+fn has_lowered_bandwidth(gpu: &Device) -> bool {
+    let nvlink = gpu
+        .fabric
+        .as_ref()
+        .and_then(|fabric| fabric.nvlink.as_ref());
+    let health = nvlink.and_then(|nvlink| nvlink.health.as_ref());
+    health.is_some_and(|health| health.bandwidth_degraded())
 }
 
 fn kind_shares(node: &Node) -> Vec<KindShare> {

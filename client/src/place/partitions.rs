@@ -10,27 +10,28 @@ use gputopo_proto::v1::{Partition, PlaceRequest};
 use gputopo_shared::MAX_GPUS_PER_NODE;
 use gputopo_shared::ids::gpu_set::GpuSet;
 
-use super::guarantee::best_set;
+use super::grades::Condition;
 use super::ids::NodeId;
 use super::job::Job;
+use super::node_set;
 use super::partition_set::PartitionSet;
 use super::placer::KindOnNode;
 use super::search::{Found, Quality, Query};
 use super::selection::{NodeShare, Selection};
 
-/// The lesser is the better.
+/// The greater is the better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    gpu_count: u32,
-    quality: Reverse<Quality>,
-    free_on_chosen_gpus: u32,
-    free_on_node: u32,
-    node: NodeId,
+pub struct Rank {
+    condition: Condition,
+    gpu_count: Reverse<u32>,
+    quality: Quality,
+    free_on_chosen_gpus: Reverse<u32>,
+    free_on_node: Reverse<u32>,
 }
 
-struct Contender {
-    rank: Rank,
-    selection: Selection,
+pub struct Contender {
+    pub rank: Rank,
+    pub selection: Selection,
 }
 
 pub fn best(job: &Job, count: u32) -> Option<Selection> {
@@ -41,6 +42,13 @@ pub fn best(job: &Job, count: u32) -> Option<Selection> {
         }
     });
     best.map(|best| best.selection)
+}
+
+/// The best of each class and profile, on each node that has enough.
+pub fn best_on_each_node(job: &Job, count: u32) -> Vec<Contender> {
+    let mut all = Vec::new();
+    visit_free_partitions(job, |free| all.extend(improve_on(None, job, free, count)));
+    all
 }
 
 /// The most partitions that any one node could give the job.
@@ -57,20 +65,39 @@ fn improve_on(
     free: &FreePartitions,
     count: u32,
 ) -> Option<Contender> {
+    let conditions = &job.placer.grades(free.node).conditions;
+    let hopeful = conditions.values_among(free.gpus);
+    let mut hopeful =
+        hopeful.take_while(|worst| best.is_none_or(|best| best.rank.condition <= *worst));
+    hopeful.find_map(|worst| {
+        let sound_enough = free.on(conditions.at_least(worst));
+        improve_in_condition(best, job, &sound_enough, count, worst)
+    })
+}
+
+/// `condition` is that of the worst GPU that has any of the free partitions.
+fn improve_in_condition(
+    best: Option<&Contender>,
+    job: &Job,
+    free: &FreePartitions,
+    count: u32,
+    condition: Condition,
+) -> Option<Contender> {
     let fullest_first = free.gpus_by_most_free();
     let gpu_count = free.gpus_needed(&fullest_first, count)?;
-    if best.is_some_and(|best| best.rank.gpu_count < gpu_count) {
+    let best_rank = best.map(|best| best.rank);
+    if best_rank.is_some_and(|best| best.condition == condition && best.gpu_count.0 < gpu_count) {
         return None;
     }
     let found = best_gpus(job, free, gpu_count, count)?;
     let rank = Rank {
-        gpu_count,
-        quality: Reverse(found.quality(job.placer.shape(free.node))),
-        free_on_chosen_gpus: free.count_on(found.gpus),
-        free_on_node: free.count(),
-        node: free.node,
+        condition,
+        gpu_count: Reverse(gpu_count),
+        quality: found.quality(job.placer.shape(free.node)),
+        free_on_chosen_gpus: Reverse(free.count_on(found.gpus)),
+        free_on_node: Reverse(free.count()),
     };
-    if best.is_some_and(|best| best.rank <= rank) {
+    if best_rank >= Some(rank) {
         return None;
     }
     let selection = Selection {
@@ -93,12 +120,12 @@ fn best_gpus(job: &Job, free: &FreePartitions, gpu_count: u32, count: u32) -> Op
         required: GpuSet::NONE,
         count: gpu_count,
     };
-    let mut best = best_set(&job.guarantees, shape, query, |gpus| {
+    let mut best = node_set::best(&job.guarantees, shape, query, |gpus| {
         free.count_on(gpus) >= count
     })?;
     loop {
         let tighter_counts = count..free.count_on(best.gpus);
-        let tighter = best_set(&job.guarantees, shape, query, |gpus| {
+        let tighter = node_set::best(&job.guarantees, shape, query, |gpus| {
             tighter_counts.contains(&free.count_on(gpus))
         });
         match tighter {
@@ -122,6 +149,14 @@ impl FreePartitions {
             node,
             gpus: GpuSet::NONE,
             by_gpu: [PartitionSet::NONE; MAX_GPUS_PER_NODE],
+        }
+    }
+
+    /// Those that are on some of the node's GPUs.
+    fn on(&self, gpus: GpuSet) -> Self {
+        Self {
+            gpus: self.gpus & gpus,
+            ..*self
         }
     }
 
@@ -185,7 +220,7 @@ struct PartitionType<'a> {
 
 /// Visits the free partitions of each class and profile, on each node in turn.
 fn visit_free_partitions(job: &Job, mut visit: impl FnMut(&FreePartitions)) {
-    let partitioned_gpus = &job.placer.partitioned_gpus;
+    let partitioned_gpus = &job.placer.index.partitioned_gpus;
     for on_one_node in partitioned_gpus.chunk_by(|one, next| one.node == next.node) {
         let mut by_type = BTreeMap::new();
         for present in on_one_node {

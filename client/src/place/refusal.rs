@@ -2,6 +2,7 @@
 
 mod capacity;
 mod included;
+mod prospect;
 
 use gputopo_proto::v1::{Guarantees, Placement, Refusal};
 use gputopo_shared::text::{counted, rate};
@@ -17,6 +18,13 @@ use super::{solve, spread};
 /// The refusal for a job that does not fit. It tries the job with less and less asked of it, and
 /// blames what it had to give up.
 pub fn of(job: &Job) -> Refusal {
+    Refusal {
+        prospect: prospect::of(job).into(),
+        ..with_its_cause(job)
+    }
+}
+
+fn with_its_cause(job: &Job) -> Refusal {
     if let Some(refusal) = for_a_guarantee(job) {
         return refusal;
     }
@@ -31,12 +39,13 @@ pub fn of(job: &Job) -> Refusal {
             unmet: Unmet::Included.name().into(),
             message: format!("the GPUs that must be included cannot be: {obstacle}"),
             best_on_offer: Some(offer),
+            ..Refusal::default()
         };
     }
     Refusal {
         unmet: Unmet::Capacity.name().into(),
         message: capacity::shortage(&bare),
-        best_on_offer: None,
+        ..Refusal::default()
     }
 }
 
@@ -57,6 +66,7 @@ fn for_a_guarantee(job: &Job) -> Option<Refusal> {
                 unmet: Unmet::Guarantee(blamed).name().into(),
                 message: why_unmet(job, blamed, &offer),
                 best_on_offer: Some(offer),
+                ..Refusal::default()
             });
         }
     }
@@ -94,6 +104,17 @@ fn why_unmet(job: &Job, guarantee: Guarantee, offer: &Placement) -> String {
         Guarantee::OneDomain => format!(
             "it does not fit one domain; the largest free healthy domain has {}",
             counted(most_in_one_domain(job), "GPU")
+        ),
+        Guarantee::SegmentNodes => format!(
+            "whole segments of {} in one fabric domain each come to only {}",
+            counted(job.segment_nodes(), "node"),
+            counted(
+                spread::most_nodes_in_segments(
+                    job,
+                    &Candidates::within_nodes(job).across_nodes(job)
+                ),
+                "free healthy node"
+            )
         ),
     }
 }

@@ -17,6 +17,7 @@ use std::cmp::Reverse;
 use gputopo_shared::MAX_GPUS_PER_NODE;
 use gputopo_shared::ids::gpu_set::GpuSet;
 
+use super::grades::Rate;
 use super::shape::{Shape, Weight};
 use lanes::{Lanes, PartialSet};
 use score::{Cohesion, Score};
@@ -48,7 +49,7 @@ impl Query {
 
 /// What a set must have to be of any use.
 #[derive(Clone, Copy)]
-pub struct Condition<'a> {
+pub struct Requirement<'a> {
     pub least_cut: Weight,
     /// It is asked about a set and its cut only when that set would become the best.
     pub accepts: &'a dyn Fn(GpuSet, Weight) -> bool,
@@ -58,7 +59,7 @@ pub struct Condition<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Found {
     pub gpus: GpuSet,
-    cut: Weight,
+    pub cut: Weight,
     cohesion: Cohesion,
 }
 
@@ -67,6 +68,8 @@ pub struct Found {
 pub struct Quality {
     /// The minimum cut in bytes a second or, where the rate is unknown, in links.
     cut: u64,
+    /// The rate between the slowest GPU and its CPU.
+    host_rate: Rate,
     cohesion: Cohesion,
 }
 
@@ -75,26 +78,19 @@ impl Found {
     pub fn quality(self, shape: &Shape) -> Quality {
         Quality {
             cut: shape.bytes_per_second(self.cut).unwrap_or(self.cut as u64),
+            host_rate: shape.host_rates.worst_of(self.gpus).flatten(),
             cohesion: self.cohesion,
         }
     }
 }
 
-pub fn best(shape: &Shape, query: Query) -> Option<Found> {
-    let any_set = Condition {
-        least_cut: 0,
-        accepts: &|_, _| true,
-    };
-    best_where(shape, query, any_set)
-}
-
-pub fn best_where(shape: &Shape, query: Query, condition: Condition) -> Option<Found> {
+pub fn best_where(shape: &Shape, query: Query, requirement: Requirement) -> Option<Found> {
     let free_count = query.free.len();
     if free_count < query.count {
         return None;
     }
     let missing = query.count.checked_sub(query.required.len())? as usize;
-    let mut contest = Contest::new(shape, query.free, condition);
+    let mut contest = Contest::new(shape, query.free, requirement);
     if free_count as usize <= USUAL_GPUS {
         let lanes = lanes_for::<USUAL_GPUS>(shape, query);
         enter_every_set(&mut contest, &lanes, missing);
@@ -186,7 +182,7 @@ fn most_gainful_lane<const N: usize>(lanes: &Lanes<N>, set: &PartialSet<N>) -> O
 struct Contest<'a> {
     shape: &'a Shape,
     free: GpuSet,
-    condition: Condition<'a>,
+    requirement: Requirement<'a>,
     best_gpus: Option<GpuSet>,
     best_cut: Weight,
     best_score: Score,
@@ -196,14 +192,14 @@ struct Contest<'a> {
 }
 
 impl<'a> Contest<'a> {
-    fn new(shape: &'a Shape, free: GpuSet, condition: Condition<'a>) -> Self {
+    fn new(shape: &'a Shape, free: GpuSet, requirement: Requirement<'a>) -> Self {
         Self {
             shape,
             free,
-            condition,
+            requirement,
             best_gpus: None,
             // Exactly the sets that have the least cut will beat this.
-            best_cut: condition.least_cut - 1,
+            best_cut: requirement.least_cut - 1,
             best_score: Score::MAX,
             weak_sides: [GpuSet::NONE; REMEMBERED_CUTS],
         }
@@ -235,7 +231,7 @@ impl<'a> Contest<'a> {
             self.weak_sides.rotate_right(1);
             self.weak_sides[0] = self.widen(cut.side, gpus - cut.side);
         }
-        if self.would_lead(cut.weight, score) && (self.condition.accepts)(gpus, cut.weight) {
+        if self.would_lead(cut.weight, score) && (self.requirement.accepts)(gpus, cut.weight) {
             self.best_gpus = Some(gpus);
             self.best_cut = cut.weight;
             self.best_score = score;

@@ -15,11 +15,11 @@ pub struct NodeShare {
 /// What a job gets.
 #[derive(Clone, Default)]
 pub struct Selection {
-    /// They are in the view's order.
+    /// They are in rank order.
     pub shares: Vec<NodeShare>,
     /// A job of partitions has one share, and gets these partitions of each of its GPUs in turn.
     /// For a job of whole GPUs it is empty.
     pub partitions: Vec<PartitionSet>,
-    /// Whether a node had too many free GPUs for an exact search.
+    /// Whether a search was cut short, so that a better selection may exist.
     pub is_approximate: bool,
 }

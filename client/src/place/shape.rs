@@ -7,7 +7,8 @@ mod min_cut;
 use gputopo_proto::v1::PathClass;
 use gputopo_shared::ids::gpu_set::GpuSet;
 
-pub use hop::Hop;
+use super::grades::Rate;
+use super::ladder::Ladder;
 
 /// The strength of some links. It is their rate in the shape's own unit or, in a shape where a rate
 /// is unknown, their number.
@@ -59,6 +60,8 @@ pub struct Shape {
     /// The rate that a weight of 1 stands for. It is `None` where any link's rate is unknown.
     unit_bytes_per_second: Option<u64>,
     fastest_unlinked_bytes_per_second: u64,
+    /// The rate between each GPU and its CPU.
+    pub host_rates: Ladder<Rate>,
     has_direct_links: bool,
     links_are_counted: bool,
 }
@@ -98,6 +101,18 @@ impl Shape {
 
     pub fn bytes_per_second_to_switch(&self, gpu: u32) -> Option<u64> {
         self.bytes_per_second(self.to_switch(gpu).weight.into())
+    }
+
+    /// The rate of a GPU's links, as it compares with those of other nodes. Without switches, the GPUs
+    /// of one node differ by design, and each counts for as much as the best.
+    pub fn link_bytes_per_second(&self, gpu: u32) -> Rate {
+        if self.on_switches().contains(gpu) {
+            return self.bytes_per_second_to_switch(gpu);
+        }
+        let all = GpuSet::first(self.gpu_count);
+        let each_gpu = all.iter().map(GpuSet::only);
+        let weights = each_gpu.map(|one| self.weight_between(one, all - one));
+        self.bytes_per_second(weights.max()?)
     }
 
     /// The least weight that could stand for a rate.

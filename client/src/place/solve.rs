@@ -14,6 +14,7 @@ pub fn best(job: &Job) -> Option<Selection> {
 
     let candidates = Candidates::within_nodes(job);
     if let Some(count) = job.size.on_one_node()
+        && job.segment_nodes() == 1
         && let Some(selection) = one_node::best(job, &candidates, count)
     {
         return Some(selection);

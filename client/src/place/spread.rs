@@ -1,14 +1,21 @@
 //! Jobs that span nodes.
 //!
-//! Nodes are chosen by how many GPUs they have free, and only then is each node's set searched for.
+//! The worst GPU decides how fast such a job runs. So the candidates are first narrowed to the best
+//! grades that still leave enough. Pools and nodes are then chosen by how many GPUs they have left,
+//! and only then is each node's set searched for.
 
+mod arrange;
 mod domain;
-mod neighbourhood;
+mod fewest_nodes;
+mod narrow;
 mod network;
+#[cfg(test)]
+mod optimum;
+mod pool;
+mod sizes;
 mod take;
 #[cfg(test)]
 mod tests;
 
-pub use domain::{in_one_domain, most_free_in_a_domain};
-pub use network::{fits_on_mixed_link_layers, over_network};
-pub use take::{supply, total_supply};
+pub use domain::{in_one_domain, most_free_in_a_domain, most_nodes_in_segments};
+pub use network::{Divide, divide_in_the_way, over_network};

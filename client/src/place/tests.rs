@@ -1,9 +1,12 @@
 //! Small clusters for the tests of placement, and the tests of what a caller is told.
 
+mod order;
+mod requests;
+
 use gputopo_proto::v1::{
     Agent, ClusterNode, Device, DeviceStatus, Effect, Fabric, FarEnd, Finding, Guarantees, Link,
-    LinkState, Node, NodeGpus, NvlinkFabric, Partition, PlaceRequest, Refusal, RegistrationState,
-    Severity,
+    LinkState, Nic, NicPort, Node, NodeGpus, NvlinkFabric, Partition, PathClass, PlaceRequest,
+    PortState, Refusal, RegistrationState, Severity,
 };
 
 use super::{Busy, Choice, Guarantee, PlaceError, Placer, Unmet};
@@ -15,6 +18,7 @@ use crate::view::entry::Entry;
 pub struct TestNode {
     name: String,
     pub devices: Vec<Device>,
+    nics: Vec<Nic>,
     findings: Vec<Finding>,
 }
 
@@ -29,6 +33,7 @@ impl TestNode {
         Self {
             name: name.into(),
             devices: devices.collect(),
+            nics: Vec::new(),
             findings: Vec::new(),
         }
     }
@@ -57,10 +62,51 @@ impl TestNode {
         self
     }
 
-    pub fn with_failure(mut self, code: &str, effect: Effect, gpu: u32) -> Self {
+    pub fn with_link_rate(mut self, bytes_per_second: u64) -> Self {
+        for link in self.devices.iter_mut().flat_map(|gpu| &mut gpu.links) {
+            link.nominal_bytes_per_second = Some(bytes_per_second);
+        }
+        self
+    }
+
+    /// Gives each GPU a NIC of its own.
+    pub fn with_nics(mut self, link_layer: &str, bytes_per_second: u64) -> Self {
+        for own in &self.devices {
+            let distances = self.devices.iter().map(|gpu| {
+                if gpu.index == own.index {
+                    PathClass::Pix
+                } else {
+                    PathClass::Sys
+                }
+            });
+            self.nics.push(Nic {
+                name: format!("mlx5_{}", own.index),
+                ports: vec![NicPort {
+                    number: 1,
+                    state: PortState::Active.into(),
+                    link_layer: link_layer.into(),
+                    bytes_per_second: Some(bytes_per_second),
+                    ..NicPort::default()
+                }],
+                gpu_distances: distances.map(i32::from).collect(),
+                ..Nic::default()
+            });
+        }
+        self
+    }
+
+    pub fn with_failure(self, code: &str, effect: Effect, gpu: u32) -> Self {
+        self.with_finding(code, Severity::Fail, effect, gpu)
+    }
+
+    pub fn with_warning(self, gpu: u32) -> Self {
+        self.with_finding("link-errors", Severity::Warn, Effect::Advisory, gpu)
+    }
+
+    fn with_finding(mut self, code: &str, severity: Severity, effect: Effect, gpu: u32) -> Self {
         self.findings.push(Finding {
             code: code.into(),
-            severity: Severity::Fail.into(),
+            severity: severity.into(),
             effect: effect.into(),
             gpus: vec![gpu],
             ..Finding::default()
@@ -72,14 +118,14 @@ impl TestNode {
         self.with_failure("nic-down", Effect::NoMultiNodeJobs, gpu)
     }
 
-    fn with_model(mut self, model: &str) -> Self {
+    pub fn with_model(mut self, model: &str) -> Self {
         for gpu in &mut self.devices {
             gpu.model = model.into();
         }
         self
     }
 
-    fn with_partitions(mut self, count: u32) -> Self {
+    pub fn with_partitions(mut self, count: u32) -> Self {
         for gpu in &mut self.devices {
             gpu.partitions.extend((0..count).map(|index| Partition {
                 index,
@@ -95,6 +141,7 @@ impl TestNode {
             node: Some(Node {
                 agent: Some(Agent::default()),
                 devices: self.devices,
+                nics: self.nics,
                 findings: self.findings,
                 ..Node::default()
             }),
@@ -180,7 +227,7 @@ fn error_kind(placer: &Placer, request: PlaceRequest) -> InputErrorKind {
     }
 }
 
-fn by_name(node: &str, name: &str) -> NodeGpus {
+pub fn by_name(node: &str, name: &str) -> NodeGpus {
     NodeGpus {
         names: vec![name.into()],
         ..on(node, &[])
@@ -196,10 +243,10 @@ fn a_name_that_the_view_lacks_is_told_from_a_senseless_request() {
         by_name("a", "0.0"),
         by_name("a", "0000:3b:00.0"),
     ] {
-        let kind = error_kind(&placer, avoiding(unknown, job_of(1)));
+        let kind = error_kind(&placer, including(unknown, job_of(1)));
         assert_eq!(kind, InputErrorKind::UnknownName);
     }
-    for senseless in [job_of(0), avoiding(by_name("a", "?"), job_of(1))] {
+    for senseless in [job_of(0), including(by_name("a", "?"), job_of(1))] {
         assert_eq!(error_kind(&placer, senseless), InputErrorKind::Invalid);
     }
 }

@@ -4,9 +4,10 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use gputopo_proto::Encoded;
 use gputopo_proto::v1::{
-    GetClusterFabricRequest, GetClusterFabricResponse, ListClusterEventsRequest,
-    ListClusterEventsResponse, ListDomainsRequest, ListDomainsResponse, ListFindingsRequest,
-    ListFindingsResponse, ListNodesRequest, ListNodesResponse, PlaceRequest, PlaceResponse,
+    ExplainRequest, ExplainResponse, GetClusterFabricRequest, GetClusterFabricResponse,
+    ListClusterEventsRequest, ListClusterEventsResponse, ListDomainsRequest, ListDomainsResponse,
+    ListFindingsRequest, ListFindingsResponse, ListNodesRequest, ListNodesResponse,
+    PlaceJobsRequest, PlaceJobsResponse, PlaceRequest, PlaceResponse, ScoreRequest, ScoreResponse,
     StreamClusterTelemetryRequest, StreamClusterTelemetryResponse, SummarizeRequest,
     SummarizeResponse, WatchClusterRequest, WatchClusterResponse,
 };
@@ -93,6 +94,21 @@ impl ClusterTopology for Service {
     async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
         let view = self.views.current().await?;
         reply(place::place(&view, request.get_ref())?)
+    }
+
+    async fn place_jobs(&self, request: Request<PlaceJobsRequest>) -> Reply<PlaceJobsResponse> {
+        let view = self.views.current().await?;
+        off_thread(move || reply(place::place_jobs(&view, request.get_ref())?)).await
+    }
+
+    async fn score(&self, request: Request<ScoreRequest>) -> Reply<ScoreResponse> {
+        let view = self.views.current().await?;
+        off_thread(move || reply(place::score(&view, request.into_inner())?)).await
+    }
+
+    async fn explain(&self, request: Request<ExplainRequest>) -> Reply<ExplainResponse> {
+        let view = self.views.current().await?;
+        off_thread(move || reply(place::explain(&view, request.get_ref())?)).await
     }
 
     type WatchClusterStream = Replies<WatchClusterResponse>;

@@ -31,8 +31,7 @@ impl View {
         let placer = if self.cluster.has_same_nodes(&cluster) {
             self.placer.clone()
         } else {
-            let assessment = Assessment::with_groups(&cluster, groups);
-            Arc::new(Placer::from_assessment(assessment, groups.clone()))
+            Arc::new(Placer::new(cluster.clone(), groups.clone()))
         };
         let earlier = Earlier {
             catalogue: &self.catalogue,

@@ -20,6 +20,7 @@ pub struct Fitness {
     able_to_run: GpuSet,
     with_too_few_links: GpuSet,
     without_network: GpuSet,
+    with_findings: GpuSet,
     worst: Option<Severity>,
     has_undescribed_gpu: bool,
     has_unlisted_gpu: bool,
@@ -44,6 +45,7 @@ impl Fitness {
     /// Takes one more finding into account.
     pub fn add(&mut self, finding: &Finding) {
         let gpus = covered_gpus(finding);
+        self.with_findings |= gpus;
         match finding.effect() {
             Effect::Advisory => {}
             Effect::NoMultiNodeJobs => self.without_network |= gpus,
@@ -77,6 +79,11 @@ impl Fitness {
     /// The GPUs that must stay out of jobs that span nodes, whatever else is so of them.
     pub fn without_network(&self) -> GpuSet {
         self.without_network
+    }
+
+    /// The GPUs that any finding covers, whatever its effect.
+    pub fn with_findings(&self) -> GpuSet {
+        self.with_findings
     }
 
     /// The severity of the worst finding. `None` when there is no finding.

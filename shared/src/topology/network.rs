@@ -180,6 +180,11 @@ impl<'a> Network<'a> {
         })
     }
 
+    /// Whether it has no port.
+    pub fn is_empty(&self) -> bool {
+        self.ports.is_empty()
+    }
+
     /// Its link layer, which is empty when unknown, or when there is no port.
     pub fn link_layer(&self) -> &'a str {
         self.ports.first().map_or("", Port::link_layer)

@@ -6,7 +6,8 @@ mod tree;
 
 pub use bandwidth::{
     host_bytes_per_second, is_way_to_host, link_bytes_per_second, peer_bytes_per_second,
-    working_generation, working_width, working_width_among,
+    reduced_bytes_per_second, toward_nic_bytes_per_second, working_generation, working_width,
+    working_width_among,
 };
 pub use distance::{distance_at, fill_distances};
 pub use tree::{home_numa_node, is_on_package_switch, skip_package, switches_between};

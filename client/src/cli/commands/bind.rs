@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, ensure};
+use gputopo_proto::v1::{PlacedNode, Placement, Severity};
+use gputopo_shared::ids::gpu_set::GpuSet;
+use gputopo_shared::runtime::cli::exit;
 use serde_json::json;
 
 use crate::analysis::assessment::Assessment;
 use crate::cli::context::Context;
-use crate::cli::json;
 use crate::cli::options::Format;
 use crate::cli::selection::Selection;
 use crate::cli::table::{self, Cell};
+use crate::cli::{json, placement};
 use crate::discovery::groups::Groups;
 use crate::place::{BindError, Environment, Placer, Variable};
 use crate::view::cluster::Cluster;
@@ -22,7 +25,9 @@ struct Binding {
 
 pub async fn run(context: &mut Context) -> Result<u8> {
     let cluster = context.load().await?;
-    let bindings = bindings(&cluster, &context.selection)?;
+    let placer = Placer::from_assessment(Assessment::new(&cluster), Groups::default());
+    let job = placer.explain(&context.selection.to_messages(&cluster))?;
+    let bindings = bindings(&cluster, &job, &context.selection)?;
     let has_troubled_node = cluster.troubled().next().is_some();
     ensure!(!bindings.is_empty() || has_troubled_node, BindError::NoGpu);
     match context.format {
@@ -30,18 +35,34 @@ pub async fn run(context: &mut Context) -> Result<u8> {
         Format::Csv => print_csv(context, &bindings)?,
         _ => print_assignments(context, &bindings)?,
     }
-    context.finish(&cluster)
+    placement::remark_on(&job.warnings);
+    let status_of_view = context.finish(&cluster)?;
+    if job
+        .nodes
+        .iter()
+        .any(|node| has_failed_gpu(placer.assessment(), node))
+    {
+        return Ok(exit::FAILED);
+    }
+    Ok(status_of_view)
 }
 
-fn bindings(cluster: &Cluster, selection: &Selection) -> Result<Vec<Binding>> {
-    let placer = Placer::from_assessment(Assessment::new(cluster), Groups::default());
-    let placement = placer.explain(&selection.to_messages(cluster))?;
+/// Whether a failure keeps every job off one of these GPUs.
+fn has_failed_gpu(assessment: &Assessment, placed: &PlacedNode) -> bool {
+    let gpus: GpuSet = placed.gpus.iter().map(|gpu| gpu.index).collect();
+    assessment.node(&placed.name).is_some_and(|node| {
+        node.worst() == Some(Severity::Fail)
+            && !node.fitness().usable_or_degraded().contains_all(gpus)
+    })
+}
+
+fn bindings(cluster: &Cluster, job: &Placement, selection: &Selection) -> Result<Vec<Binding>> {
     let mut bindings = Vec::new();
-    for placed in placement.nodes {
-        let environment = Environment::with_selectors(cluster, &placed, selection.selectors());
+    for placed in &job.nodes {
+        let environment = Environment::with_selectors(cluster, placed, selection.selectors());
         bindings.push(Binding {
             environment: environment.with_context(|| placed.name.clone())?,
-            node: placed.name,
+            node: placed.name.clone(),
         });
     }
     Ok(bindings)

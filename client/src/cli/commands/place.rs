@@ -1,22 +1,24 @@
 //! `topoctl place`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use bytesize::ByteSize;
-use gputopo_proto::v1::{Guarantees, PlaceRequest, Refusal, Vendor};
+use gputopo_proto::v1::place_response::Outcome;
+use gputopo_proto::v1::{Guarantees, PlaceRequest, Prospect, Refusal, Vendor};
 use gputopo_shared::runtime::cli::exit;
 use serde_json::json;
 
-use crate::analysis::assessment::Assessment;
 use crate::cli::context::Context;
 use crate::cli::groups::{check_groups, read_groups};
 use crate::cli::options::Format;
 use crate::cli::output::remark;
-use crate::cli::{gpu_list, json, placement};
+use crate::cli::roster::Roster;
+use crate::cli::{gpu_list, json, placement, summary};
 use crate::discovery::hosts::expand;
 use crate::place::{PlaceError, Placer};
-use crate::view::cluster::Cluster;
+use crate::transport::aggregator::Aggregator;
 
 #[derive(clap::Args)]
 #[command(group(size_of_job()))]
@@ -60,7 +62,7 @@ pub struct Args {
     /// Also hand out GPUs whose only fault is links that are down
     #[arg(long)]
     allow_degraded: bool,
-    /// The site's racks and switches, as Slurm's tree topology.conf
+    /// The site's switches or blocks: Slurm's topology, or the output of ibnetdiscover
     #[arg(long, value_name = "FILE")]
     groups: Option<PathBuf>,
     /// All GPUs on one node
@@ -78,6 +80,9 @@ pub struct Args {
     /// A NIC near each GPU
     #[arg(long, help_heading = "Guarantees")]
     near_nic: bool,
+    /// Each run of this many nodes in one fabric domain
+    #[arg(long, value_name = "NODES", help_heading = "Guarantees", value_parser = clap::value_parser!(u32).range(1..))]
+    segment: Option<u32>,
 }
 
 /// Exactly one of these flags must be given.
@@ -105,7 +110,7 @@ fn parse_rate(text: &str) -> Result<u64, &'static str> {
 }
 
 impl Args {
-    fn request(&self, cluster: &Cluster) -> Result<PlaceRequest> {
+    fn request(&self, roster: &Roster) -> Result<PlaceRequest> {
         let vendor = match self.vendor {
             Some(VendorName::Nvidia) => Vendor::Nvidia,
             Some(VendorName::Amd) => Vendor::Amd,
@@ -117,8 +122,8 @@ impl Args {
             gpus_per_node: self.gpus_per_node.unwrap_or(0),
             partitions: self.partitions.unwrap_or(0),
             partition_profile: self.profile.clone().unwrap_or_default(),
-            busy: gpu_list::parse(&self.busy, cluster).context("--busy")?,
-            included: gpu_list::parse(&self.include, cluster).context("--include")?,
+            busy: gpu_list::parse(&self.busy, roster).context("--busy")?,
+            included: gpu_list::parse(&self.include, roster).context("--include")?,
             excluded_nodes: expand(&self.exclude.join(",")).context("--exclude")?,
             vendor: vendor.into(),
             model: self.model.clone().unwrap_or_default(),
@@ -131,40 +136,110 @@ impl Args {
                 linked: self.linked,
                 min_bytes_per_second: self.min_bandwidth.unwrap_or(0),
                 nic_near_each_gpu: self.near_nic,
+                segment_nodes: self.segment.unwrap_or(0),
             }),
+            allocations: Vec::new(),
+            candidate_nodes: Vec::new(),
         })
     }
 }
 
+/// The placer's answer, and the nodes that it was asked about.
+struct Answer {
+    outcome: Outcome,
+    roster: Roster,
+    asked_count: usize,
+}
+
 pub async fn run(context: &mut Context, args: Args) -> Result<u8> {
-    let groups = read_groups(args.groups.as_deref())?;
-    let cluster = context.load().await?;
-    check_groups(&groups, &cluster)?;
-    let placer = Placer::from_assessment(Assessment::new(&cluster), groups);
-    let status = match placer.place(&args.request(&cluster)?) {
-        Ok(placement) => {
+    let Answer {
+        outcome,
+        roster,
+        asked_count,
+    } = match context.aggregator() {
+        Some(aggregator) if args.groups.is_none() => ask(context, &aggregator, &args).await?,
+        _ => place_here(context, &args).await?,
+    };
+    let status = match outcome {
+        Outcome::Placement(placement) => {
+            roster.check(&placement.unknown_names)?;
             placement::print(context, &placement)?;
             exit::FINE
         }
-        Err(PlaceError::Refused(refusal)) => {
-            print_refusal(context, &refusal)?;
+        Outcome::Refusal(refusal) => {
+            roster.check(&refusal.unknown_names)?;
+            print_refusal(context, refusal)?;
             exit::FAILED
         }
-        Err(PlaceError::Invalid(error)) => return Err(error.into()),
     };
     // A placement is sound without the nodes that did not answer, so they are only named.
-    let status_of_view = context.finish(&cluster)?;
-    if cluster.troubled().count() == cluster.entries().len() {
+    let status_of_view = context.finish_with(&roster.troubles)?;
+    if roster.troubles.len() == asked_count {
         Ok(status_of_view)
     } else {
         Ok(status)
     }
 }
 
-fn print_refusal(context: &mut Context, refusal: &Refusal) -> Result<()> {
+async fn place_here(context: &Context, args: &Args) -> Result<Answer> {
+    let groups = read_groups(args.groups.as_deref())?;
+    let cluster = context.load().await?;
+    check_groups(&groups, &cluster)?;
+    let roster = Roster::of(context, &cluster);
+    let placer = Placer::new(cluster.into(), groups);
+    let outcome = match placer.place(&args.request(&roster)?) {
+        Ok(placement) => Outcome::Placement(placement),
+        Err(PlaceError::Refused(refusal)) => Outcome::Refusal(*refusal),
+        Err(PlaceError::Invalid(error)) => return Err(error.into()),
+    };
+    Ok(Answer {
+        outcome,
+        asked_count: roster.len(),
+        roster,
+    })
+}
+
+/// The aggregator knows the site's groups, and no node needs to be fetched.
+async fn ask(context: &Context, aggregator: &Aggregator, args: &Args) -> Result<Answer> {
+    let mut roster = Roster::of_summary(summary::fetch(aggregator).await?);
+    let candidates: BTreeSet<String> = context.typed_names()?.into_iter().collect();
+    let mut asked_count = roster.len();
+    if !candidates.is_empty() {
+        roster
+            .troubles
+            .retain(|trouble| candidates.contains(&trouble.node));
+        asked_count = candidates.len();
+    }
+    let request = PlaceRequest {
+        candidate_nodes: candidates.into_iter().collect(),
+        ..args.request(&roster)?
+    };
+    let asking = aggregator.call(|mut service| async move { service.place(request).await });
+    let outcome = asking.await?.outcome;
+    Ok(Answer {
+        outcome: outcome.context("the aggregator's answer is of a kind that this release lacks")?,
+        roster,
+        asked_count,
+    })
+}
+
+fn print_refusal(context: &mut Context, mut refusal: Refusal) -> Result<()> {
     if context.format == Format::Json {
-        json::print(context, &json!({ "nodes": [], "refusal": refusal }))?;
+        let offer = refusal.best_on_offer.take();
+        let mut json = serde_json::to_value(&refusal)?;
+        if let Some(offer) = offer {
+            json["bestOnOffer"] = placement::to_json(&offer)?;
+        }
+        json::print(context, &json!({ "nodes": [], "refusal": json }))?;
     }
     remark(&format!("no placement: {}", refusal.message));
+    remark(match refusal.prospect() {
+        Prospect::WhenFree => "it will fit once other jobs have ended",
+        Prospect::AfterRepair => "it will not fit until something is repaired",
+        Prospect::Never => "it will never fit these nodes",
+        Prospect::Unknown | Prospect::Unspecified => {
+            "whether it can ever fit depends on hardware that cannot be seen now"
+        }
+    });
     Ok(())
 }

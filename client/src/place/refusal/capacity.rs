@@ -4,12 +4,16 @@ use gputopo_shared::text::counted;
 
 use crate::place::candidates::Candidates;
 use crate::place::job::{Job, Size};
+use crate::place::spread::Divide;
 use crate::place::{partitions, spread};
 
 /// `job` has no guarantees and no included GPUs.
 pub fn shortage(job: &Job) -> String {
-    if job.classes.count() == 0 && !job.placer.kinds.is_empty() {
+    if job.classes.count() == 0 && !job.placer.index.kinds.is_empty() {
         return "no GPU is known to be of that vendor, model and memory size".into();
+    }
+    if let Some(divide) = divide_in_the_way(job) {
+        return format!("it would need {}", divide.nodes_text());
     }
     match job.size {
         Size::Partitions(wanted) => format!(
@@ -17,17 +21,17 @@ pub fn shortage(job: &Job) -> String {
             counted(wanted, "partition"),
             partitions::most_on_one_node(job)
         ),
-        _ if needs_mixed_link_layers(job) => "it would need nodes whose NICs are of different \
-             link layers, which NCCL cannot connect"
-            .into(),
         Size::Total(wanted) => too_few_gpus(job, wanted),
         Size::PerNode { nodes, gpus } => too_few_nodes(job, nodes, gpus),
     }
 }
 
-fn needs_mixed_link_layers(job: &Job) -> bool {
+fn divide_in_the_way(job: &Job) -> Option<Divide> {
+    if !job.size.may_span_nodes() {
+        return None;
+    }
     let candidates = Candidates::within_nodes(job).across_nodes(job);
-    spread::fits_on_mixed_link_layers(job, &candidates)
+    spread::divide_in_the_way(job, &candidates)
 }
 
 fn too_few_gpus(job: &Job, wanted: u32) -> String {
@@ -75,7 +79,7 @@ impl Supply {
     fn of(job: &Job) -> Self {
         let candidates = Candidates::within_nodes(job);
         let most_with_network = largest_class(job, &candidates);
-        let supplies = candidates.iter().map(|node| spread::supply(job, node));
+        let supplies = candidates.iter().map(|node| job.supply(node));
         let on_one_node = supplies.max().unwrap_or(0);
         let on_several = largest_class(job, &candidates.across_nodes(job));
         Self {
@@ -99,6 +103,6 @@ impl Supply {
 
 fn largest_class(job: &Job, candidates: &Candidates) -> u32 {
     let classes = candidates.classes();
-    let supplies = classes.map(|class| spread::total_supply(job, class));
+    let supplies = classes.map(|class| job.total_supply(class));
     supplies.max().unwrap_or(0)
 }

@@ -4,8 +4,16 @@ use fastrand::Rng;
 use gputopo_proto::v1::{Device, FarEnd, Link, LinkState};
 use gputopo_shared::ids::gpu_set::GpuSet;
 
-use super::{Query, best};
+use super::{Found, Query, Requirement, best_where};
 use crate::place::shape::Shape;
+
+fn best(shape: &Shape, query: Query) -> Option<Found> {
+    let any_set = Requirement {
+        least_cut: 0,
+        accepts: &|_, _| true,
+    };
+    best_where(shape, query, any_set)
+}
 
 const LINK_BYTES_PER_SECOND: u64 = 25;
 

@@ -7,6 +7,7 @@ use gputopo_shared::topology::graph::{Bundle, LinkGraph};
 use gputopo_shared::topology::pcie;
 
 use super::{Closeness, Edge, MAX_GPU_WEIGHT, Shape, UnlinkedPath};
+use crate::place::ladder::Ladder;
 
 /// Links that are slower than the unit still weigh 1. This leaves room for all of a GPU's to be so.
 const WEIGHT_KEPT_FOR_ROUNDING: i16 = 200;
@@ -26,6 +27,9 @@ impl Shape {
             switched_sets: switched_sets(devices, &bundles.to_switch),
             unit_bytes_per_second: unit,
             fastest_unlinked_bytes_per_second: unlinked_rates.max().unwrap_or(0),
+            host_rates: Ladder::new(GpuSet::first(devices.len()), |gpu| {
+                pcie::host_bytes_per_second(&devices[gpu as usize])
+            }),
             has_direct_links: bundles.direct.iter().any(|bundle| bundle.links > 0),
             links_are_counted: bundles.with_links().all(|bundle| !bundle.uncounted),
             unlinked_paths,

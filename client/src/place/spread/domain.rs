@@ -1,107 +1,120 @@
 //! Jobs on several nodes of one fabric domain.
 
-use gputopo_shared::ids::gpu_set::GpuSet;
+use std::cmp::Reverse;
 
-use super::take::{TakingOrder, demand, pick_gpus, supply, take};
-use crate::place::candidates::{Candidate, Candidates, have_all_included};
-use crate::place::ids::DomainId;
+use super::narrow::Shortlist;
+use super::pool::Pool;
+use super::take;
+use crate::place::candidate::Candidate;
+use crate::place::candidates::Candidates;
+use crate::place::grades::{Condition, Rate};
 use crate::place::job::Job;
 use crate::place::selection::Selection;
-use crate::place::shape::Shape;
 
-/// What one domain has for a job, in one class.
-#[derive(Clone, Copy, Default)]
-struct Capacity {
-    supply: u32,
+/// How well a domain suits a job. The lesser is the better.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Cost {
+    condition: Reverse<Condition>,
+    link_rate: Reverse<Rate>,
+    /// The part of the job's demand that the domain's sound GPUs cannot meet.
+    lack_of_sound_gpus: u32,
+    is_whole: bool,
     free_gpus: u32,
+    nodes: Option<u32>,
 }
 
-/// A domain that has enough for the job in one class.
-struct Fitting<'a> {
-    domain: DomainId,
-    class: &'a [Candidate],
-    free_gpus: u32,
+struct Plan {
+    cost: Cost,
+    members: Vec<Candidate>,
 }
 
-/// Places the job in the domain with the fewest free GPUs that will do, so that whole racks stay
-/// whole.
+/// Places the job on the soundest and fastest GPUs that any domain has enough of. Of the domains
+/// that do, it takes the fullest, so that whole racks stay whole.
 pub fn in_one_domain(job: &Job, candidates: &Candidates) -> Option<Selection> {
-    let tightest = candidates
-        .classes()
-        .flat_map(|class| fitting_domains(job, class))
-        .min_by_key(|fitting| (fitting.free_gpus, fitting.domain))?;
+    let plans = candidates.classes().filter_map(|class| plan(job, class));
+    let best = plans.min_by(|one, other| one.cost.cmp(&other.cost))?;
+    take::from_pools(job, &Pool::all_in(job, &best.members))
+}
 
-    let mut members = Vec::new();
-    for candidate in tightest.class {
-        if job.placer.facts(candidate.node).domain == Some(tightest.domain) {
-            members.push(part_in_domain(job, candidate));
-        }
+fn plan(job: &Job, class: &[Candidate]) -> Option<Plan> {
+    let mut members = parts_in_domains(job, class);
+    // No other domain can have all the included GPUs.
+    if let Some(node) = job.included.keys().next() {
+        let pool = job.placer.facts(*node).place.pool;
+        members.retain(|member| member.pool == pool);
     }
-    if !have_all_included(job, &members) {
-        return None;
+    let mut list = Shortlist::new(job, members, |members| {
+        let mut domains = members.chunk_by(|one, next| one.pool == next.pool);
+        domains.any(|domain| job.total_supply(domain) >= job.demand())
+    })?;
+    let condition = list.narrow_by(|grades| &grades.conditions)?;
+    let link_rate = list.narrow_by(|grades| &grades.links)?;
+
+    let members = list.into_members();
+    let domains = Pool::all_in(job, &members);
+    let fitting = domains.iter().filter(|pool| pool.supply >= job.demand());
+    let (cost, domain) = fitting
+        .map(|domain| (cost(job, domain, condition, link_rate), domain))
+        .min_by(|(one, _), (other, _)| one.cmp(other))?;
+    let members = domain.members.to_vec();
+    Some(Plan { cost, members })
+}
+
+fn cost(job: &Job, domain: &Pool, condition: Condition, link_rate: Rate) -> Cost {
+    let room = job.rooms().of(domain.id());
+    let demand = Pool::demand_after_included(job, &[*domain]);
+    Cost {
+        condition: Reverse(condition),
+        link_rate: Reverse(link_rate),
+        lack_of_sound_gpus: job.demand().saturating_sub(domain.sound_supply(job)),
+        is_whole: room.is_whole,
+        free_gpus: room.free_sound_gpus,
+        nodes: domain.optional_sizes(job).nodes_for(demand),
     }
-    members.sort_unstable_by_key(|member| TakingOrder::of(job, member));
-    pick_gpus(job, &take(job, &members)?)
 }
 
 /// The most GPUs that any one domain could give the job.
 pub fn most_free_in_a_domain(job: &Job, candidates: &Candidates) -> u32 {
-    let all = candidates
-        .classes()
-        .flat_map(|class| capacities(job, class));
-    all.map(|capacity| capacity.free_gpus).max().unwrap_or(0)
-}
-
-fn fitting_domains<'a>(job: &Job, class: &'a [Candidate]) -> impl Iterator<Item = Fitting<'a>> {
-    let capacities = capacities(job, class).into_iter().enumerate();
-    capacities
-        .filter(|(_, capacity)| capacity.supply >= demand(job))
-        .map(move |(position, capacity)| Fitting {
-            domain: DomainId::at(position),
-            class,
-            free_gpus: capacity.free_gpus,
-        })
-        .filter(|fitting| has_first_included_node(job, fitting.domain))
-}
-
-/// No other domain can have all the included GPUs. Any domain will do for a job that includes none.
-fn has_first_included_node(job: &Job, domain: DomainId) -> bool {
-    let first = job.included.keys().next();
-    first.is_none_or(|node| job.placer.facts(*node).domain == Some(domain))
-}
-
-/// The capacity of each domain by its position. It is empty if the class is in no domain.
-fn capacities(job: &Job, class: &[Candidate]) -> Vec<Capacity> {
-    let mut capacities = Vec::new();
-    for candidate in class {
-        let Some(domain) = job.placer.facts(candidate.node).domain else {
-            continue;
-        };
-        if capacities.is_empty() {
-            capacities = vec![Capacity::default(); job.placer.domains.len()];
+    let mut most = 0;
+    for class in candidates.classes() {
+        let members = parts_in_domains(job, class);
+        for domain in Pool::all_in(job, &members) {
+            most = most.max(domain.members.iter().map(|member| member.free.len()).sum());
         }
-        let part = part_in_domain(job, candidate);
-        let capacity = &mut capacities[domain.position()];
-        capacity.supply += supply(job, &part);
-        capacity.free_gpus += part.free.len();
     }
-    capacities
+    most
 }
 
-/// The GPUs of a candidate that are in its node's domain, and whose links are fast enough.
-#[inline]
-fn part_in_domain(job: &Job, candidate: &Candidate) -> Candidate {
-    let node = candidate.node;
-    let mut free = candidate.free & job.placer.facts(node).in_domain;
+/// The most nodes that the domains could give the job in whole segments.
+pub fn most_nodes_in_segments(job: &Job, candidates: &Candidates) -> u32 {
+    let supplies = candidates.classes().map(|class| {
+        let members = parts_in_domains(job, class);
+        let domains = Pool::all_in(job, &members);
+        domains.iter().map(|domain| domain.supply).sum()
+    });
+    supplies.max().unwrap_or(0)
+}
+
+/// The GPUs of each candidate that are in its node's domain, and whose links are fast enough.
+pub fn parts_in_domains(job: &Job, class: &[Candidate]) -> Vec<Candidate> {
     let least_rate = job.guarantees.min_bytes_per_second;
-    if least_rate > 0 {
-        free = fast_enough(job.placer.shape(node), free, least_rate);
+    let mut parts = Vec::new();
+    for alike in class.chunk_by(|one, next| one.grades == next.grades) {
+        let grades = job.grades_of(&alike[0]);
+        if grades.in_domain.is_empty() {
+            continue;
+        }
+        // A GPU that is lost shows no domain, but a repair would bring it back to its node's.
+        if job.assumes_repairs && least_rate == 0 {
+            parts.extend(alike.iter().filter(|candidate| job.can_use(candidate)));
+            continue;
+        }
+        let mut gpus = grades.in_domain;
+        if least_rate > 0 {
+            gpus &= grades.links.at_least(Some(least_rate));
+        }
+        let each = alike.iter().map(|candidate| candidate.among(gpus));
+        parts.extend(each.filter(|part| job.can_use(part)));
     }
-    Candidate { node, free }
-}
-
-fn fast_enough(shape: &Shape, gpus: GpuSet, least_bytes_per_second: u64) -> GpuSet {
-    gpus.iter()
-        .filter(|gpu| shape.bytes_per_second_to_switch(*gpu) >= Some(least_bytes_per_second))
-        .collect()
+    parts
 }

@@ -1,99 +1,217 @@
 //! Jobs whose nodes must reach each other through their NICs.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::neighbourhood::{Region, SortedCandidates, best_region};
-use super::take::{Portion, demand, pick_gpus, take, total_supply};
-use crate::place::candidates::{Candidate, Candidates, have_all_included};
+use super::arrange::{Arrangement, Spread};
+use super::domain::parts_in_domains;
+use super::narrow::Shortlist;
+use super::pool::{Pool, fewest_needed};
+use super::take;
+use crate::place::candidate::Candidate;
+use crate::place::candidates::Candidates;
+use crate::place::grades::{Condition, Rate};
+use crate::place::ids::{IslandId, LayerId};
 use crate::place::job::Job;
 use crate::place::selection::Selection;
 
-/// How far a job is spread. The lesser is the better.
+/// Which nodes a plan draws on.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Domains,
+    /// The nodes that are in no domain.
+    LoneNodes,
+    Both,
+}
+
+/// The grades of a job's worst GPUs. The greater is the better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Cost {
-    /// Each domain is an island, and so is each node outside one.
-    islands: usize,
-    neighbourhoods: usize,
-    /// The level of the lowest group that holds the job.
-    level: usize,
-    nodes: usize,
+struct Floor {
+    condition: Condition,
+    rail_rate: Rate,
+    link_rate: Rate,
 }
 
-/// The nodes for a job, from one class.
+/// What is known of a plan before its nodes are chosen. The lesser is the better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Promise {
+    /// It counts only where the source is the domains.
+    domains: Option<usize>,
+    floor: Reverse<Floor>,
+}
+
+/// Candidates that can reach each other, and that are as good as the job allows.
+struct Narrowed {
+    promise: Promise,
+    members: Vec<Candidate>,
+}
+
 struct Plan {
-    cost: Cost,
-    portions: Vec<Portion>,
+    promise: Promise,
+    arrangement: Arrangement,
 }
 
-/// Places the job on the fewest domains, then in the fewest groups, and then on the fewest nodes.
+/// What decides between the best plan in domains and the best outside them. The lesser is the better.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Cost {
+    /// The domains or the nodes that only NICs join.
+    parts: usize,
+    floor: Reverse<Floor>,
+    spread: Spread,
+}
+
+impl Plan {
+    fn cost(&self) -> Cost {
+        let spread = self.arrangement.spread;
+        Cost {
+            parts: self.promise.domains.unwrap_or(spread.nodes as usize),
+            floor: self.promise.floor,
+            spread,
+        }
+    }
+}
+
+/// Places the job all in domains, or all outside them. It mixes the two only if neither will do.
 pub fn over_network(job: &Job, candidates: &Candidates) -> Option<Selection> {
-    let cheapest = candidates
-        .classes()
-        .filter_map(|class| plan_on_one_link_layer(job, class))
-        .min_by_key(|plan| plan.cost)?;
-    pick_gpus(job, &cheapest.portions)
+    let plan = if job.segment_nodes() > 1 {
+        best_plan(job, candidates, Source::Domains)?
+    } else {
+        let sources = [Source::Domains, Source::LoneNodes].into_iter();
+        let plans = sources.filter_map(|source| best_plan(job, candidates, source));
+        plans
+            .min_by_key(Plan::cost)
+            .or_else(|| best_plan(job, candidates, Source::Both))?
+    };
+    let Arrangement {
+        members,
+        is_approximate,
+        ..
+    } = plan.arrangement;
+    let mut selection = take::from_pools(job, &Pool::all_in(job, &members))?;
+    selection.is_approximate |= is_approximate;
+    Some(selection)
 }
 
-/// Whether the job would fit if its nodes' link layers did not matter.
-pub fn fits_on_mixed_link_layers(job: &Job, candidates: &Candidates) -> bool {
-    candidates.classes().any(|class| plan(job, class).is_some())
+fn best_plan(job: &Job, candidates: &Candidates, source: Source) -> Option<Plan> {
+    let mut all = Vec::new();
+    for class in candidates.classes() {
+        let islands = by_island(job, members_from(job, class, source));
+        for members in islands
+            .into_iter()
+            .flat_map(|each| by_link_layer(job, each))
+        {
+            all.extend(narrow(job, members, source));
+        }
+    }
+    let promise = all.iter().map(|narrowed| narrowed.promise).min()?;
+    let arrangement = all
+        .iter()
+        .filter(|narrowed| narrowed.promise == promise)
+        .filter_map(|narrowed| Arrangement::best(job, &narrowed.members))
+        .min_by_key(|arrangement| (arrangement.spread, arrangement.fit))?;
+    Some(Plan {
+        promise,
+        arrangement,
+    })
+}
+
+fn members_from(job: &Job, class: &[Candidate], source: Source) -> Vec<Candidate> {
+    if source == Source::Domains {
+        return parts_in_domains(job, class);
+    }
+    let mut members = Vec::with_capacity(class.len());
+    members.extend(class.iter().filter(|candidate| {
+        let is_lone = job.grades_of(candidate).in_domain.is_empty();
+        job.can_use(candidate) && (is_lone || source == Source::Both)
+    }));
+    members
+}
+
+fn narrow(job: &Job, members: Vec<Candidate>, source: Source) -> Option<Narrowed> {
+    let domains = match source {
+        Source::Domains => Some(fewest_needed(job, &Pool::all_in(job, &members))?),
+        Source::LoneNodes | Source::Both => None,
+    };
+    let mut list = Shortlist::new(job, members, |members| match domains {
+        Some(_) => fewest_needed(job, &Pool::all_in(job, members)) == domains,
+        None => job.has_enough_in(members),
+    })?;
+    let floor = Reverse(Floor {
+        condition: list.narrow_by(|grades| &grades.conditions)?,
+        rail_rate: list.narrow_by(|grades| &grades.rails)?,
+        link_rate: list.narrow_by(|grades| &grades.links)?,
+    });
+    Some(Narrowed {
+        promise: Promise { domains, floor },
+        members: list.into_members(),
+    })
+}
+
+/// No switch joins nodes that are on different islands.
+fn by_island(job: &Job, members: Vec<Candidate>) -> Vec<Vec<Candidate>> {
+    if !job.placer.index.has_several_islands {
+        return vec![members];
+    }
+    let mut islands = BTreeMap::<IslandId, Vec<Candidate>>::new();
+    for member in members {
+        let island = job.placer.facts(member.node).place.island;
+        islands.entry(island).or_default().push(member);
+    }
+    islands.into_values().collect()
 }
 
 /// NCCL cannot connect nodes whose NICs are of different link layers. A node whose link layer is
 /// unknown goes with any.
-fn plan_on_one_link_layer(job: &Job, class: &[Candidate]) -> Option<Plan> {
-    let unrestricted = plan(job, class)?;
-    if has_one_link_layer(job, &unrestricted) {
-        return Some(unrestricted);
+fn by_link_layer(job: &Job, members: Vec<Candidate>) -> Vec<Vec<Candidate>> {
+    let runs = members.chunk_by(|one, next| one.grades == next.grades);
+    let layers: BTreeSet<LayerId> = runs.filter_map(|run| link_layer(job, &run[0])).collect();
+    if layers.len() < 2 {
+        return vec![members];
     }
-    let layers: BTreeSet<&str> = class
-        .iter()
-        .filter_map(|candidate| link_layer(job, candidate))
-        .collect();
-    let plans = layers.into_iter().filter_map(|layer| {
-        let mut members = class.to_vec();
-        members.retain(|member| link_layer(job, member).is_none_or(|own| own == layer));
-        plan(job, &members)
+    let on_each = layers.into_iter().map(|layer| {
+        let mut on_layer = members.clone();
+        on_layer.retain(|member| link_layer(job, member).is_none_or(|own| own == layer));
+        on_layer
     });
-    plans.min_by_key(|plan| plan.cost)
+    on_each.collect()
 }
 
-fn has_one_link_layer(job: &Job, plan: &Plan) -> bool {
-    let portions = plan.portions.iter();
-    let mut layers = portions.filter_map(|portion| link_layer(job, &portion.candidate));
-    let first = layers.next();
-    layers.all(|layer| Some(layer) == first)
+fn link_layer(job: &Job, candidate: &Candidate) -> Option<LayerId> {
+    let grades = job.grades_of(candidate);
+    let may_change = job.assumes_repairs && !grades.without_network.is_empty();
+    grades.layer.filter(|_| !may_change)
 }
 
-fn link_layer<'a>(job: &Job<'a>, candidate: &Candidate) -> Option<&'a str> {
-    job.placer.offer(candidate.node).link_layer.as_deref()
+/// What keeps nodes from each other.
+pub enum Divide {
+    Islands,
+    LinkLayers,
 }
 
-fn plan(job: &Job, class: &[Candidate]) -> Option<Plan> {
-    if total_supply(job, class) < demand(job) {
-        return None;
+impl Divide {
+    pub fn nodes_text(self) -> &'static str {
+        match self {
+            Self::Islands => "nodes that have no switch in common",
+            Self::LinkLayers => {
+                "nodes whose NICs are of different link layers, or of which only some have an RDMA \
+                 port, which NCCL cannot connect"
+            }
+        }
     }
-    let sorted = SortedCandidates::new(job, class);
-    let neighbourhoods = sorted.neighbourhoods(job);
-    let region = best_region(job, &neighbourhoods)?;
-    let members = region.members(job);
-    if !have_all_included(job, &members) {
-        return None;
-    }
-    let portions = take(job, &members)?;
-    let cost = cost(job, &region, &portions);
-    Some(Plan { cost, portions })
 }
 
-fn cost(job: &Job, region: &Region, portions: &[Portion]) -> Cost {
-    let domains = region.neighbourhoods.iter().filter(|each| each.is_domain);
-    let lone_nodes = portions
-        .iter()
-        .filter(|portion| job.placer.facts(portion.candidate.node).domain.is_none());
-    Cost {
-        islands: domains.count() + lone_nodes.count(),
-        neighbourhoods: region.neighbourhood_count(job.placer),
-        level: region.level,
-        nodes: portions.len(),
+/// For a job that does not fit: what divides its nodes, if there are enough of them in all.
+pub fn divide_in_the_way(job: &Job, candidates: &Candidates) -> Option<Divide> {
+    let mut divide = None;
+    for class in candidates.classes() {
+        if !job.has_enough_in(class) {
+            continue;
+        }
+        let islands = by_island(job, class.to_vec());
+        if islands.iter().any(|island| job.has_enough_in(island)) {
+            return Some(Divide::LinkLayers);
+        }
+        divide = Some(Divide::Islands);
     }
+    divide
 }

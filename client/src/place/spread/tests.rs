@@ -139,7 +139,7 @@ fn among_leaves_that_will_do_the_one_that_needs_the_fewest_nodes_is_taken() {
 #[test]
 fn leaves_under_one_switch_come_before_leaves_that_are_far_apart() {
     let groups = "SwitchName=l1 Nodes=a\nSwitchName=l2 Nodes=b\nSwitchName=l3 Nodes=c\n\
-                  SwitchName=spine Switches=l[2-3]";
+                  SwitchName=spine Switches=l[2-3]\nSwitchName=top Switches=l1,spine";
     let placer = grouped(&[2, 2, 2], groups);
     assert_eq!(chosen(&placer, job_of(4)), ["b:0-1", "c:0-1"]);
     assert_eq!(
@@ -153,4 +153,111 @@ fn nodes_outside_every_group_are_not_taken_for_neighbours() {
     let groups = "SwitchName=l1 Nodes=d\nSwitchName=l2 Nodes=e\nSwitchName=spine Switches=l[1-2]";
     let placer = grouped(&[2, 2, 2, 2, 2], groups);
     assert_eq!(chosen(&placer, job_of(4)), ["d:0-1", "e:0-1"]);
+}
+
+#[test]
+fn islands_stay_apart_and_so_do_nodes_that_could_be_on_either() {
+    let placer = grouped(
+        &[2, 2, 2, 2],
+        "SwitchName=l1 Nodes=a\nSwitchName=l2 Nodes=b,c",
+    );
+    assert_eq!(chosen(&placer, job_of(4)), ["b:0-1", "c:0-1"]);
+    let refusal = refusal(&placer, job_of(5));
+    assert_eq!(
+        refusal.message,
+        "it would need nodes that have no switch in common"
+    );
+
+    let one_island = grouped(&[2, 2], "SwitchName=l1 Nodes=a");
+    assert_eq!(chosen(&one_island, job_of(4)), ["a:0-1", "b:0-1"]);
+    let blocks = grouped(&[2, 2], "BlockName=b1 Nodes=a\nBlockName=b2 Nodes=b");
+    assert_eq!(chosen(&blocks, job_of(4)), ["a:0-1", "b:0-1"]);
+}
+
+#[test]
+fn a_node_with_no_rdma_port_does_not_join_those_that_have_one() {
+    let mut all = nodes(&[2]);
+    all.extend(["b", "c"].map(|name| TestNode::new(name, 2).with_nics("InfiniBand", 50)));
+    let placer = placer_of(all);
+    assert_eq!(chosen(&placer, job_of(4)), ["b:0-1", "c:0-1"]);
+    assert!(
+        refusal(&placer, job_of(6))
+            .message
+            .contains("only some have an RDMA port")
+    );
+}
+
+#[test]
+fn ranks_go_leaf_by_leaf_and_the_first_leaf_is_filled() {
+    let groups = "SwitchName=odd Nodes=a,c,e,g\nSwitchName=even Nodes=b,d,f,h\n\
+                  SwitchName=spine Switches=odd,even";
+    let placement = grouped(&[1; 8], groups).place(&job_on_nodes(6, 1)).unwrap();
+    let nodes = placement.nodes.iter();
+    let ranks: Vec<String> = nodes
+        .map(|node| format!("{}@{}", node.name, node.leaf))
+        .collect();
+    assert_eq!(
+        ranks,
+        ["a@odd", "c@odd", "e@odd", "g@odd", "b@even", "d@even"]
+    );
+}
+
+fn in_segments(segment_nodes: u32, request: PlaceRequest) -> PlaceRequest {
+    let guarantees = Guarantees {
+        segment_nodes,
+        ..Guarantees::default()
+    };
+    PlaceRequest {
+        guarantees: Some(guarantees),
+        ..request
+    }
+}
+
+#[test]
+fn a_domain_gives_only_whole_segments() {
+    let placer = three_racks();
+    let expected = ["x1:0-1", "x2:0-1", "x3:0-1", "z1:0-1", "z2:0-1", "z3:0-1"];
+    assert_eq!(
+        chosen(&placer, in_segments(3, job_on_nodes(6, 2))),
+        expected
+    );
+    assert_eq!(chosen(&placer, in_segments(3, job_of(12))), expected);
+
+    let refusal = refusal(&placer, in_segments(3, job_on_nodes(9, 2)));
+    assert_eq!(
+        Unmet::of(&refusal),
+        Some(Unmet::Guarantee(Guarantee::SegmentNodes))
+    );
+    assert!(
+        refusal.message.ends_with("only 6 free healthy nodes"),
+        "{refusal:?}"
+    );
+    for uneven in [job_on_nodes(4, 2), job_of(8), job_of(7)] {
+        let error = placer.place(&in_segments(3, uneven)).unwrap_err();
+        assert!(error.to_string().contains("segments of 3"), "{error}");
+    }
+}
+
+#[test]
+fn nodes_outside_domains_make_no_segment() {
+    let placer = placer_of(nodes(&[4, 4]));
+    for job in [job_of(2), job_of(8), job_on_nodes(2, 4)] {
+        let unmet = Unmet::of(&refusal(&placer, in_segments(2, job)));
+        assert_eq!(unmet, Some(Unmet::Guarantee(Guarantee::SegmentNodes)));
+    }
+}
+
+#[test]
+fn no_job_breaks_a_whole_rack_while_begun_ones_have_room() {
+    let racks = rack("w", 3).chain(rack("x", 3)).chain(rack("y", 3));
+    let placer = placer_of(racks.chain(rack("z", 2)));
+    for (gpus, expected) in [
+        (1, &["x2:0"][..]),
+        (2, &["x2:0-1"]),
+        (4, &["x2:0-1", "x3:0-1"]),
+        (8, &["x2:0-1", "x3:0-1", "y2:0-1", "y3:0-1"]),
+    ] {
+        let request = avoiding(on("x1", &[]), avoiding(on("y1", &[]), job_of(gpus)));
+        assert_eq!(chosen(&placer, request), expected);
+    }
 }

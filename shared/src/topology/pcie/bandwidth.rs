@@ -1,6 +1,6 @@
 //! What a GPU's PCIe links carry when they are needed.
 
-use gputopo_proto::v1::{Device, HostXgmi, PcieLink, PciePath};
+use gputopo_proto::v1::{Device, HostXgmi, Nic, PcieLink, PciePath};
 
 use super::tree::{shared_switches, switches_between};
 use crate::topology::interconnect::pcie_bytes_per_second;
@@ -92,6 +92,31 @@ pub fn peer_bytes_per_second(a: &Device, b: &Device) -> Option<u64> {
         return Some(slowest_link_below(path_a, shared)?.min(slowest_link_below(path_b, shared)?));
     }
     Some(host_bytes_per_second(a)?.min(host_bytes_per_second(b)?))
+}
+
+/// The rate of a GPU's side of the way to a NIC. It is `None` while its lanes may only be resting.
+pub fn toward_nic_bytes_per_second(gpu: &Device, nic: &Nic) -> Option<u64> {
+    if !is_way_to_host(gpu) {
+        return None;
+    }
+    let path = gpu.pcie.as_ref()?;
+    working_width(&path.link?)?;
+    let switches_off_the_way = match &nic.pcie {
+        Some(nic_path) if turns_in_a_switch(path, nic_path) => shared_switches(path, nic_path),
+        Some(_) => 0,
+        None => path.switches.len(),
+    };
+    slowest_link_below(path, switches_off_the_way)
+}
+
+/// The rate of a link that has fewer lanes, or a lower generation, than it could have.
+///
+/// A NIC's link is a limit only then. Some NICs have a second link that does not show beside them.
+pub fn reduced_bytes_per_second(link: &PcieLink) -> Option<u64> {
+    let lanes = working_width(link)?;
+    let generation = link.generation?;
+    let is_reduced = Some(lanes) < link.max_width || Some(generation) < link.max_generation;
+    pcie_bytes_per_second(generation, lanes).filter(|_| is_reduced)
 }
 
 /// Whether traffic between two devices stays away from the host. A switch with ACS redirection
