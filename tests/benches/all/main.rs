@@ -1,6 +1,6 @@
 //! Times every interface, beside the floor of the stack in the same run.
 //!
-//! `cargo bench -p gputopo-tests -- [rpc] [streams] [driver] [fleet] [commands] [library] [groups] [place] [soak]`
+//! `cargo bench -p gputopo-tests -- [rpc] [streams] [driver] [fleet] [commands] [library] [groups] [place] [quality] [soak]`
 //! runs the sections named; with none, all but `soak`. Figures are printed beside their targets, and
 //! never fail the run.
 
@@ -13,6 +13,7 @@ mod groups;
 mod library;
 mod measure;
 mod place;
+mod quality;
 mod rpc;
 mod streams;
 
@@ -110,6 +111,9 @@ fn main() {
         }
         if wants("place") {
             place::run().await;
+        }
+        if wants("quality") {
+            quality::run().await;
         }
         if wants("soak") {
             streams::soak().await;

@@ -1,341 +1,259 @@
 //! Placement. Nothing is remembered between requests, and each has a random busy set of its own.
 
+mod graphs;
+mod over_grpc;
+
+use std::fmt::Write;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fastrand::Rng;
 use gputopo_client::place::{Busy, Placer};
 use gputopo_client::{Client, Cluster, Entry, GpuSet, Groups};
-use gputopo_proto::v1::*;
+use gputopo_proto::v1::{ClusterNode, Guarantees, Node, NodeGpus, Partition, PlaceRequest};
 use gputopo_tests::Fleet;
 
-use crate::measure::*;
+use crate::measure::{median, time, verdict};
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+const CLUSTER_NODES: usize = 10_000;
+
+/// How much of a cluster is busy.
+#[derive(Clone, Copy)]
+enum Load {
+    Idle,
+    QuarterOfGpus,
+    HalfOfGpus,
+    HalfOfNodes,
+}
+
+impl Load {
+    fn draw(self, random: &mut Rng) -> GpuSet {
+        GpuSet::from_bits(match self {
+            Self::Idle => 0,
+            Self::QuarterOfGpus => random.u64(..) & random.u64(..),
+            Self::HalfOfGpus => random.u64(..),
+            Self::HalfOfNodes => u64::MAX * u64::from(random.bool()),
+        })
+    }
+
+    fn busy_list(self, cluster: &Cluster, random: &mut Rng) -> Vec<NodeGpus> {
+        let each_node = cluster.entries().iter().map(|entry| {
+            let gpus = self.draw(random) & GpuSet::first(entry.gpu_count().unwrap_or(0));
+            NodeGpus {
+                node: entry.name().into(),
+                indexes: gpus.iter().collect(),
+                names: Vec::new(),
+            }
+        });
+        each_node.filter(|gpus| !gpus.indexes.is_empty()).collect()
+    }
+}
 
 fn placer(nodes: impl IntoIterator<Item = Node>, groups: Groups) -> Placer {
-    let entry = |(node, number): (Node, u32)| {
-        Entry::from_message(ClusterNode {
+    let entries = nodes.into_iter().enumerate().map(|(number, node)| {
+        let message = ClusterNode {
             name: format!("n{number}"),
             node: Some(node),
-            ..Default::default()
-        })
-        .unwrap()
-    };
-    Placer::new(
-        Arc::new(Cluster::new(nodes.into_iter().zip(0..).map(entry))),
-        groups,
-    )
+            ..ClusterNode::default()
+        };
+        Entry::from_message(message).unwrap()
+    });
+    Placer::new(Arc::new(Cluster::new(entries)), groups)
 }
 
-/// A node whose GPUs have `links(a, b)` direct links, or with `None` six each to a switch.
-fn node(gpus: usize, mut links: impl FnMut(usize, usize) -> Option<usize>) -> Node {
-    let link = |far_gpu: Option<usize>| Link {
-        state: LinkState::Up.into(),
-        far_end: far_gpu.map_or(FarEnd::Switch, |_| FarEnd::Gpu).into(),
-        far_gpu: far_gpu.map(|gpu| gpu as u32),
-        nominal_bytes_per_second: Some(25_000_000_000),
-        ..Link::default()
-    };
-    let gpu = |index: usize| Device {
-        index: index as u32,
-        status: DeviceStatus::Ok.into(),
-        numa_affinity: (2 * index / gpus).to_string(),
-        ..Device::default()
-    };
-    let mut devices: Vec<Device> = (0..gpus).map(gpu).collect();
-    for (a, b) in (0..gpus).flat_map(|a| (0..a).map(move |b| (a, b))) {
-        for (from, to, count) in links(a, b).map_or([(a, None, 6), (b, None, 6)], |count| {
-            [(a, Some(b), count), (b, Some(a), count)]
-        }) {
-            devices[from].links.retain(|_| to.is_some());
-            devices[from].links.extend(vec![link(to); count]);
+/// Some requests to time on one cluster.
+struct Trial<'a> {
+    placer: &'a Placer,
+    requests: &'a [PlaceRequest],
+    runs: usize,
+    target: Duration,
+}
+
+impl Trial<'_> {
+    /// Prints the median time of each request, and of those the median and the worst.
+    fn report(&self, name: &str, load: Load) {
+        let mut random = Rng::with_seed(2);
+        let mut times = vec![Vec::new(); self.requests.len()];
+        let mut approximate_count = 0;
+        for (request, times) in self.requests.iter().zip(&mut times) {
+            for _ in 0..self.runs {
+                let mut busy = Busy::default();
+                busy.follow(self.placer);
+                for gpus in load.busy_list(self.placer.cluster(), &mut random) {
+                    busy.set(self.placer, gpus).unwrap();
+                }
+                times.push(time(|| self.placer.choose(request, &busy)));
+                let choice = self.placer.choose(request, &busy);
+                approximate_count += u32::from(choice.is_ok_and(|own| own.describe().approximate));
+            }
+        }
+        print_times(name, self.requests, times, self.target);
+        if approximate_count > 0 {
+            let count = self.runs * self.requests.len();
+            println!(
+                "{:42} {approximate_count} of {count} searches were cut short",
+                ""
+            );
         }
     }
-    Node {
-        agent: Some(Agent::default()),
-        devices,
-        ..Node::default()
-    }
 }
 
-/// The median time of each request, and of those the worst.
-fn report(
-    name: &str,
-    target: Duration,
-    placer: &Placer,
-    requests: &[PlaceRequest],
-    runs: usize,
-    mut busy_gpus: impl FnMut() -> u64,
-) {
-    let entries = placer.cluster().entries();
-    let gpu_counts: Vec<u32> = entries
-        .iter()
-        .map(|entry| entry.node().map_or(0, |node| node.devices.len() as u32))
-        .collect();
-    let of_request = |request| {
-        let times = (0..runs).map(|_| {
-            let mut busy = Busy::default();
-            busy.follow(placer);
-            for (entry, count) in entries.iter().zip(&gpu_counts) {
-                let drawn = GpuSet::from_bits(busy_gpus());
-                let indexes: Vec<u32> = (0..*count).filter(|gpu| drawn.contains(*gpu)).collect();
-                if !indexes.is_empty() {
-                    let gpus = NodeGpus {
-                        node: entry.name().into(),
-                        indexes,
-                        names: Vec::new(),
-                    };
-                    busy.set(placer, gpus).unwrap();
-                }
-            }
-            time(|| placer.choose(request, &busy))
-        });
-        median(times.collect())
-    };
-    let times: Vec<Duration> = requests.iter().map(of_request).collect();
-    let (worst, request) = times
-        .iter()
-        .zip(requests)
-        .max_by_key(|(time, _)| **time)
-        .unwrap();
-    let size = request
-        .gpus
-        .max(request.partitions)
-        .max(request.nodes * request.gpus_per_node);
+/// `times` has some for each request.
+fn print_times(name: &str, requests: &[PlaceRequest], times: Vec<Vec<Duration>>, target: Duration) {
+    let medians: Vec<Duration> = times.into_iter().map(median).collect();
+    let each = medians.iter().zip(requests);
+    let (worst, request) = each.max_by_key(|(time, _)| **time).unwrap();
+    let size = request.gpus + request.partitions + request.nodes * request.gpus_per_node;
     println!(
         "{name:42} median {:>8.1?}, worst {worst:>8.1?} at size {size} ({target:?}: {})",
-        median(times.clone()),
+        median(medians.clone()),
         verdict(*worst <= target)
     );
 }
 
 fn sizes(counts: impl IntoIterator<Item = u32>) -> Vec<PlaceRequest> {
-    counts
-        .into_iter()
-        .map(|gpus| PlaceRequest {
-            gpus,
-            allow_degraded: true,
-            ..Default::default()
-        })
-        .collect()
+    let requests = counts.into_iter().map(|gpus| PlaceRequest {
+        gpus,
+        allow_degraded: true,
+        ..PlaceRequest::default()
+    });
+    requests.collect()
 }
 
 fn cluster_requests() -> Vec<PlaceRequest> {
-    let same_domain = Some(Guarantees {
-        one_domain: true,
-        ..Default::default()
-    });
     let mut requests = sizes([1, 2, 3, 4, 6, 8, 16, 32, 64, 512, 4096]);
-    requests.push(PlaceRequest {
-        nodes: 64,
-        gpus_per_node: 4,
-        ..Default::default()
-    });
+    for segment_nodes in [0, 8] {
+        requests.push(PlaceRequest {
+            nodes: 64,
+            gpus_per_node: 4,
+            guarantees: Some(Guarantees {
+                segment_nodes,
+                ..Guarantees::default()
+            }),
+            ..PlaceRequest::default()
+        });
+    }
+    // No domain holds the larger of these, so it times a refusal.
     requests.extend([32, 100].map(|gpus| PlaceRequest {
         gpus,
-        guarantees: same_domain,
-        ..Default::default()
+        guarantees: Some(Guarantees {
+            one_domain: true,
+            ..Guarantees::default()
+        }),
+        ..PlaceRequest::default()
     }));
     requests
 }
 
-pub async fn run() {
-    let (mut random, mut busy) = (Rng::with_seed(1), Rng::with_seed(2));
-    let (microseconds, millisecond) = (Duration::from_micros, Duration::from_millis(1));
-    for (gpus, target) in [(8, microseconds(10)), (16, millisecond)] {
-        let graphs = [
-            ("switched", node(gpus, |_, _| None)),
-            ("irregular", node(gpus, |_, _| Some(random.usize(..3)))),
-            (
-                "sparse",
-                node(gpus, |_, _| Some(usize::from(random.u8(..4) == 0))),
-            ),
-            (
-                "two weakly joined halves",
-                node(gpus, |a, b| {
-                    Some(if a % 2 == b % 2 {
-                        2
-                    } else {
-                        usize::from(a == b + 1 && a % 4 == 1)
-                    })
-                }),
-            ),
-        ];
-        for (name, graph) in graphs {
-            let (placer, requests) = (placer([graph], Groups::default()), sizes(1..=gpus as u32));
-            report(
-                &format!("{gpus} GPUs, {name}, free"),
-                target,
-                &placer,
-                &requests,
-                51,
-                || 0,
-            );
-            report(
-                &format!("{gpus} GPUs, {name}, 1/4 busy"),
-                target,
-                &placer,
-                &requests[..gpus / 2],
-                51,
-                || busy.u64(..) & busy.u64(..),
-            );
-        }
+fn on_one_node(gpu_count: usize, target: Duration, random: &mut Rng) {
+    for graph in graphs::all(gpu_count, random) {
+        let requests = sizes(1..=gpu_count as u32);
+        let mut trial = Trial {
+            placer: &placer([graph.node], Groups::default()),
+            requests: &requests,
+            runs: 51,
+            target,
+        };
+        let name = format!("{gpu_count} GPUs, {}", graph.name);
+        trial.report(&format!("{name}, free"), Load::Idle);
+        trial.requests = &requests[..gpu_count / 2];
+        trial.report(&format!("{name}, 1/4 busy"), Load::QuarterOfGpus);
     }
-    let mut partitioned = node(8, |_, _| Some(1));
-    partitioned.devices.iter_mut().for_each(|gpu| {
-        gpu.partitions = (0..8)
-            .map(|index| Partition {
-                index,
-                ..Default::default()
-            })
-            .collect()
-    });
-    let requests: Vec<_> = (1..=64)
-        .map(|partitions| PlaceRequest {
-            partitions,
-            ..Default::default()
-        })
-        .collect();
-    report(
-        "64 AMD partitions",
-        millisecond,
-        &placer([partitioned], Groups::default()),
-        &requests,
-        21,
-        || 0,
-    );
-
-    let fleet = Fleet::start(&crate::mixed_fleet(10_000));
-    let cluster = Client::default().fetch(fleet.targets()).await;
-    let nodes = || cluster.entries().iter().map(|entry| entry.node().unwrap());
-    let leaves = (0..500).map(|leaf| {
-        format!(
-            "SwitchName=l{leaf} Nodes=n[{}-{}]\n",
-            20 * leaf,
-            20 * leaf + 19
-        )
-    });
-    let spines = (0..25).map(|spine| {
-        format!(
-            "SwitchName=s{spine} Switches=l[{}-{}]\n",
-            20 * spine,
-            20 * spine + 19
-        )
-    });
-    let groups = Groups::parse(&leaves.chain(spines).collect::<String>()).unwrap();
-    report(
-        "10000 mixed nodes, half busy",
-        millisecond,
-        &placer(nodes(), Groups::default()),
-        &cluster_requests(),
-        11,
-        || busy.u64(..),
-    );
-    report(
-        "10000 mixed nodes in groups, half busy",
-        millisecond,
-        &placer(nodes(), groups),
-        &cluster_requests(),
-        11,
-        || busy.u64(..),
-    );
-    let shapes: Vec<Node> = (0..20)
-        .map(|_| node(8, |_, _| Some(random.usize(..3))))
-        .collect();
-    report(
-        "10000 nodes of 20 irregular shapes",
-        millisecond,
-        &placer(shapes.into_iter().cycle().take(10_000), Groups::default()),
-        &cluster_requests(),
-        11,
-        || busy.u64(..),
-    );
-    let unlike = placer(
-        (0..10_000).map(|_| node(8, |_, _| Some(random.usize(..3)))),
-        Groups::default(),
-    );
-    report(
-        "10000 nodes, no two alike, half busy",
-        150 * millisecond,
-        &unlike,
-        &cluster_requests(),
-        5,
-        || busy.u64(..),
-    );
-    report(
-        "10000 nodes, no two alike, free",
-        150 * millisecond,
-        &unlike,
-        &cluster_requests(),
-        3,
-        || 0,
-    );
-    over_grpc(&fleet, &cluster, &mut busy).await;
 }
 
-async fn over_grpc(fleet: &Fleet, cluster: &Cluster, random: &mut Rng) {
-    let (_server, mut service) = fleet.serve().await;
-    let counts: Vec<u32> = cluster
-        .entries()
-        .iter()
-        .map(|entry| entry.node().unwrap().devices.len() as u32)
-        .collect();
-    let mut medians = Vec::new();
-    for request in cluster_requests() {
-        let mut times = Vec::new();
-        for _ in 0..11 {
-            let half = |(entry, count): (&Entry, &u32)| NodeGpus {
-                node: entry.name().into(),
-                indexes: (0..*count).filter(|_| random.bool()).collect(),
-                names: Vec::new(),
-            };
-            let busy = cluster
-                .entries()
-                .iter()
-                .zip(&counts)
-                .map(half)
-                .filter(|gpus| !gpus.indexes.is_empty())
-                .collect();
-            let (request, started) = (
-                PlaceRequest {
-                    busy,
-                    ..request.clone()
-                },
-                Instant::now(),
-            );
-            service.place(request).await.unwrap();
-            times.push(started.elapsed());
-        }
-        medians.push(median(times));
+fn of_partitions() {
+    let mut node = graphs::directly_linked(8, |_, _| 1);
+    for gpu in &mut node.devices {
+        gpu.partitions.extend((0..8).map(|index| Partition {
+            index,
+            ..Partition::default()
+        }));
     }
-    let worst = *medians.iter().max().unwrap();
-    println!(
-        "{:42} median {:>8.1?}, worst {worst:>8.1?} (10ms: {})",
-        "over gRPC, with the busy list",
-        median(medians),
-        verdict(worst.as_millis() < 10)
+    let requests = (1..=64).map(|partitions| PlaceRequest {
+        partitions,
+        ..PlaceRequest::default()
+    });
+    let trial = Trial {
+        placer: &placer([node], Groups::default()),
+        requests: &Vec::from_iter(requests),
+        runs: 21,
+        target: MILLISECOND,
+    };
+    trial.report("64 AMD partitions", Load::Idle);
+}
+
+/// Twenty nodes to a leaf, and twenty leaves to a spine.
+fn tree() -> Groups {
+    let mut text = String::from("SwitchName=top Switches=s[0-24]\n");
+    for leaf in 0..500 {
+        let first = 20 * leaf;
+        writeln!(text, "SwitchName=l{leaf} Nodes=n[{first}-{}]", first + 19).unwrap();
+    }
+    for spine in 0..25 {
+        let first = 20 * spine;
+        writeln!(
+            text,
+            "SwitchName=s{spine} Switches=l[{first}-{}]",
+            first + 19
+        )
+        .unwrap();
+    }
+    Groups::parse(&text).unwrap()
+}
+
+fn on_a_cluster(name: &str, placer: &Placer, loads: &[Load], target: Duration) {
+    let trial = Trial {
+        placer,
+        requests: &cluster_requests(),
+        runs: if target > MILLISECOND { 3 } else { 11 },
+        target,
+    };
+    for &load in loads {
+        let state = match load {
+            Load::Idle => "idle",
+            Load::QuarterOfGpus => "1/4 busy",
+            Load::HalfOfGpus => "half busy",
+            Load::HalfOfNodes => "half taken",
+        };
+        trial.report(&format!("{CLUSTER_NODES} {name}, {state}"), load);
+    }
+}
+
+pub async fn run() {
+    let random = &mut Rng::with_seed(1);
+    on_one_node(8, Duration::from_micros(10), random);
+    on_one_node(16, MILLISECOND, random);
+    of_partitions();
+
+    let fleet = Fleet::start(&crate::mixed_fleet(CLUSTER_NODES));
+    let cluster = Client::default().fetch(fleet.targets()).await;
+    let nodes = cluster.entries().iter().map(|entry| entry.node().unwrap());
+    let loads = [Load::HalfOfGpus, Load::HalfOfNodes, Load::Idle];
+    let ungrouped = placer(nodes.clone(), Groups::default());
+    on_a_cluster("mixed nodes", &ungrouped, &loads, MILLISECOND);
+    on_a_cluster(
+        "mixed nodes in groups",
+        &placer(nodes, tree()),
+        &loads,
+        MILLISECOND,
     );
-    let started = Instant::now();
-    let page = service
-        .list_nodes(ListNodesRequest::default())
-        .await
-        .unwrap()
-        .into_inner()
-        .nodes
-        .len();
-    let (listed, _) = (
-        started.elapsed(),
-        service
-            .list_findings(ListFindingsRequest::default())
-            .await
-            .unwrap(),
+
+    let shapes: Vec<Node> = (0..20).map(|_| graphs::irregular(8, random)).collect();
+    let alike = placer(
+        shapes.into_iter().cycle().take(CLUSTER_NODES),
+        Groups::default(),
     );
-    let (found, _) = (
-        started.elapsed(),
-        service.list_domains(ListDomainsRequest {}).await.unwrap(),
+    on_a_cluster(
+        "nodes of 20 odd shapes",
+        &alike,
+        &[Load::HalfOfGpus],
+        MILLISECOND,
     );
-    println!(
-        "ListNodes, a page of {page}: {listed:.1?}; ListFindings {:.1?}; ListDomains {:.1?}",
-        found - listed,
-        started.elapsed() - found
-    );
+    let nodes = (0..CLUSTER_NODES).map(|_| graphs::irregular(8, random));
+    let unlike = placer(nodes, Groups::default());
+    let loads = [Load::HalfOfGpus, Load::Idle];
+    on_a_cluster("nodes, no two alike", &unlike, &loads, 150 * MILLISECOND);
+
+    over_grpc::run(&fleet, &cluster).await;
 }
