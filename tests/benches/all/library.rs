@@ -1,7 +1,7 @@
 //! The client crate's entry points, on mixed fleets with faults.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use gputopo_client::{
     Client, LiveCluster, check, diff, domains, export, graphviz, hosts, import, place::Placer,
@@ -71,19 +71,4 @@ pub async fn run() {
                 .join(", ")
         );
     }
-
-    // In a process of its own, so that the memory is the view's alone.
-    let fleet = Fleet::start("hgx-h100=10000");
-    let (server, _) = fleet.serve().await;
-    let before = cpu_time(server.0.id());
-    tokio::time::sleep(Duration::from_secs(10)).await;
-    let (mib, share) = (
-        resident_mib(server.0.id()),
-        (cpu_time(server.0.id()) - before).as_secs_f64() * 10.0,
-    );
-    println!(
-        "live view of 10000 nodes, indexed: {} sockets, {mib:.0} MiB (1 GiB: {}), {share:.0}% of a core",
-        server.open_files(),
-        verdict(mib < 1024.0)
-    );
 }

@@ -1,9 +1,10 @@
 //! Times every interface, beside the floor of the stack in the same run.
 //!
-//! `cargo bench -p gputopo-tests -- [rpc] [streams] [driver] [fleet] [commands] [library] [groups] [place] [quality] [soak]`
+//! `cargo bench -p gputopo-tests -- [rpc] [streams] [driver] [fleet] [commands] [library] [aggregator] [groups] [place] [quality] [soak]`
 //! runs the sections named; with none, all but `soak`. Figures are printed beside their targets, and
 //! never fail the run.
 
+mod aggregator;
 mod commands;
 mod driver;
 mod faults;
@@ -108,6 +109,9 @@ fn main() {
         }
         if wants("library") {
             library::run().await;
+        }
+        if wants("aggregator") {
+            aggregator::run().await;
         }
         if wants("place") {
             place::run().await;

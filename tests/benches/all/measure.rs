@@ -27,11 +27,20 @@ pub fn cpu_time(process: u32) -> Duration {
 }
 
 pub fn resident_mib(process: u32) -> f64 {
+    memory_mib(process, "VmRSS:")
+}
+
+/// The most that has ever been resident.
+pub fn peak_mib(process: u32) -> f64 {
+    memory_mib(process, "VmHWM:")
+}
+
+fn memory_mib(process: u32, key: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
     status
         .lines()
         .find_map(|line| {
-            line.strip_prefix("VmRSS:")?
+            line.strip_prefix(key)?
                 .trim_end_matches("kB")
                 .trim()
                 .parse::<f64>()
