@@ -8,5 +8,6 @@ mod events;
 #[cfg(feature = "service")]
 mod fabric;
 pub mod failure;
+mod lending;
 pub mod options;
 pub mod streams;

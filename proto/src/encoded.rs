@@ -47,6 +47,14 @@ impl<M: Message + Default> Encoded<M> {
 }
 
 impl<M> Encoded<M> {
+    /// Takes bytes for a message, without checking them.
+    pub fn from_bytes(bytes: Bytes) -> Self {
+        Self {
+            shared: bytes,
+            ..Self::default()
+        }
+    }
+
     /// Sets the field `tag`, or adds to it if it is repeated.
     pub(crate) fn embed<Field>(&mut self, tag: u32, field: &Encoded<Field>) {
         encoding::message::encode(tag, field, &mut self.own);

@@ -143,6 +143,16 @@ impl Context {
         agents: Agents,
         request: StreamTelemetryRequest,
     ) -> Result<NodeStream<StreamTelemetryResponse>> {
+        self.samples(agents, request, None)
+    }
+
+    /// The same, but each node is left alone once it has given `count` samples.
+    pub fn samples(
+        &self,
+        agents: Agents,
+        request: StreamTelemetryRequest,
+        count: Option<u64>,
+    ) -> Result<NodeStream<StreamTelemetryResponse>> {
         match self.aggregator() {
             // To the aggregator, an empty list means all nodes.
             Some(aggregator) if !agents.targets.is_empty() => {
@@ -150,10 +160,11 @@ impl Context {
                     nodes: agents.host_list(),
                     groups: request.groups,
                     interval_ms: request.interval_ms,
+                    count: count.unwrap_or(0),
                 };
                 Ok(aggregator.telemetry(request, agents.targets))
             }
-            _ => Ok(self.client.telemetry(agents.into_members(), request)?),
+            _ => Ok(self.client.samples(agents.into_members(), request, count)?),
         }
     }
 

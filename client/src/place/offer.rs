@@ -111,14 +111,15 @@ impl Offer {
 
     pub fn of(node: &Node) -> Self {
         let shape = Shape::of(&node.devices);
+        let shape_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&shape);
         let network = Network::working(node);
         let origin = node.agent.as_ref().map(|agent| agent.origin());
         let is_imported = origin == Some(Origin::Imported);
         let all_gpus = GpuSet::first(node.devices.len());
         let mut offer = Self {
             link_rates: Ladder::new(all_gpus, |gpu| shape.link_bytes_per_second(gpu)),
-            shape_hash: BuildHasherDefault::<DefaultHasher>::default().hash_one(&shape),
-            shape: shape.into(),
+            shape_hash,
+            shape: shape.pooled(shape_hash),
             kinds: kind_shares(node),
             gpus: Vec::with_capacity(node.devices.len()),
             rails: Rails::default(),

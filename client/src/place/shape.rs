@@ -3,6 +3,7 @@
 mod build;
 mod hop;
 mod min_cut;
+mod pool;
 
 use gputopo_proto::v1::PathClass;
 use gputopo_shared::ids::gpu_set::GpuSet;

@@ -48,6 +48,7 @@ impl Relay {
             "" => self.members.clone(),
             _ => targets.into(),
         };
+        let count = (request.count > 0).then_some(request.count);
         let request = StreamTelemetryRequest {
             groups: request.groups.clone(),
             interval_ms: request.interval_ms,
@@ -55,7 +56,7 @@ impl Relay {
         };
         let updates = self
             .client
-            .telemetry(members, request)
+            .samples(members, request, count)
             .map_err(|error| Status::unavailable(error.to_string()))?;
         Ok(updates.filter_map(move |(target, update)| {
             std::future::ready(labeller.reply(&target, update))

@@ -104,6 +104,7 @@ impl Server {
                 .check_exposure(&target.address)
                 .map_err(ServeError::ExposedMember)?;
         }
+        let client = client.sharing_connections();
         Ok(Self {
             listeners,
             sockets,

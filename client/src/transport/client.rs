@@ -2,6 +2,7 @@
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, stream};
 use gputopo_shared::runtime::descriptors;
@@ -13,6 +14,7 @@ use tonic::Status;
 use crate::discovery::hosts::Address;
 use crate::transport::connection::{Connection, Peer};
 use crate::transport::failure::Failure;
+use crate::transport::lending::Lender;
 use crate::transport::options::Options;
 
 /// How many calls may have a turn at once. Their answers compete for our CPU, so with many more,
@@ -56,6 +58,8 @@ pub(crate) const MAX_REPLY_BYTES: usize = 256 * 1024;
 pub struct Client {
     options: Options,
     turns: Arc<Semaphore>,
+    /// With one, calls go over the connections of the client's watches.
+    pub(super) lender: Option<Lender>,
 }
 
 impl Default for Client {
@@ -70,6 +74,16 @@ impl Client {
         Self {
             options,
             turns: Arc::new(Semaphore::new(MAX_TURNS)),
+            lender: None,
+        }
+    }
+
+    /// This client, but one that needs no second connection to an agent which it watches.
+    #[cfg(feature = "service")]
+    pub(crate) fn sharing_connections(self) -> Self {
+        Self {
+            lender: Some(Lender::default()),
+            ..self
         }
     }
 
@@ -122,16 +136,25 @@ impl Client {
         address: &Address,
         call: impl FnOnce(Connection) -> Reply,
     ) -> Result<T, Failure> {
+        self.call_as(Peer::Agent, address, call).await
+    }
+
+    pub(super) async fn call_as<T, Reply: Future<Output = Result<T, Status>>>(
+        &self,
+        peer: Peer,
+        address: &Address,
+        call: impl FnOnce(Connection) -> Reply,
+    ) -> Result<T, Failure> {
         let turn = self.turns.acquire().await;
         // It is boxed only now, so that the calls that still wait for their turn stay small.
         let mut attempt = Box::pin(async {
-            let connection = Connection::open(address, &self.options, Peer::Agent).await?;
+            let connection = self.connect(peer, address).await?;
             call(connection.clone())
                 .await
                 .map_err(|status| connection.explain(&status))
         });
         let whole_time = self.options.timeout;
-        let turn_time = whole_time / TURNS_PER_TIMEOUT;
+        let turn_time = self.turn_time();
         if let Ok(outcome) = timeout(turn_time, &mut attempt).await {
             return outcome;
         }
@@ -139,6 +162,18 @@ impl Client {
         timeout(whole_time - turn_time, attempt)
             .await
             .unwrap_or_else(|_| Err(Failure::silent(whole_time)))
+    }
+
+    pub(super) fn turn_time(&self) -> Duration {
+        self.options.timeout / TURNS_PER_TIMEOUT
+    }
+
+    async fn connect(&self, peer: Peer, address: &Address) -> Result<Connection, Failure> {
+        let lender = self.lender.as_ref().filter(|_| peer == Peer::Agent);
+        match lender.and_then(|lender| lender.connection_to(address)) {
+            Some(connection) => Ok(connection),
+            None => Connection::open(address, &self.options, peer).await,
+        }
     }
 
     /// Runs `ask` for each item, as many at once as the limit on open files allows, and gives the

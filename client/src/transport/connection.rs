@@ -1,9 +1,11 @@
 //! One HTTP/2 connection to an agent.
 //!
 //! tonic's `Channel` is not used: it hides why a connection failed, and costs a task and a queue
-//! for each node.
+//! for each node. hyper's client has such a task and queue too, so we use `h2` itself.
 
+mod http2;
 mod observed;
+mod peer;
 
 use std::error::Error;
 use std::fmt::Display;
@@ -11,15 +13,16 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, select};
 use gputopo_shared::runtime::tls::ClientTls;
 use gputopo_shared::text::error_chain;
-use hyper::body::Incoming;
-use hyper::client::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use h2::client::SendRequest;
 use observed::{Clues, Observed};
+pub(super) use peer::Peer;
+use peer::keep_pinging;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream, lookup_host};
@@ -32,47 +35,13 @@ use crate::discovery::hosts::Address;
 use crate::transport::failure::{Failure, FailureKind};
 use crate::transport::options::Options;
 
-/// What one unread stream can make either side hold. The default would be megabytes of old samples.
-const STREAM_WINDOW_BYTES: u32 = 65_535;
-
-/// One stream from an aggregator carries a whole cluster, perhaps from far away.
-const AGGREGATOR_WINDOW_BYTES: u32 = 1 << 20;
-
-/// An aggregator's stream may be silent for long, so it is pings that show whether it is still there.
-const AGGREGATOR_PING_INTERVAL: Duration = Duration::from_secs(5);
-
-/// What is at the other end of a connection.
-#[derive(Clone, Copy)]
-pub(super) enum Peer {
-    Agent,
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
-    Aggregator,
-}
-
-type Settings = http2::Builder<TokioExecutor>;
-
-impl Peer {
-    fn settings(self, options: &Options) -> Settings {
-        let mut settings = Settings::new(TokioExecutor::new());
-        match self {
-            Self::Agent => settings.initial_stream_window_size(STREAM_WINDOW_BYTES),
-            Self::Aggregator => settings
-                .initial_stream_window_size(AGGREGATOR_WINDOW_BYTES)
-                .timer(TokioTimer::new())
-                .keep_alive_interval(AGGREGATOR_PING_INTERVAL)
-                .keep_alive_timeout(AGGREGATOR_PING_INTERVAL + options.timeout),
-        };
-        settings
-    }
-}
-
 /// A connection to one agent, which suits any client that `gputopo-proto` generates.
 ///
 /// [`Client::call`](crate::Client::call) makes one. Clones share it, and it closes when the last
 /// clone and the last stream are dropped. It never reconnects.
 #[derive(Clone, Debug)]
 pub struct Connection {
-    sender: http2::SendRequest<Body>,
+    sender: SendRequest<Bytes>,
     /// The scheme and the authority of every request.
     origin: http::Uri,
     clues: Arc<Clues>,
@@ -84,13 +53,12 @@ impl Connection {
         options: &Options,
         peer: Peer,
     ) -> Result<Self, Failure> {
-        let settings = &peer.settings(options);
         match address {
             Address::Tcp { host, port } => {
-                Self::open_tcp(address, host, *port, options, settings).await
+                Self::open_tcp(address, host, *port, options, peer).await
             }
             Address::Unix(path) => match UnixStream::connect(path).await {
-                Ok(socket) => Self::start_http2(socket, "http://localhost", settings).await,
+                Ok(socket) => Self::start_http2(socket, "http://localhost", options, peer).await,
                 Err(error) => Err(cannot_connect(address, error)),
             },
         }
@@ -101,7 +69,7 @@ impl Connection {
         host: &str,
         port: u16,
         options: &Options,
-        settings: &Settings,
+        peer: Peer,
     ) -> Result<Self, Failure> {
         let allowed: Vec<SocketAddr> = lookup_host((host, port))
             .await
@@ -115,12 +83,12 @@ impl Connection {
             .await
             .map_err(|error| cannot_connect(address, error))?;
         let Some(tls) = &options.tls else {
-            return Self::start_http2(socket, &format!("http://{address}"), settings).await;
+            return Self::start_http2(socket, &format!("http://{address}"), options, peer).await;
         };
         // It is boxed so that a plaintext connection does not carry the size of a handshake.
         Box::pin(async {
             let stream = start_tls(socket, host, tls).await?;
-            Self::start_http2(stream, &format!("https://{address}"), settings).await
+            Self::start_http2(stream, &format!("https://{address}"), options, peer).await
         })
         .await
     }
@@ -128,16 +96,23 @@ impl Connection {
     async fn start_http2(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         origin: &str,
-        settings: &Settings,
+        options: &Options,
+        peer: Peer,
     ) -> Result<Self, Failure> {
         let clues = Arc::new(Clues::default());
         let stream = Observed {
             stream,
             clues: clues.clone(),
         };
-        let handshake = settings.handshake(TokioIo::new(stream));
-        let (sender, driver) = handshake.await.map_err(cannot_start)?;
-        tokio::spawn(driver);
+        let handshake = peer.settings().handshake(stream);
+        let (sender, mut driver) = handshake.await.map_err(cannot_start)?;
+        match peer.needs_pings().then(|| driver.ping_pong()).flatten() {
+            Some(pings) => {
+                let pinging = Box::pin(keep_pinging(pings, options.timeout));
+                drop(tokio::spawn(select(driver, pinging).map(drop)));
+            }
+            None => drop(tokio::spawn(driver)),
+        }
         Ok(Self {
             sender,
             origin: origin.parse::<http::Uri>().map_err(cannot_start)?,
@@ -189,7 +164,7 @@ fn cannot_start(error: impl Error + 'static) -> Failure {
 }
 
 impl tower::Service<http::Request<Body>> for Connection {
-    type Response = http::Response<Incoming>;
+    type Response = http::Response<Body>;
     type Error = tower::BoxError;
     type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
 
@@ -201,10 +176,10 @@ impl tower::Service<http::Request<Body>> for Connection {
     fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
         let mut uri = self.origin.clone().into_parts();
         uri.path_and_query = request.uri().path_and_query().cloned();
-        let mut sender = self.sender.clone();
+        let sender = self.sender.clone();
         Box::pin(async move {
             *request.uri_mut() = http::Uri::from_parts(uri)?;
-            Ok(sender.send_request(request).await?)
+            Ok(http2::exchange(sender, request).await?)
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Any number of nodes' streams as one, each reconnecting by itself.
 
 mod follower;
+mod messages;
 mod roster;
 mod subscription;
 mod update;
@@ -100,7 +101,17 @@ impl Client {
         members: Members,
         request: StreamTelemetryRequest,
     ) -> Result<NodeStream<StreamTelemetryResponse>, InputError> {
-        self.merge(members, request)
+        self.samples(members, request, None)
+    }
+
+    /// The same, but each node is left alone once it has given `count` samples.
+    pub(crate) fn samples(
+        &self,
+        members: Members,
+        request: StreamTelemetryRequest,
+        count: Option<u64>,
+    ) -> Result<NodeStream<StreamTelemetryResponse>, InputError> {
+        self.merge(members, request, count)
     }
 
     /// The members' nodes, changes and events, as one stream. Each connection starts with the
@@ -114,19 +125,21 @@ impl Client {
             resume: None,
             heartbeat_ms: HEARTBEAT_MS,
         };
-        self.merge(members, request)
+        self.merge(members, request, None)
     }
 
     fn merge<S: Subscription>(
         &self,
         members: Members,
         subscription: S,
+        max_messages: Option<u64>,
     ) -> Result<NodeStream<S::Message>, InputError> {
         let membership = Membership::new(members)?;
         Ok(NodeStream::fed_by(|outlet| {
             let feed = Feed {
                 client: self.clone(),
                 subscription,
+                max_messages,
                 outlet,
             };
             Roster::new(feed).run(membership)

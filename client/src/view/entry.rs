@@ -9,6 +9,7 @@ use gputopo_proto::v1::{Agent, ClusterNode, Freshness, GetTopologyResponse, Node
 use gputopo_shared::health::{Code, Verdict};
 
 use super::node_data::{NodeData, VerdictOf};
+use super::stored::StoredNode;
 use super::traits::Model;
 use crate::discovery::hosts::Target;
 use crate::transport::failure::Failure;
@@ -57,7 +58,7 @@ impl Entry {
     ) -> Result<Self, Failure> {
         let reply = encoded.to_message().map_err(Failure::garbled)?;
         let data = NodeData::new(
-            encoded.node().map_err(Failure::garbled)?,
+            StoredNode::Plain(encoded.node().map_err(Failure::garbled)?),
             &reply.node.unwrap_or_default(),
             reply.freshness,
             Verdict::of_live,
@@ -70,7 +71,8 @@ impl Entry {
         node: Node,
         freshness: Option<Freshness>,
     ) -> Result<Self, Failure> {
-        let data = NodeData::from_node(node, freshness, Verdict::of_live)?;
+        let stored = StoredNode::compressed(&node);
+        let data = NodeData::new(stored, &node, freshness, Verdict::of_live)?;
         Ok(Self::answered(target, data, freshness))
     }
 
@@ -93,7 +95,10 @@ impl Entry {
 
     pub(super) fn judged_by(verdict_of: VerdictOf, message: ClusterNode) -> Result<Self, Failure> {
         let data = match message.node {
-            Some(node) => Some(NodeData::from_node(node, message.freshness, verdict_of)?),
+            Some(node) => {
+                let stored = StoredNode::plain(&node);
+                Some(NodeData::new(stored, &node, message.freshness, verdict_of)?)
+            }
             None => None,
         };
         let entry = Self::new(&message.name, &message.address, data, message.freshness);

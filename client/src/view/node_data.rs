@@ -11,6 +11,7 @@ use gputopo_shared::topology::domain::domain_of;
 use gputopo_shared::topology::node::validate;
 
 use super::facts::Fingerprint;
+use super::stored::StoredNode;
 use super::traits::Traits;
 use crate::transport::failure::Failure;
 
@@ -18,8 +19,7 @@ use crate::transport::failure::Failure;
 pub type VerdictOf = fn(&Node, Circumstances) -> Verdict;
 
 pub struct NodeData {
-    /// This takes a quarter of the memory of the decoded node.
-    encoded: Encoded<Node>,
+    stored: StoredNode,
     pub agent: Agent,
     pub gpu_count: usize,
     pub uuid_claims: Vec<UuidClaim>,
@@ -45,9 +45,9 @@ pub struct DomainShare {
 }
 
 impl NodeData {
-    /// `encoded` must hold `node`.
-    pub fn new(
-        encoded: Encoded<Node>,
+    /// `stored` must hold `node`.
+    pub(super) fn new(
+        stored: StoredNode,
         node: &Node,
         freshness: Option<Freshness>,
         verdict_of: VerdictOf,
@@ -60,7 +60,7 @@ impl NodeData {
         };
         let verdict = verdict_of(node, circumstances);
         Ok(Self {
-            encoded,
+            stored,
             agent: node.agent.clone().unwrap_or_default(),
             gpu_count: node.devices.len(),
             uuid_claims: uuid_claims(node),
@@ -73,16 +73,8 @@ impl NodeData {
         })
     }
 
-    pub fn from_node(
-        node: Node,
-        freshness: Option<Freshness>,
-        verdict_of: VerdictOf,
-    ) -> Result<Self, Failure> {
-        Self::new(Encoded::new(&node), &node, freshness, verdict_of)
-    }
-
     pub fn encoded(&self) -> Encoded<Node> {
-        self.encoded.clone()
+        self.stored.encoded()
     }
 
     pub fn node(&self) -> Node {

@@ -97,7 +97,7 @@ async fn follow(
         SampleTable::of_gpus(context, agents.longest_name())
     };
     let mut quota = Quota::new(agents.targets.clone(), args.count);
-    let mut stream = context.telemetry(agents, args.request())?;
+    let mut stream = context.samples(agents, args.request(), args.count)?;
     let mut status = exit::FINE;
     while !quota.is_met()
         && let Some((target, update)) = next_or_flush(&mut stream, &mut context.out).await?

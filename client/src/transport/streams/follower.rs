@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 
 use gputopo_proto::Encoded;
 use gputopo_proto::v1::EventCursor;
-use gputopo_proto::wire::gpu_topology_client::GpuTopologyClient;
 use gputopo_shared::runtime::backoff::Backoff;
 use tokio::time::{sleep, timeout};
-use tonic::Streaming;
 
+use super::messages::Messages;
 use super::subscription::Subscription;
 use super::update::{Outlet, Update};
 use crate::discovery::hosts::Target;
-use crate::transport::client::{Client, MAX_REPLY_BYTES};
-use crate::transport::connection::Connection;
+use crate::transport::client::Client;
+use crate::transport::connection::{Connection, Peer};
 use crate::transport::failure::{Failure, FailureKind};
+use crate::transport::lending::Offer;
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -28,6 +28,8 @@ const READER_PATIENCE: Duration = Duration::from_secs(3);
 pub(super) struct Feed<S: Subscription> {
     pub client: Client,
     pub subscription: S,
+    /// A node's stream is closed for good after this many messages.
+    pub max_messages: Option<u64>,
     pub outlet: Outlet<S::Message>,
 }
 
@@ -43,16 +45,20 @@ pub(super) struct Follower<S: Subscription> {
     cursor: Option<EventCursor>,
     /// When the reader was last given a message.
     delivered_at: Option<Instant>,
+    delivered_messages: u64,
 }
 
-/// The only way for a connection to end that is not the node's failure.
-struct ReaderStalled;
+/// The ways for a connection to end that are not the node's failure.
+enum Ending {
+    ReaderStalled,
+    AllDelivered,
+}
 
 /// A call that the agent has begun to answer.
 struct OpenStream<Message> {
     /// It is `None` if the agent ended the stream at once.
     first: Option<Encoded<Message>>,
-    rest: Streaming<Encoded<Message>>,
+    rest: Messages<Message>,
     connection: Connection,
 }
 
@@ -63,17 +69,19 @@ impl<S: Subscription> Follower<S> {
             target,
             cursor: None,
             delivered_at: None,
+            delivered_messages: 0,
         }
     }
 
-    /// Runs until its task is aborted.
+    /// Runs until its task is aborted, or it has delivered all that is wanted.
     pub async fn run(mut self) {
         let mut backoff = retry_backoff();
         let mut reported_kind = None;
         loop {
             let connected_at = Instant::now();
             let failure = match self.relay_one_connection().await {
-                Ok(ReaderStalled) => {
+                Ok(Ending::AllDelivered) => return,
+                Ok(Ending::ReaderStalled) => {
                     self.wait_for_reader().await;
                     continue;
                 }
@@ -97,19 +105,20 @@ impl<S: Subscription> Follower<S> {
         drop(self.feed.outlet.0.reserve().await);
     }
 
-    async fn relay_one_connection(&mut self) -> Result<ReaderStalled, Failure> {
+    async fn relay_one_connection(&mut self) -> Result<Ending, Failure> {
         let OpenStream {
             first: mut next,
             mut rest,
             connection,
         } = self.open().await?;
+        let _offer = self.offer(&connection);
         let patience = self.feed.subscription.period() + self.feed.client.options().timeout;
         let mut gap = self.delivered_at.map(|at| at.elapsed());
         let mut seen = S::Seen::default();
         while let Some(encoded) = next {
             let Ok(Ok(permit)) = timeout(READER_PATIENCE, self.feed.outlet.0.reserve()).await
             else {
-                return Ok(ReaderStalled);
+                return Ok(Ending::ReaderStalled);
             };
             // Thousands of messages can be waiting for the reader, and decoding makes each four
             // times the size. So it is left until now.
@@ -121,8 +130,12 @@ impl<S: Subscription> Follower<S> {
             self.delivered_at = Some(Instant::now());
             let gap = gap.take();
             permit.send((self.target.clone(), Update::Message { message, gap }));
+            self.delivered_messages += 1;
+            if Some(self.delivered_messages) == self.feed.max_messages {
+                return Ok(Ending::AllDelivered);
+            }
 
-            next = timeout(patience, rest.message())
+            next = timeout(patience, rest.next())
                 .await
                 .map_err(|_| Failure::silent(patience))?
                 .map_err(|status| connection.explain(&status))?;
@@ -131,21 +144,34 @@ impl<S: Subscription> Follower<S> {
         Err(Failure::new(FailureKind::Refused, detail))
     }
 
+    /// Lets the client's other calls use the connection of a watch.
+    fn offer(&self, connection: &Connection) -> Option<Offer> {
+        let lender = self.feed.client.lender.as_ref()?;
+        let address = self.target.address.clone();
+        (S::PEER == Peer::WatchedAgent).then(|| lender.offer(address, connection.clone()))
+    }
+
     /// The first message is awaited here, so that it counts towards the timeout of the call.
     async fn open(&self) -> Result<OpenStream<S::Message>, Failure> {
-        let subscription = self.feed.subscription.clone();
+        let request = self.feed.subscription.resumed_at(self.cursor);
         let client = &self.feed.client;
-        let call = client.call(&self.target.address, |connection| async move {
-            let agent = GpuTopologyClient::new(connection.clone())
-                .max_decoding_message_size(MAX_REPLY_BYTES);
-            let mut rest = subscription.open(agent, self.cursor).await?;
-            let first = rest.message().await?;
+        let call = client.call_as(S::PEER, &self.target.address, |connection| async move {
+            let started = Instant::now();
+            let mut rest = Messages::open(connection.clone(), S::PATH, &request).await?;
+            let first = rest.next().await?;
+            // Using up our turn keeps thousands of whole nodes from piling up before the reader. The
+            // allocator would never give their memory back.
+            if S::PEER == Peer::WatchedAgent {
+                let rest_of_turn = client.turn_time().saturating_sub(started.elapsed());
+                drop(timeout(rest_of_turn, self.wait_for_reader()).await);
+            }
             Ok(OpenStream {
                 first,
                 rest,
                 connection,
             })
         });
-        call.await
+        // It is boxed so that an open stream does not carry the size of its opening.
+        Box::pin(call).await
     }
 }

@@ -2,35 +2,31 @@
 
 use std::time::Duration;
 
-use gputopo_proto::Encoded;
 use gputopo_proto::v1::watch_topology_response::Update;
 use gputopo_proto::v1::{
     Device, EventCursor, StreamTelemetryRequest, StreamTelemetryResponse, WatchTopologyRequest,
     WatchTopologyResponse,
 };
-use gputopo_proto::wire::gpu_topology_client::GpuTopologyClient;
 use gputopo_shared::topology::node;
-use tonic::{Response, Status, Streaming};
 
-use crate::transport::connection::Connection;
+use crate::transport::connection::Peer;
 use crate::transport::failure::Failure;
 
 /// The interval of a request that names none. No shorter silence counts against an agent.
 const SHORTEST_TELEMETRY_PERIOD: Duration = Duration::from_secs(1);
 
 /// The request of a streaming RPC that can be resumed.
-pub(super) trait Subscription: Clone + Send + Sync + 'static {
+pub(super) trait Subscription: prost::Message + Sized + 'static {
     type Message: prost::Message + Default + 'static;
 
     /// What must be remembered of one connection's messages to validate the next.
     type Seen: Default + Send;
 
-    /// Makes the call, and asks for the events that follow `resume`.
-    fn open(
-        self,
-        agent: GpuTopologyClient<Connection>,
-        resume: Option<EventCursor>,
-    ) -> impl Future<Output = Result<Streaming<Encoded<Self::Message>>, Status>> + Send;
+    const PATH: &str;
+    const PEER: Peer;
+
+    /// This request, asking for the events that follow `resume`.
+    fn resumed_at(&self, resume: Option<EventCursor>) -> Self;
 
     /// The longest silence of a healthy agent.
     fn period(&self) -> Duration;
@@ -46,14 +42,14 @@ impl Subscription for StreamTelemetryRequest {
     type Message = StreamTelemetryResponse;
     type Seen = ();
 
-    async fn open(
-        self,
-        mut agent: GpuTopologyClient<Connection>,
-        resume: Option<EventCursor>,
-    ) -> Result<Streaming<Encoded<Self::Message>>, Status> {
-        let request = Self { resume, ..self };
-        let reply = agent.stream_telemetry(request).await;
-        reply.map(Response::into_inner)
+    const PATH: &str = "/gputopo.v1.GpuTopology/StreamTelemetry";
+    const PEER: Peer = Peer::Agent;
+
+    fn resumed_at(&self, resume: Option<EventCursor>) -> Self {
+        Self {
+            resume,
+            ..self.clone()
+        }
     }
 
     fn period(&self) -> Duration {
@@ -83,14 +79,11 @@ impl Subscription for WatchTopologyRequest {
     type Message = WatchTopologyResponse;
     type Seen = WatchedNode;
 
-    async fn open(
-        self,
-        mut agent: GpuTopologyClient<Connection>,
-        resume: Option<EventCursor>,
-    ) -> Result<Streaming<Encoded<Self::Message>>, Status> {
-        let request = Self { resume, ..self };
-        let reply = agent.watch_topology(request).await;
-        reply.map(Response::into_inner)
+    const PATH: &str = "/gputopo.v1.GpuTopology/WatchTopology";
+    const PEER: Peer = Peer::WatchedAgent;
+
+    fn resumed_at(&self, resume: Option<EventCursor>) -> Self {
+        Self { resume, ..*self }
     }
 
     fn period(&self) -> Duration {
