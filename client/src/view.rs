@@ -8,6 +8,6 @@ pub mod live;
 pub mod node_data;
 #[cfg(feature = "cli")]
 mod relayed;
-mod stored;
+pub mod stored;
 pub mod traits;
 pub mod update;

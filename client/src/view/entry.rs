@@ -9,7 +9,7 @@ use gputopo_proto::v1::{Agent, ClusterNode, Freshness, GetTopologyResponse, Node
 use gputopo_shared::health::{Code, Verdict};
 
 use super::node_data::{NodeData, VerdictOf};
-use super::stored::StoredNode;
+use super::stored::{Compressor, StoredNode};
 use super::traits::Model;
 use crate::discovery::hosts::Target;
 use crate::transport::failure::Failure;
@@ -70,8 +70,9 @@ impl Entry {
         target: &Target,
         node: Node,
         freshness: Option<Freshness>,
+        compressor: &mut Compressor,
     ) -> Result<Self, Failure> {
-        let stored = StoredNode::compressed(&node);
+        let stored = compressor.compress(&node);
         let data = NodeData::new(stored, &node, freshness, Verdict::of_live)?;
         Ok(Self::answered(target, data, freshness))
     }

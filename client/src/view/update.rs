@@ -3,11 +3,17 @@
 use gputopo_proto::v1::{Node, NodeChange, WatchTopologyResponse, watch_topology_response};
 
 use super::entry::Entry;
+use super::stored::Compressor;
 use crate::discovery::hosts::Target;
 use crate::transport::failure::Failure;
 
 /// An entry after a message from its agent. [`Entry::is_same_as`] tells whether that changed it.
-pub(crate) fn apply(target: &Target, entry: Entry, message: WatchTopologyResponse) -> Entry {
+pub(crate) fn apply(
+    target: &Target,
+    entry: Entry,
+    message: WatchTopologyResponse,
+    compressor: &mut Compressor,
+) -> Entry {
     // An agent that sends no findings is judged here, and some findings come with time alone.
     let must_be_judged_again = entry
         .data
@@ -21,7 +27,7 @@ pub(crate) fn apply(target: &Target, entry: Entry, message: WatchTopologyRespons
         None if must_be_judged_again => Ok(entry.node().unwrap_or_default()),
         None => return entry.with_heartbeat(message.freshness),
     };
-    node.and_then(|node| Entry::from_watch(target, node, message.freshness))
+    node.and_then(|node| Entry::from_watch(target, node, message.freshness, compressor))
         .unwrap_or_else(|failure| entry.with_failure(failure))
 }
 

@@ -17,6 +17,7 @@ use crate::transport::failure::Failure;
 use crate::transport::streams::{NodeStream, Update};
 use crate::view::cluster::Cluster;
 use crate::view::entry::Entry;
+use crate::view::stored::Compressor;
 use crate::view::update::apply;
 
 /// Changes are published together, at most this often.
@@ -98,6 +99,7 @@ impl Member {
 pub(super) struct Keeper {
     members: HashMap<Arc<Target>, Member>,
     joins: u64,
+    compressor: Compressor,
     publisher: watch::Sender<Published>,
     events: broadcast::Sender<(String, EventBatch)>,
     /// These go out with the next view.
@@ -114,6 +116,7 @@ impl Keeper {
         Self {
             members: HashMap::new(),
             joins: 0,
+            compressor: Compressor::default(),
             publisher,
             events,
             held_events: Vec::new(),
@@ -211,7 +214,7 @@ impl Keeper {
         let standing_before = member.standing;
         member.note_time(&message, is_new_connection);
         let batch = message.events.take().filter(has_news);
-        let entry = apply(target, member.entry.clone(), message);
+        let entry = apply(target, member.entry.clone(), message, &mut self.compressor);
         self.has_news |= batch.is_some()
             || member.standing != standing_before
             || !member.entry.is_same_as(&entry);

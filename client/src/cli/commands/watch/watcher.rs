@@ -16,6 +16,7 @@ use crate::discovery::hosts::Target;
 use crate::transport::failure::Failure;
 use crate::transport::streams::Update;
 use crate::view::entry::Entry;
+use crate::view::stored::Compressor;
 use crate::view::update::apply;
 
 /// The length of a gap is rounded down to a multiple of this.
@@ -27,6 +28,7 @@ pub struct Watcher {
     first_members_to_join: usize,
     selection: Selection,
     advice: Advice,
+    compressor: Compressor,
 }
 
 impl Watcher {
@@ -36,6 +38,7 @@ impl Watcher {
             first_members_to_join: member_count,
             selection,
             advice,
+            compressor: Compressor::default(),
         }
     }
 
@@ -62,7 +65,7 @@ impl Watcher {
             }
             Update::Message { mut message, gap } => {
                 let batch = message.events.take().unwrap_or_default();
-                let now = apply(&target, entry.clone(), message);
+                let now = apply(&target, entry.clone(), message, &mut self.compressor);
                 lines.extend(gap_lines(gap, &batch));
                 lines.extend(self.news(&entry, &now, &batch));
                 entry = now;
