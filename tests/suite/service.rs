@@ -17,7 +17,7 @@ use gputopo_proto::v1::{
     self as proto, ClusterNode, EventKind, Finding, ListDomainsRequest, ListFindingsRequest,
     ListNodesRequest, NodeState, PlaceRequest, WatchClusterRequest, WatchClusterResponse,
 };
-use gputopo_tests::{Agent, Fleet, connect, eventually_async, in_time, patient_client};
+use gputopo_tests::{Agent, Fleet, connect, eventually_async, h100s, in_time, patient_client};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -350,6 +350,36 @@ async fn a_watch_carries_the_events_of_a_nic() {
     })
     .await;
     assert_eq!(port_down.subject.unwrap().nic, "mlx5_0");
+}
+
+#[tokio::test]
+async fn samples_are_relayed_over_the_connection_of_the_watch_and_stop_at_their_count() {
+    let agent = Agent::nvidia(&h100s(1));
+    let (server, mut client) = agent.serve().await;
+    let endless = proto::StreamClusterTelemetryRequest {
+        interval_ms: 100,
+        ..proto::StreamClusterTelemetryRequest::default()
+    };
+    client.list_nodes(list_states()).await.unwrap();
+    let open_files = server.open_files();
+    let samples = client.stream_cluster_telemetry(endless.clone()).await;
+    let mut samples = samples.unwrap().into_inner();
+    in_time("a sample comes", samples.message()).await.unwrap();
+    assert!(server.open_files() <= open_files);
+    assert_eq!(agent.open_streams(), 2);
+
+    let counted = proto::StreamClusterTelemetryRequest {
+        count: 2,
+        ..endless
+    };
+    let counted = client.stream_cluster_telemetry(counted).await;
+    let mut counted = counted.unwrap().into_inner();
+    drop(samples);
+    for _ in 0..2 {
+        let reply = in_time("a sample comes", counted.message()).await;
+        assert!(reply.unwrap().unwrap().sample.is_some());
+    }
+    eventually_async("only the watch is left", async || agent.open_streams() == 1).await;
 }
 
 #[tokio::test]
