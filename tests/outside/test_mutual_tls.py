@@ -20,8 +20,14 @@ REFLECTION = [
     for version in ("v1", "v1alpha")
 ]
 STANDARD = ["grpc.health.v1.Health/Check", "grpc.health.v1.Health/Watch", *REFLECTION]
-# Encoded requests, where an empty one will not do: `list_services: "*"` and `gpus: 1`.
-BODIES = dict.fromkeys(REFLECTION, b"\x3a\x01*") | {f"{CLUSTER_SERVICE}/Place": b"\x08\x01"}
+# Encoded requests, where an empty one will not do.
+ONE_GPU = b"\x08\x01"
+BODIES = dict.fromkeys(REFLECTION, b"\x3a\x01*") | {  # list_services: "*"
+    f"{CLUSTER_SERVICE}/Place": ONE_GPU,
+    f"{CLUSTER_SERVICE}/PlaceJobs": b"\x0a\x02" + ONE_GPU,
+    f"{CLUSTER_SERVICE}/Score": b"\x0a\x02" + ONE_GPU,
+    f"{CLUSTER_SERVICE}/Explain": b"\x0a\x0c\x0a\x0ahgx-h100-1",
+}
 
 
 @pytest.fixture
