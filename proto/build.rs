@@ -48,14 +48,19 @@ fn generate_json(encoded_descriptors: &[u8]) -> io::Result<()> {
         .build(&[PACKAGE])
 }
 
-/// Generates the same services again, with every reply as `Encoded<Reply>`.
+/// Generates the same services again, with every reply as `Encoded<Reply>`. So is the one request
+/// that is both large and frequent.
 fn generate_wire_services(descriptors: FileDescriptorSet, out_dir: &Path) -> io::Result<()> {
     fs::create_dir_all(out_dir)?;
     let mut generator = tonic_prost_build::configure()
         .build_transport(false)
         .out_dir(out_dir)
         .codec_path("crate::codec::LeanCodec")
-        .extern_path(PACKAGE, "crate::v1");
+        .extern_path(PACKAGE, "crate::v1")
+        .extern_path(
+            format!("{PACKAGE}.PlaceRequest"),
+            "crate::Encoded<crate::v1::PlaceRequest>",
+        );
     let services = descriptors.file.iter().flat_map(|file| &file.service);
     for method in services.flat_map(|service| &service.method) {
         let reply = method.output_type();

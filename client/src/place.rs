@@ -40,6 +40,8 @@ mod stragglers;
 #[cfg(test)]
 mod tests;
 mod unmet;
+#[cfg(feature = "service")]
+mod wire;
 
 use std::borrow::Cow;
 use std::fmt;

@@ -56,15 +56,32 @@ impl<M> Encoded<M> {
     }
 
     /// Sets the field `tag`, or adds to it if it is repeated.
-    pub(crate) fn embed<Field>(&mut self, tag: u32, field: &Encoded<Field>) {
+    pub(crate) fn embed(&mut self, tag: u32, field: &impl Message) {
         encoding::message::encode(tag, field, &mut self.own);
+    }
+
+    /// The same for a field that the caller writes. It must add just `length` bytes to the buffer.
+    pub(crate) fn begin_field(&mut self, tag: u32, length: usize) -> &mut Vec<u8> {
+        encoding::encode_key(tag, WireType::LengthDelimited, &mut self.own);
+        encoding::encode_varint(length as u64, &mut self.own);
+        &mut self.own
+    }
+
+    /// Makes room for additions, so that a large message is not copied again and again as it grows.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.own.reserve(bytes);
+    }
+
+    /// Its bytes, as two messages that merge into this one.
+    pub(crate) fn parts(&self) -> [&[u8]; 2] {
+        [&self.shared, &self.own]
     }
 
     /// The field `tag`, still encoded. It is empty if the message lacks it.
     pub(crate) fn embedded<Field>(&self, tag: u32) -> Result<Encoded<Field>, DecodeError> {
         let context = DecodeContext::default();
         let mut field = Encoded::default();
-        for mut rest in [&self.shared[..], &self.own[..]] {
+        for mut rest in self.parts() {
             while !rest.is_empty() {
                 let (found, wire_type) = encoding::decode_key(&mut rest)?;
                 if found != tag {

@@ -3,8 +3,10 @@
 mod codec;
 mod encoded;
 mod nesting;
+mod placement;
 
 pub use encoded::Encoded;
+pub use placement::HeldEntry;
 
 /// Messages, and services that take and give them.
 #[allow(clippy::all)]
@@ -13,7 +15,7 @@ pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/gputopo.v1.serde.rs"));
 }
 
-/// The services of [`v1`] with every reply left [`Encoded`]. On the network the two are the same.
+/// The services of [`v1`] with every reply, and the request of `Place`, left [`Encoded`]. On the network the two are the same.
 #[allow(clippy::all)]
 pub mod wire {
     include!(concat!(env!("OUT_DIR"), "/wire/gputopo.v1.rs"));

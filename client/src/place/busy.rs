@@ -123,7 +123,7 @@ fn by_pci_address(offer: &Offer, gpus: NodeGpus) -> NodeGpus {
     };
     for index in gpus.indexes {
         let gpu = offer.gpus().get(index as usize);
-        match gpu.map(|gpu| &gpu.description.pci_address) {
+        match gpu.map(|gpu| &gpu.pci_address) {
             Some(address) if !address.is_empty() => lasting.names.push(address.clone()),
             _ => lasting.indexes.push(index),
         }

@@ -1,5 +1,8 @@
 //! A selection as the caller is told of it.
 
+use std::borrow::Cow;
+
+use gputopo_proto::Encoded;
 use gputopo_proto::v1::{Finding, PlacedGpu, PlacedNode, Placement, Severity};
 use gputopo_shared::health::covered_gpus;
 
@@ -11,13 +14,23 @@ use super::placer::Placer;
 use super::selection::{NodeShare, Selection};
 
 pub fn describe(placer: &Placer, selection: &Selection) -> Placement {
+    let nodes = selection.shares.iter().map(|share| PlacedNode {
+        gpus: gpus_of(placer, *share, &selection.partitions)
+            .map(|gpu| gpu.to_message().expect("we encoded it"))
+            .collect(),
+        ..without_gpus(placer, *share)
+    });
+    Placement {
+        nodes: nodes.collect(),
+        ..without_nodes(placer, selection)
+    }
+}
+
+pub fn without_nodes(placer: &Placer, selection: &Selection) -> Placement {
     let shares = &selection.shares;
     let domain_id = common_domain(placer, shares).map(|domain| placer.domain_id(domain).into());
     Placement {
-        nodes: shares
-            .iter()
-            .map(|share| describe_node(placer, *share, &selection.partitions))
-            .collect(),
+        nodes: Vec::new(),
         bottleneck: bottleneck::of(placer, shares),
         domain_id: domain_id.unwrap_or_default(),
         health_assumed: shares
@@ -43,12 +56,20 @@ pub fn warnings_on(placer: &Placer, share: NodeShare) -> impl Iterator<Item = &F
         })
 }
 
-fn describe_node(placer: &Placer, share: NodeShare, partitions: &[PartitionSet]) -> PlacedNode {
+pub fn gpus_of<'a>(
+    placer: &'a Placer,
+    share: NodeShare,
+    partitions: &[PartitionSet],
+) -> impl Iterator<Item = Cow<'a, Encoded<PlacedGpu>>> {
     let offer = placer.offer(share.node);
-    let gpus = share.gpus.iter().enumerate().map(|(position, index)| {
-        let given = partitions.get(position).copied().unwrap_or_default();
-        describe_gpu(offer.gpu(index), given)
-    });
+    let gpus = share.gpus.iter().enumerate();
+    gpus.map(move |(position, index)| match partitions.get(position) {
+        Some(given) => Cow::Owned(with_partitions(offer.gpu(index), *given)),
+        None => Cow::Borrowed(&offer.gpu(index).description),
+    })
+}
+
+pub fn without_gpus(placer: &Placer, share: NodeShare) -> PlacedNode {
     let domain = placer
         .domain_of(share)
         .map(|domain| placer.domain_id(domain));
@@ -60,17 +81,17 @@ fn describe_node(placer: &Placer, share: NodeShare, partitions: &[PartitionSet])
         name: placer.name(share.node).into(),
         domain_id: domain.unwrap_or_default().into(),
         leaf: leaf.cloned().unwrap_or_default(),
-        gpus: gpus.collect(),
+        gpus: Vec::new(),
     }
 }
 
-fn describe_gpu(gpu: &OfferedGpu, given: PartitionSet) -> PlacedGpu {
+fn with_partitions(gpu: &OfferedGpu, given: PartitionSet) -> Encoded<PlacedGpu> {
     let partitions = gpu.partitions.iter();
     let given_partitions = partitions.filter(|partition| given.contains(partition.index));
-    PlacedGpu {
+    gpu.description.with(&PlacedGpu {
         partitions: given_partitions.cloned().collect(),
-        ..gpu.description.clone()
-    }
+        ..PlacedGpu::default()
+    })
 }
 
 fn common_domain(placer: &Placer, shares: &[NodeShare]) -> Option<DomainId> {

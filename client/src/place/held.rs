@@ -25,21 +25,42 @@ impl<'a> Held<'a> {
         self.busy.is_empty() && self.allocations.is_empty()
     }
 
-    /// The caller's record and the view are never quite in step, so a name that matches nothing must
-    /// not stop every placement. Nor may it free a GPU.
     pub fn add_to(self, listed: &mut ListedGpus, placer: &Placer, unknown: &mut UnknownNames) {
-        let allocations = self.allocations.iter();
-        let in_use = allocations.filter(|gpus| !gpus.indexes.is_empty() || !gpus.names.is_empty());
-        for gpus in self.busy.iter().chain(in_use) {
-            let Some(node) = placer.node_named(&gpus.node) else {
-                unknown.add_node(&gpus.node);
-                continue;
-            };
-            if let Err(error) = listed.add_on(placer, node, gpus) {
-                let facts = placer.facts(node);
-                listed.set(node, facts.all_gpus());
-                unknown.add_gpu(&gpus.node, facts, &error);
-            }
+        for gpus in self.busy {
+            add_busy(listed, placer, gpus, unknown);
         }
+        for gpus in self.allocations {
+            add_allocation(listed, placer, gpus, unknown);
+        }
+    }
+}
+
+/// The caller's record and the view are never quite in step, so a name that matches nothing must not
+/// stop every placement. Nor may it free a GPU.
+pub fn add_busy(
+    listed: &mut ListedGpus,
+    placer: &Placer,
+    gpus: &NodeGpus,
+    unknown: &mut UnknownNames,
+) {
+    let Some(node) = placer.node_named(&gpus.node) else {
+        unknown.add_node(&gpus.node);
+        return;
+    };
+    if let Err(error) = listed.add_on(placer, node, gpus) {
+        let facts = placer.facts(node);
+        listed.set(node, facts.all_gpus());
+        unknown.add_gpu(&gpus.node, facts, &error);
+    }
+}
+
+pub fn add_allocation(
+    listed: &mut ListedGpus,
+    placer: &Placer,
+    gpus: &NodeGpus,
+    unknown: &mut UnknownNames,
+) {
+    if !gpus.indexes.is_empty() || !gpus.names.is_empty() {
+        add_busy(listed, placer, gpus, unknown);
     }
 }

@@ -112,6 +112,12 @@ pub fn check_index(placer: &Placer, node: NodeId, index: u32) -> Result<(), Inpu
 /// The name may be any that selects a GPU, or a partition's UUID, or `GPU.PARTITION` by indexes.
 pub fn find_on_node(placer: &Placer, node: NodeId, name: &str) -> Result<Named, InputError> {
     let offer = placer.offer(node);
+    // A scheduler sends back the UUIDs that it was given, and there may be tens of thousands.
+    if let Some(index) = offer.gpus().iter().position(|gpu| gpu.uuid == name)
+        && !name.is_empty()
+    {
+        return Ok(Named::Gpu(index as u32));
+    }
     if let Some((gpu, partition)) = name.split_once('.')
         && let Ok(gpu) = gpu.parse()
         && let Ok(partition) = partition.parse::<usize>()
@@ -138,18 +144,19 @@ pub fn find_on_node(placer: &Placer, node: NodeId, name: &str) -> Result<Named, 
 }
 
 fn find_gpu(offer: &Offer, selector: &GpuSelector) -> Option<Named> {
-    let mut gpus = offer.gpus().iter().map(|gpu| &gpu.description);
-    let gpu = gpus.find(|gpu| selector.matches_ids(gpu.index, &gpu.uuid, &gpu.pci_address))?;
-    Some(Named::Gpu(gpu.index))
+    let mut gpus = offer.gpus().iter().zip(0..);
+    let (_, index) =
+        gpus.find(|(gpu, index)| selector.matches_ids(*index, &gpu.uuid, &gpu.pci_address))?;
+    Some(Named::Gpu(index))
 }
 
 /// The selector is not an index, and a partition has no PCI address, so only a UUID can match.
 fn find_partition(offer: &Offer, selector: &GpuSelector) -> Option<Named> {
-    for gpu in offer.gpus() {
+    for (gpu, index) in offer.gpus().iter().zip(0..) {
         for partition in &gpu.partitions {
             if selector.matches_ids(partition.index, &partition.uuid, "") {
                 return Some(Named::Partition {
-                    gpu: gpu.description.index,
+                    gpu: index,
                     partition: partition.index,
                 });
             }

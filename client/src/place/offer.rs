@@ -5,6 +5,7 @@ mod rails;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use gputopo_proto::Encoded;
 use gputopo_proto::v1::{Device, Node, Origin, Partition, PathClass, PlacedGpu, Vendor};
 use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::topology::graph::links_are_known;
@@ -76,8 +77,10 @@ pub struct Offer {
 }
 
 pub struct OfferedGpu {
-    /// What a job is told when it gets the whole GPU.
-    pub description: PlacedGpu,
+    pub uuid: String,
+    pub pci_address: String,
+    /// What a job is told when it gets the whole GPU. In this form it is one piece of memory.
+    pub description: Encoded<PlacedGpu>,
     pub partitions: Vec<Partition>,
 }
 
@@ -155,7 +158,9 @@ impl Offer {
                 }
             }
             self.gpus.push(OfferedGpu {
-                description: describe(gpu, &ports, main_port),
+                uuid: gpu.uuid.clone(),
+                pci_address: gpu.pci_address.clone(),
+                description: Encoded::new(&describe(gpu, &ports, main_port)),
                 partitions: gpu.partitions.clone(),
             });
             self.rails.push(Rail::new(gpu, &ports));

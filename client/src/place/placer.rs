@@ -6,6 +6,8 @@ mod layout;
 use std::fmt;
 use std::sync::Arc;
 
+use string_interner::Symbol;
+
 pub(super) use index::{KindOnNode, NodeFacts, SharedShape};
 
 use super::grades::Grades;
@@ -134,7 +136,7 @@ impl Placer {
 
     /// An agent that is in the view under two names is found under its first, where its GPUs count.
     pub(super) fn node_named(&self, name: &str) -> Option<NodeId> {
-        let position = self.cluster.position(name)?;
+        let position = self.index.names.get(name)?.to_usize();
         Some(NodeId::at(self.cluster.counted_position(position)))
     }
 

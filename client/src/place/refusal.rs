@@ -59,8 +59,14 @@ fn for_a_guarantee(job: &Job) -> Option<Refusal> {
     let all = Guarantee::ALL;
     let each_alone = all.chunks(1);
     let more_and_more = (2..=all.len()).map(|count| &all[..count]);
+    let mut tried = vec![job.guarantees];
     for dropped in each_alone.chain(more_and_more) {
-        if let Some(offer) = placement_without(job, dropped) {
+        let kept = without(job.guarantees, dropped);
+        if tried.contains(&kept) {
+            continue;
+        }
+        tried.push(kept);
+        if let Some(offer) = placement(&job.with_guarantees(kept)) {
             let blamed = *dropped.last()?;
             return Some(Refusal {
                 unmet: Unmet::Guarantee(blamed).name().into(),
@@ -73,15 +79,11 @@ fn for_a_guarantee(job: &Job) -> Option<Refusal> {
     None
 }
 
-fn placement_without(job: &Job, dropped: &[Guarantee]) -> Option<Placement> {
-    let mut guarantees = job.guarantees;
+fn without(mut guarantees: Guarantees, dropped: &[Guarantee]) -> Guarantees {
     for guarantee in dropped {
         guarantee.remove_from(&mut guarantees);
     }
-    if guarantees == job.guarantees {
-        return None;
-    }
-    placement(&job.with_guarantees(guarantees))
+    guarantees
 }
 
 fn why_unmet(job: &Job, guarantee: Guarantee, offer: &Placement) -> String {

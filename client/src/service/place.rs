@@ -1,5 +1,6 @@
 //! The replies that place jobs, and that rate nodes and sets.
 
+use gputopo_proto::Encoded;
 use gputopo_proto::v1::place_response::Outcome;
 use gputopo_proto::v1::{
     ExplainRequest, ExplainResponse, PlaceJobsRequest, PlaceJobsResponse, PlaceRequest,
@@ -26,10 +27,20 @@ fn response(view: &View, outcome: Result<Placement, Box<Refusal>>) -> PlaceRespo
     }
 }
 
-pub(super) fn place(view: &View, request: &PlaceRequest) -> Result<PlaceResponse, Status> {
-    match view.placer().place(request) {
-        Ok(placement) => Ok(response(view, Ok(placement))),
-        Err(PlaceError::Refused(refusal)) => Ok(response(view, Err(refusal))),
+pub(super) fn place(
+    view: &View,
+    request: &Encoded<PlaceRequest>,
+) -> Result<Encoded<PlaceResponse>, Status> {
+    match view.placer().place_encoded(request) {
+        Ok(placement) => {
+            let mut reply = Encoded::new(&PlaceResponse {
+                outcome: None,
+                revision: view.revision(),
+            });
+            reply.set_placement(&placement);
+            Ok(reply)
+        }
+        Err(PlaceError::Refused(refusal)) => Ok(Encoded::new(&response(view, Err(refusal)))),
         Err(PlaceError::Invalid(error)) => Err(invalid(error)),
     }
 }

@@ -91,9 +91,9 @@ impl ClusterTopology for Service {
         reply(lists::findings(&view, request.get_ref())?)
     }
 
-    async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
+    async fn place(&self, request: Request<Encoded<PlaceRequest>>) -> Reply<PlaceResponse> {
         let view = self.views.current().await?;
-        reply(place::place(&view, request.get_ref())?)
+        place::place(&view, request.get_ref()).map(Response::new)
     }
 
     async fn place_jobs(&self, request: Request<PlaceJobsRequest>) -> Reply<PlaceJobsResponse> {

@@ -228,6 +228,10 @@ pub async fn run() {
 
     let fleet = Fleet::start(&crate::mixed_fleet(CLUSTER_NODES));
     let cluster = Client::default().fetch(fleet.targets()).await;
+    over_grpc::run(&fleet, &cluster).await;
+    // The agents would compete for the processor.
+    drop(fleet);
+
     let nodes = cluster.entries().iter().map(|entry| entry.node().unwrap());
     let loads = [Load::HalfOfGpus, Load::HalfOfNodes, Load::Idle];
     let ungrouped = placer(nodes.clone(), Groups::default());
@@ -254,6 +258,4 @@ pub async fn run() {
     let unlike = placer(nodes, Groups::default());
     let loads = [Load::HalfOfGpus, Load::Idle];
     on_a_cluster("nodes, no two alike", &unlike, &loads, 150 * MILLISECOND);
-
-    over_grpc::run(&fleet, &cluster).await;
 }

@@ -4,6 +4,7 @@ use gputopo_proto::v1::Device;
 use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::topology::network::Port;
 use gputopo_shared::topology::pcie;
+use smallvec::SmallVec;
 
 use crate::place::grades::Rate;
 
@@ -11,7 +12,7 @@ use crate::place::grades::Rate;
 #[derive(Clone, Default)]
 pub struct Rail {
     /// The ids of the ports that the GPU is bound to. There may be none.
-    pub port_ids: Vec<usize>,
+    port_ids: SmallVec<[usize; 2]>,
     /// What the slowest of those ports can carry for this GPU.
     pub bytes_per_second: Rate,
     pub limit: Limit,
@@ -43,7 +44,7 @@ impl Rail {
     /// The GPU's own link is shared among its `port_count` ports.
     fn through(gpu: &Device, port: &Port, port_count: usize) -> Self {
         let mut rail = Self {
-            port_ids: Vec::new(),
+            port_ids: SmallVec::new(),
             bytes_per_second: port.bytes_per_second(),
             limit: Limit::Port(port.name()),
         };
@@ -83,7 +84,7 @@ impl Rails {
 
     /// The number of ports that some GPUs are bound to, with each port counted once.
     pub fn port_count(&self, gpus: GpuSet) -> u64 {
-        let mut ids = Vec::new();
+        let mut ids = SmallVec::<[usize; 16]>::new();
         for gpu in gpus.iter() {
             ids.extend_from_slice(&self.of(gpu).port_ids);
         }

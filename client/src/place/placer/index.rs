@@ -7,6 +7,8 @@ use std::sync::Arc;
 use gputopo_proto::v1::Gap;
 use gputopo_shared::health::Fitness;
 use gputopo_shared::ids::gpu_set::GpuSet;
+use string_interner::StringInterner;
+use string_interner::backend::StringBackend;
 
 use super::layout::{Layout, Place, Pool, Site};
 use crate::analysis::assessment::Assessment;
@@ -23,12 +25,17 @@ pub struct Index {
     /// There is one for each entry of the view, as there is in `nodes`.
     pub offers: Vec<Arc<Offer>>,
     pub nodes: Vec<NodeFacts>,
+    /// The nodes' names in one buffer, numbered by position. A busy list looks up every one, and the
+    /// view's own copies lie all over the heap.
+    pub names: StringInterner<StringBackend>,
     pub shapes: Vec<SharedShape>,
     pub kinds: Vec<Kind>,
     pub grades: Vec<Grades>,
     pub pools: Vec<Pool>,
     pub has_several_islands: bool,
     pub domain_ids: Vec<String>,
+    /// The nodes that have a finding, or that have never answered.
+    pub troubled: Vec<NodeId>,
     /// The GPUs that can be used whole, in the order of their nodes' ranks.
     pub whole_gpus: Vec<KindOnNode>,
     /// The GPUs that have partitions, in the same order.
@@ -116,7 +123,10 @@ impl Index {
     pub fn new(assessment: &Assessment, groups: &Groups) -> Self {
         let entries = assessment.cluster().entries();
         let offers: Vec<Arc<Offer>> = entries.iter().map(offer_of).collect();
-        let mut index = Self::default();
+        let mut index = Self {
+            names: entries.iter().map(Entry::name).collect(),
+            ..Self::default()
+        };
         let memberships = index.add_domains(assessment, &offers);
         let sites: Vec<Site> = (entries.iter().zip(&memberships))
             .map(|(entry, membership)| Site {
@@ -167,6 +177,9 @@ impl Index {
             }
             index.pools[facts.place.pool.position()].gpu_count += assessed.gpus().len();
             index.nodes.push(facts);
+            if fitness.worst().is_some() || offer.may_have_any_model {
+                index.troubled.push(NodeId::at(position));
+            }
         }
         index.grades = grades.into_values();
         index.kinds = kinds.into_values().into_iter().cloned().collect();

@@ -4,9 +4,10 @@ use gputopo_proto::v1::{Gap, Guarantees, Prospect};
 
 use crate::place::candidates::Candidates;
 use crate::place::guarantee::allow_network;
-use crate::place::ids::NodeId;
+use crate::place::ids::{KindId, NodeId};
 use crate::place::job::{Job, Size};
 use crate::place::listed::ListedGpus;
+use crate::place::offer::Kind;
 use crate::place::solve;
 use crate::place::spread::most_free_in_a_domain;
 
@@ -19,7 +20,7 @@ pub fn of(job: &Job) -> Prospect {
         return Prospect::WhenFree;
     }
     idle.assumes_repairs = true;
-    if solve::best(&idle).is_some() {
+    if troubled_nodes(job).next().is_some() && solve::best(&idle).is_some() {
         return Prospect::AfterRepair;
     }
     if may_have_unseen_gpus(job) || may_have_unseen_domain(&idle) || may_have_unseen_links(&idle) {
@@ -30,16 +31,15 @@ pub fn of(job: &Job) -> Prospect {
 }
 
 fn may_have_unseen_gpus(job: &Job) -> bool {
-    let nodes = (0..job.placer.node_count()).map(NodeId::at);
-    let mut allowed = nodes.filter(|node| !job.excludes(*node));
+    let mut allowed = troubled_nodes(job);
     let is_any_unknown = allowed.any(|node| job.placer.offer(node).may_have_any_model);
-    is_any_unknown || suitable_nodes(job).any(|node| has_gap(job, node, Gap::UnlistedGpu))
+    is_any_unknown || suitable_troubled_nodes(job).any(|node| has_gap(job, node, Gap::UnlistedGpu))
 }
 
 /// A node that has not joined its fabric may belong to any domain.
 fn may_have_unseen_domain(repaired: &Job) -> bool {
-    let outside =
-        suitable_nodes(repaired).filter(|node| has_gap(repaired, *node, Gap::FabricDomain));
+    let outside = suitable_troubled_nodes(repaired)
+        .filter(|node| has_gap(repaired, *node, Gap::FabricDomain));
     let gpus: u32 = outside
         .map(|node| repaired.placer.facts(node).all_gpus().len())
         .sum();
@@ -62,7 +62,7 @@ fn has_gap(job: &Job, node: NodeId, gap: Gap) -> bool {
 /// Overlooking a fault does not bring back the links or the ports that it took away. That
 /// matters only to a job whose guarantees are what is in its way.
 fn may_have_unseen_links(repaired: &Job) -> bool {
-    let mut nodes = suitable_nodes(repaired).map(|node| repaired.placer.assessed(node));
+    let mut nodes = suitable_troubled_nodes(repaired).map(|node| repaired.placer.assessed(node));
     if nodes.all(|node| node.fitness().usable_across_nodes() == node.gpus()) {
         return false;
     }
@@ -76,9 +76,20 @@ fn may_have_unseen_links(repaired: &Job) -> bool {
     of_place_only != asked && solve::best(&repaired.with_guarantees(of_place_only)).is_some()
 }
 
-fn suitable_nodes(job: &Job) -> impl Iterator<Item = NodeId> {
-    let index = &job.placer.index;
-    let all = index.whole_gpus.iter().chain(&index.partitioned_gpus);
-    all.filter(|present| job.suitable(present).is_some())
-        .map(|present| present.node)
+/// The nodes that the job may have, and that may be hiding something.
+fn troubled_nodes(job: &Job) -> impl Iterator<Item = NodeId> {
+    let troubled = job.placer.index.troubled.iter().copied();
+    troubled.filter(|node| !job.excludes(*node))
+}
+
+/// Those of them that have a kind of GPU which suits the job.
+fn suitable_troubled_nodes(job: &Job) -> impl Iterator<Item = NodeId> {
+    let suitable_kinds: Vec<&Kind> = (job.placer.index.kinds.iter().enumerate())
+        .filter(|(position, _)| job.classes.of(KindId::at(*position)).is_some())
+        .map(|(_, kind)| kind)
+        .collect();
+    troubled_nodes(job).filter(move |node| {
+        let mut shares = job.placer.offer(*node).kinds.iter();
+        shares.any(|share| suitable_kinds.contains(&&share.kind))
+    })
 }

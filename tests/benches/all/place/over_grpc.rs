@@ -10,7 +10,7 @@ use gputopo_tests::Fleet;
 use super::{Load, cluster_requests, print_times, sizes};
 use crate::measure::median;
 
-const RUNS: usize = 11;
+const RUNS: usize = 31;
 
 async fn time_of<Reply>(call: impl Future<Output = Result<Reply, tonic::Status>>) -> Duration {
     let started = Instant::now();
@@ -20,8 +20,21 @@ async fn time_of<Reply>(call: impl Future<Output = Result<Reply, tonic::Status>>
     time
 }
 
+fn by_uuid(cluster: &Cluster, mut busy: Vec<NodeGpus>) -> Vec<NodeGpus> {
+    for gpus in &mut busy {
+        let node = cluster.get(&gpus.node).unwrap().node().unwrap();
+        let indexes = gpus.indexes.drain(..);
+        gpus.names = indexes
+            .map(|index| node.devices[index as usize].uuid.clone())
+            .collect();
+    }
+    busy
+}
+
 pub async fn run(fleet: &Fleet, cluster: &Cluster) {
     let (_server, mut service) = fleet.serve().await;
+    // The aggregator is still freeing what its start left behind when it first answers.
+    tokio::time::sleep(Duration::from_secs(3)).await;
     let random = &mut Rng::with_seed(3);
     let requests = cluster_requests();
     let mut times = vec![Vec::new(); requests.len()];
@@ -39,6 +52,21 @@ pub async fn run(fleet: &Fleet, cluster: &Cluster) {
         &requests,
         times,
         Duration::from_millis(5),
+    );
+
+    let by_uuid = by_uuid(cluster, Load::HalfOfGpus.busy_list(cluster, random));
+    let mut times = Vec::new();
+    for _ in 0..RUNS {
+        let request = PlaceRequest {
+            gpus: 8,
+            busy: by_uuid.clone(),
+            ..PlaceRequest::default()
+        };
+        times.push(time_of(service.place(request)).await);
+    }
+    println!(
+        "Place, with every busy GPU named by UUID: {:.1?}",
+        median(times)
     );
 
     let first_nodes = cluster.entries().iter().take(500);

@@ -35,9 +35,11 @@ const FAULT_KINDS: [FaultKind; 13] = [
     kind("ecc-errors", 60.0, 3.2),
     kind("nic-down", 40.0, 47.0),
     kind("gpu-unreadable", 40.0, 0.3),
-    kind("pcie-width", 25.0, 72.0),
+    // A tray's GPUs do not depend on PCIe. A slow link is the nearest warning that they can get.
+    kind("link-slow", 25.0, 72.0),
     kind("xid", 11.0, 14.0),
-    kind("nic-gid", 11.0, 0.8),
+    // A tray's NICs have no GIDs to lose, and a dead port has the same effect.
+    kind("nic-down", 11.0, 0.8),
     kind("nic-slow", 10.0, 233.0),
     kind("stale", 9.0, 26.0),
     kind("nic-down", 8.0, 3.0),
