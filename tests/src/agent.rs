@@ -247,8 +247,14 @@ impl Agent {
 
     #[track_caller]
     pub fn wait_for_findings(&self, expected: &[&str]) {
+        let mut last = None;
         eventually(&format!("the findings are {expected:?}"), || {
-            self.findings() == expected
+            let findings = self.findings();
+            // A test's output is shown only if it fails.
+            if last.as_ref() != Some(&findings) {
+                println!("the findings are now {findings:?}");
+            }
+            last.insert(findings) == expected
         });
     }
 }

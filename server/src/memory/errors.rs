@@ -28,6 +28,8 @@ const MAX_WARNINGS: usize = 8;
 pub struct ErrorKeeper {
     /// By PCI address, when the agent last learnt that a GPU had contained an error.
     contained_unix_ms: HashMap<String, u64>,
+    /// By PCI address, when the agent last found a GPU reset. The kernel's log may be read after that.
+    found_reset_unix_ms: HashMap<String, u64>,
 }
 
 impl ErrorKeeper {
@@ -69,7 +71,10 @@ impl ErrorKeeper {
                 state.forget_errors(&gpu.pci_address);
                 gpu.recent_errors.clear();
             }
-            repairs::doubt_errors_around_unseen_reset(record, &insight.totals);
+            if repairs::doubt_errors_around_unseen_reset(record, &insight.totals) {
+                self.found_reset_unix_ms
+                    .insert(gpu.pci_address.clone(), now.unix_ms);
+            }
             // The rise that belongs to an Xid 94 cannot be seen until the count can be read.
             if let Some(at_ms) = self.contained_unix_ms.get_mut(&gpu.pci_address)
                 && (gpu.status() != DeviceStatus::Ok || hold != Hold::Firm)
@@ -114,8 +119,11 @@ impl ErrorKeeper {
         if error.xid == Some(xid::CONTAINED_MEMORY_ERROR) {
             self.note_containment(record, now_unix_ms);
         }
+        let found_reset = self.found_reset_unix_ms.get(&record.pci_address);
+        let may_precede_reset =
+            incident.age_ms > 0 && found_reset.is_some_and(|found_ms| at_unix_ms < *found_ms);
         let error = LastingError {
-            inherited: error.fatal && incident.age_ms > DAY_MS,
+            inherited: error.fatal && (may_precede_reset || incident.age_ms > DAY_MS),
             ..error.clone()
         };
         record.add(error, at_unix_ms);

@@ -45,9 +45,11 @@ fn follow(known: &mut Option<u64>, now: Option<u64>) {
 }
 
 /// A GPU that was reset while the agent could not read it may have had its errors before or after that.
-pub fn doubt_errors_around_unseen_reset(record: &mut GpuErrors, totals: &DriverTotals) {
-    if have_restarted(record.earlier_totals, totals) && record.witnesses.totals == Totals::default()
-    {
+/// This gives true when it finds such a reset.
+pub fn doubt_errors_around_unseen_reset(record: &mut GpuErrors, totals: &DriverTotals) -> bool {
+    let was_reset = have_restarted(record.earlier_totals, totals)
+        && record.witnesses.totals == Totals::default();
+    if was_reset {
         for error in record.lasting.iter_mut().filter(|error| error.fatal) {
             error.inherited = true;
         }
@@ -60,6 +62,7 @@ pub fn doubt_errors_around_unseen_reset(record: &mut GpuErrors, totals: &DriverT
         &mut record.earlier_totals.energy_millijoules,
         totals.energy_millijoules,
     );
+    was_reset
 }
 
 fn asks_for_reset(gpu: &Device) -> bool {

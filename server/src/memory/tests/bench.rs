@@ -111,6 +111,10 @@ impl Bench {
 
     /// The kernel logs these messages now.
     pub fn log(&mut self, messages: &[&str]) {
+        self.log_from_the_past(0, messages);
+    }
+
+    pub fn log_from_the_past(&mut self, age_ms: u64, messages: &[&str]) {
         let position = LogPosition {
             sequence: None,
             time_us: self.now_ms * 1000,
@@ -118,6 +122,7 @@ impl Bench {
         let lines = messages.iter().map(|message| LogLine {
             position: Some(position),
             message: message.to_string(),
+            age_ms,
             ..LogLine::default()
         });
         let report = LogReport {

@@ -1,8 +1,9 @@
 //! How long errors stand, and how two sources' reports of one are joined.
 
-use gputopo_proto::v1::{Cause, Device, DeviceStatus, EventKind};
+use gputopo_proto::v1::{Cause, Device, DeviceStatus, DeviceTelemetry, EccCounters, EventKind};
 
 use super::bench::{Bench, NOTHING, UNIX_AT_START_MS, failure, gpu};
+use crate::sources::protocol::Report;
 
 const DAY_MS: u64 = 24 * 3600 * 1000;
 const HARMLESS_149: &str =
@@ -132,4 +133,34 @@ fn a_line_waits_until_the_driver_has_listed_its_gpu() {
     assert_eq!(bench.verdict(), ["unknown stale"]);
     bench.list(&[1]);
     assert_eq!(bench.verdict(), ["fail xid"]);
+}
+
+fn count_corrected_errors(bench: &mut Bench, count: u64) {
+    bench.wait(1000, &[]);
+    let ecc = EccCounters {
+        corrected: Some(count),
+        uncorrected: Some(0),
+    };
+    bench.report(Report {
+        telemetry: Some(DeviceTelemetry {
+            ecc: Some(ecc),
+            ..DeviceTelemetry::default()
+        }),
+        ..Report::default()
+    });
+    bench.judged();
+}
+
+#[test]
+fn an_error_from_before_a_reset_only_warns_though_the_log_is_read_after_the_counters() {
+    const FATAL: &str = "NVRM: Xid (PCI:0000:01:00): 119, pid=7, name=train, Timeout";
+    let mut bench = Bench::with_gpus(&[1]);
+    count_corrected_errors(&mut bench, 5);
+    count_corrected_errors(&mut bench, 0);
+    bench.log_from_the_past(60_000, &[FATAL]);
+    assert_eq!(bench.verdict(), ["warn xid"]);
+
+    count_corrected_errors(&mut bench, 0);
+    bench.log_from_the_past(10, &[FATAL]);
+    assert!(bench.verdict().contains(&"fail xid".into()));
 }
