@@ -56,11 +56,14 @@ pub use busy::Busy;
 pub use explain::Explanation;
 pub use guarantee::Guarantee;
 pub use placer::Placer;
+#[cfg(feature = "service")]
+pub(crate) use refusal::allow_for_absent_nodes;
 pub use score::Scores;
 pub use stragglers::{ClockWatch, Straggler};
 pub use unmet::Unmet;
 
 use crate::input::{InputError, invalid};
+use crate::view::entry::Entry;
 use describe::describe;
 use held::Held;
 use job::Job;
@@ -137,7 +140,7 @@ impl Placer {
         let mut busy = Cow::Borrowed(taken);
         let held = Held::of(request);
         if !held.is_empty() {
-            held.add_to(busy.to_mut(), self, &mut unknown);
+            held.add_to(busy.to_mut(), self, &mut unknown)?;
         }
         let job = Job::new(self, request, &busy, &mut unknown)?;
         match solve::best(&job) {
@@ -146,10 +149,14 @@ impl Placer {
                 selection,
                 unknown,
             }),
-            None => Err(PlaceError::Refused(Box::new(Refusal {
-                unknown_names: unknown.into_list(),
-                ..refusal::of(&job)
-            }))),
+            None => {
+                let mut refusal = refusal::of(&job);
+                if unknown.has_nodes() {
+                    refusal::allow_for_absent_nodes(&mut refusal);
+                }
+                refusal.unknown_names = unknown.into_list();
+                Err(PlaceError::Refused(refusal.into()))
+            }
         }
     }
 
@@ -157,14 +164,14 @@ impl Placer {
     ///
     /// # Errors
     ///
-    /// It is an error to name what the view does not have, or a node that has never answered.
+    /// It is an error to name what the view does not have, or a node that shows no GPU.
     pub fn explain(&self, gpus: &[NodeGpus]) -> Result<Placement, InputError> {
         let listed = ListedGpus::from_list(self, gpus)?;
         for named in gpus {
-            if let Some(entry) = self.cluster().get(&named.node)
-                && entry.agent().is_none()
-            {
-                return invalid!("{} has not answered", named.node);
+            match self.cluster().get(&named.node).map(Entry::gpu_count) {
+                Some(None) => return invalid!("{} has not answered", named.node),
+                Some(Some(0)) => return invalid!("{} lists no GPU", named.node),
+                _ => {}
             }
         }
         let mut selection = Selection {

@@ -24,7 +24,10 @@ pub enum HeldEntry<'a> {
 
 impl Encoded<PlaceRequest> {
     /// Decodes all but `busy` and `allocations`, whose entries go to `visit` one by one.
-    pub fn read(&self, mut visit: impl FnMut(HeldEntry)) -> Result<PlaceRequest, DecodeError> {
+    pub fn read<Error: From<DecodeError>>(
+        &self,
+        mut visit: impl FnMut(HeldEntry) -> Result<(), Error>,
+    ) -> Result<PlaceRequest, Error> {
         let mut request = PlaceRequest::default();
         let mut entry = NodeGpus::default();
         for mut rest in self.parts() {
@@ -40,7 +43,7 @@ impl Encoded<PlaceRequest> {
                 visit(match tag {
                     REQUEST_BUSY => HeldEntry::Busy(&entry),
                     _ => HeldEntry::Allocation(&entry),
-                });
+                })?;
             }
         }
         Ok(request)

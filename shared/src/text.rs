@@ -64,6 +64,8 @@ pub fn rate(bytes_per_second: u64) -> String {
     }
 }
 
+pub const BYTES_PER_GIGABIT: u64 = 125_000_000;
+
 /// A network's rate as its makers give it, such as `400 Gb/s`.
 pub fn gigabits(bytes_per_second: u64) -> String {
     let bits = bytes_per_second as f64 * f64::from(u8::BITS);

@@ -2,16 +2,21 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::context::Context;
+use super::output::remark;
+use super::units;
 use crate::discovery::hosts::Target;
 use crate::discovery::members::Members;
 use crate::formats::import;
 use crate::view::cluster::Cluster;
 use crate::view::entry::Entry;
+
+const AGE_WORTH_A_REMARK: Duration = Duration::from_secs(600);
 
 impl Context {
     pub fn named_members(&self) -> Members {
@@ -59,6 +64,7 @@ impl Context {
         let cluster = cluster
             .only(names)
             .map_err(|name| anyhow!("no node is named {name:?}"))?;
+        remark_on_age(&cluster);
         for failure in cluster.troubled().filter_map(Entry::failure) {
             ensure!(!failure.kind.is_bad_input(), failure.clone());
         }
@@ -77,6 +83,21 @@ impl Context {
         let cluster = fetching.await;
         progress.finish_and_clear();
         Ok(cluster)
+    }
+}
+
+/// Someone who places a job or reads a verdict may take an old snapshot for the present.
+fn remark_on_age(cluster: &Cluster) {
+    let entries = cluster.entries().iter();
+    let Some(oldest_unix_ms) = entries.filter_map(|entry| entry.snapshot_unix_ms).min() else {
+        return;
+    };
+    let since_1970 = UNIX_EPOCH.elapsed().unwrap_or_default();
+    if since_1970.saturating_sub(Duration::from_millis(oldest_unix_ms)) > AGE_WORTH_A_REMARK {
+        remark(&format!(
+            "the snapshot is from {}",
+            units::date_and_time(oldest_unix_ms)
+        ));
     }
 }
 

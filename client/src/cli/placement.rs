@@ -142,7 +142,12 @@ pub fn print_rows(context: &mut Context, placement: &Placement) -> Result<()> {
 
 pub fn headline(placement: &Placement) -> String {
     let gpu_count: usize = placement.nodes.iter().map(|node| node.gpus.len()).sum();
-    let mut line = format!(
+    let gpus = placement.nodes.iter().flat_map(|node| &node.gpus);
+    let mut line = match gpus.map(|gpu| gpu.partitions.len()).sum() {
+        0_usize => String::new(),
+        count => format!("{} of ", counted(count, "partition")),
+    };
+    line += &format!(
         "{} on {}",
         counted(gpu_count, "GPU"),
         hostlist(&placement.nodes)

@@ -18,6 +18,9 @@ pub struct Roster {
     has_answered: HashMap<String, bool>,
     /// The members that are known only by an address, because they have never said their names.
     nameless_count: usize,
+    /// Whether members keep their addresses as names even once they have answered. A host name is then
+    /// no member's.
+    goes_by_addresses: bool,
     pub troubles: Vec<NodeTrouble>,
 }
 
@@ -45,8 +48,9 @@ impl Roster {
     }
 
     fn add(&mut self, name: String, has_answered: bool) {
-        if !has_answered && (name.parse::<SocketAddr>().is_ok() || name.parse::<IpAddr>().is_ok()) {
-            self.nameless_count += 1;
+        if is_an_address(&name) {
+            self.nameless_count += usize::from(!has_answered);
+            self.goes_by_addresses |= has_answered;
         }
         self.has_answered.insert(name, has_answered);
     }
@@ -64,9 +68,16 @@ impl Roster {
         self.has_answered.get(name) == Some(&false)
     }
 
+    pub fn silent_count(&self) -> usize {
+        self.has_answered
+            .values()
+            .filter(|has_answered| !**has_answered)
+            .count()
+    }
+
     /// Whether a name that is not on the roster may be a member's all the same.
     pub fn has_nameless_members(&self) -> bool {
-        self.nameless_count > 0
+        self.nameless_count > 0 && !self.goes_by_addresses
     }
 
     /// The placer passes over names that it does not know, but a typing mistake must not free a busy
@@ -87,7 +98,10 @@ impl Roster {
             return Ok(());
         }
         let list = compress(strangers.iter().copied());
-        if strangers.len() > self.nameless_count {
+        let may_be_members = self.has_nameless_members()
+            && strangers.len() <= self.nameless_count
+            && !strangers.iter().any(|name| is_an_address(name));
+        if !may_be_members {
             bail!("no node is named {}", excerpt(&list));
         }
         remark(&format!(
@@ -95,4 +109,8 @@ impl Roster {
         ));
         Ok(())
     }
+}
+
+fn is_an_address(name: &str) -> bool {
+    name.parse::<SocketAddr>().is_ok() || name.parse::<IpAddr>().is_ok()
 }

@@ -1,13 +1,13 @@
 //! Placing several jobs at once.
 
-use gputopo_proto::v1::{NodeGpus, PlaceRequest, Placement, Refusal};
+use gputopo_proto::v1::{NodeGpus, PlaceRequest, Placement, Prospect, Refusal};
 
-use super::PlaceError;
 use super::held::Held;
 use super::listed::ListedGpus;
 use super::names::UnknownNames;
 use super::placer::Placer;
-use crate::input::{InputError, invalid};
+use super::{PlaceError, Unmet};
+use crate::input::{InputError, InputErrorKind, invalid};
 
 /// The most jobs that [`Placer::place_jobs`] takes in one call.
 pub const MAX_JOBS_IN_A_CALL: usize = 128;
@@ -50,7 +50,7 @@ impl Placer {
         }
         let mut taken = ListedGpus::nothing_in(self);
         let mut unknown = UnknownNames::default();
-        Held { busy, allocations }.add_to(&mut taken, self, &mut unknown);
+        Held { busy, allocations }.add_to(&mut taken, self, &mut unknown)?;
 
         let mut outcomes = Vec::with_capacity(jobs.len());
         for (job, number) in jobs.iter().zip(1..) {
@@ -60,6 +60,15 @@ impl Placer {
                     Ok(choice.describe())
                 }
                 Err(PlaceError::Refused(refusal)) => Err(refusal),
+                // A node that has left must not hold up the other jobs.
+                Err(PlaceError::Invalid(error)) if error.kind() == InputErrorKind::UnknownName => {
+                    Err(Box::new(Refusal {
+                        unmet: Unmet::Included.name().into(),
+                        message: error.to_string(),
+                        prospect: Prospect::Unknown.into(),
+                        ..Refusal::default()
+                    }))
+                }
                 Err(PlaceError::Invalid(error)) => return Err(error.at(format!("job {number}"))),
             };
             outcomes.push(outcome);

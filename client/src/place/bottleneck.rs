@@ -2,6 +2,7 @@
 
 mod location;
 
+use std::cmp::min_by_key;
 use std::collections::BTreeMap;
 
 use gputopo_proto::v1::Bottleneck;
@@ -10,7 +11,7 @@ use gputopo_shared::text::{counted, rate};
 
 use super::grades::Rate;
 use super::ids::{DomainId, NodeId};
-use super::offer::Limit;
+use super::offer::{Leg, Limit, Rail};
 use super::placer::Placer;
 use super::selection::NodeShare;
 use super::shape::{Shape, Weight};
@@ -224,32 +225,88 @@ fn in_lowered_fabric(placer: &Placer, shares: &[NodeShare], links: Strength) -> 
     (!spots.is_empty()).then_some(WeakPoint { strength, spots })
 }
 
-/// The cut through a section's NICs. A collective gives each rail an equal part of its work, so all of
-/// them go at the pace of the slowest.
-fn to_network(placer: &Placer, section: Section, shares: &[NodeShare]) -> WeakPoint {
-    let slowest = Worst::of(shares, |node, gpu| {
-        placer.offer(node).rails.of(gpu).bytes_per_second
-    });
-    let slowest_rate = slowest.as_ref().and_then(|slowest| slowest.value);
-    let port_count: u64 = shares
-        .iter()
-        .map(|share| placer.offer(share.node).rails.port_count(share.gpus))
-        .sum();
-    let bytes_per_second = slowest_rate
-        .filter(|_| !may_have_an_unseen_fabric(placer, section, shares))
-        .and_then(|rate| rate.checked_mul(port_count));
+/// Picks one leg of a rail.
+type LegOf = fn(&Rail) -> &Leg;
 
-    let spots = match slowest.filter(|slowest| stands_out(placer, slowest)) {
-        Some(slowest) => slow_rails(placer, &slowest.shares),
-        None => {
-            let owner = match section {
-                Section::Domain(domain) if shares.len() > 1 => Owner::Domain(domain),
-                _ => Owner::Node(shares[0].node),
-            };
-            let part = Part::Nics;
-            vec![Spot { owner, part }]
+/// What some legs of one sort can carry together.
+struct Passage {
+    bytes_per_second: Rate,
+    slowest: Option<Worst<Rate>>,
+    leg_of: LegOf,
+}
+
+impl Passage {
+    /// A collective gives each of the `count` legs an equal part of its work, so all of them go at the
+    /// pace of the slowest.
+    fn new(placer: &Placer, shares: &[NodeShare], leg_of: LegOf, count: u64) -> Self {
+        let slowest = Worst::of(shares, |node, gpu| {
+            leg_of(placer.offer(node).rails.of(gpu)).bytes_per_second
+        });
+        let slowest_rate = slowest.as_ref().and_then(|slowest| slowest.value);
+        Self {
+            bytes_per_second: slowest_rate.map(|rate| rate.saturating_mul(count)),
+            slowest,
+            leg_of,
         }
-    };
+    }
+
+    /// The slowest legs. It is empty where there is no more to say than that they are the NICs.
+    fn spots(&self, placer: &Placer) -> Vec<Spot> {
+        let Some(slowest) = &self.slowest else {
+            return Vec::new();
+        };
+        let mut limits = slowest.shares.iter().flat_map(|share| {
+            let rails = &placer.offer(share.node).rails;
+            share
+                .gpus
+                .iter()
+                .map(|gpu| &(self.leg_of)(rails.of(gpu)).limit)
+        });
+        if slowest.is_everywhere
+            && limits.all(|limit| matches!(limit, Limit::Port(_) | Limit::NoPort))
+        {
+            return Vec::new();
+        }
+        let mut spots = Vec::new();
+        for share in &slowest.shares {
+            let mut by_limit = BTreeMap::<&Limit, GpuSet>::new();
+            for gpu in share.gpus.iter() {
+                let leg = (self.leg_of)(placer.offer(share.node).rails.of(gpu));
+                by_limit.entry(&leg.limit).or_default().insert(gpu);
+            }
+            for (limit, gpus) in by_limit {
+                let limit = limit.clone();
+                spots.push(Spot::on(share.node, Part::Rail { gpus, limit }));
+            }
+        }
+        spots
+    }
+}
+
+/// The cut through a section's ports, or through its GPUs' PCIe links if those carry less.
+fn to_network(placer: &Placer, section: Section, shares: &[NodeShare]) -> WeakPoint {
+    let mut port_count = 0;
+    let mut gpu_count = 0;
+    for share in shares {
+        port_count += placer.offer(share.node).rails.port_count(share.gpus);
+        gpu_count += u64::from(share.gpus.len());
+    }
+    let ports = Passage::new(placer, shares, |rail| &rail.port, port_count);
+    let gpu_links = Passage::new(placer, shares, |rail| &rail.gpu_link, gpu_count);
+    let narrower = min_by_key(ports, gpu_links, |passage| passage.bytes_per_second);
+    let bytes_per_second = narrower
+        .bytes_per_second
+        .filter(|_| !may_have_an_unseen_fabric(placer, section, shares));
+
+    let mut spots = narrower.spots(placer);
+    if spots.is_empty() {
+        let owner = match section {
+            Section::Domain(domain) if shares.len() > 1 => Owner::Domain(domain),
+            _ => Owner::Node(shares[0].node),
+        };
+        let part = Part::Nics;
+        spots.push(Spot { owner, part });
+    }
     let strength = Strength {
         bytes_per_second,
         is_sure: false,
@@ -262,30 +319,4 @@ fn to_network(placer: &Placer, section: Section, shares: &[NodeShare]) -> WeakPo
 fn may_have_an_unseen_fabric(placer: &Placer, section: Section, shares: &[NodeShare]) -> bool {
     matches!(section, Section::LoneNode(node) if placer.offer(node).is_imported
         && shares[0].gpus.overlaps(placer.shape(node).on_switches()))
-}
-
-/// Whether there is more to say of the slowest rails than that they are the NICs.
-fn stands_out(placer: &Placer, slowest: &Worst<Rate>) -> bool {
-    !slowest.is_everywhere
-        || slowest.shares.iter().any(|share| {
-            let rails = &placer.offer(share.node).rails;
-            let mut limits = share.gpus.iter().map(|gpu| &rails.of(gpu).limit);
-            limits.any(|limit| matches!(limit, Limit::PcieOfGpu | Limit::PcieOfNic(_)))
-        })
-}
-
-fn slow_rails(placer: &Placer, shares: &[NodeShare]) -> Vec<Spot> {
-    let mut spots = Vec::new();
-    for share in shares {
-        let mut by_limit = BTreeMap::<&Limit, GpuSet>::new();
-        for gpu in share.gpus.iter() {
-            let limit = &placer.offer(share.node).rails.of(gpu).limit;
-            by_limit.entry(limit).or_default().insert(gpu);
-        }
-        for (limit, gpus) in by_limit {
-            let limit = limit.clone();
-            spots.push(Spot::on(share.node, Part::Rail { gpus, limit }));
-        }
-    }
-    spots
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gputopo_proto::v1::{ExplainResponse, Finding, NodeGpus, PlaceRequest, Placement, Severity};
+use gputopo_proto::v1::{
+    ExplainResponse, Finding, NodeGpus, PlaceRequest, Placement, Severity, Vendor,
+};
 use gputopo_shared::ids::gpu_set::GpuSet;
 
 use super::Placer;
@@ -83,8 +85,27 @@ impl Explanation {
     }
 }
 
-/// The nodes of one domain need no network between them.
+fn vendor_count(placer: &Placer, placement: &Placement) -> usize {
+    let mut vendors = HashSet::new();
+    for placed in &placement.nodes {
+        let gpus: GpuSet = placed.gpus.iter().map(|gpu| gpu.index).collect();
+        let node = placer.node_named(&placed.name);
+        let kinds = node.iter().flat_map(|node| &placer.offer(*node).kinds);
+        vendors.extend(
+            kinds
+                .filter(|share| share.gpus.overlaps(gpus))
+                .map(|share| share.kind.vendor),
+        );
+    }
+    vendors.remove(&Vendor::Unspecified);
+    vendors.len()
+}
+
 fn divide_in(placer: &Placer, placement: &Placement) -> Option<Divide> {
+    if vendor_count(placer, placement) > 1 {
+        return Some(Divide::Vendors);
+    }
+    // The nodes of one domain need no network between them.
     if !placement.domain_id.is_empty() {
         return None;
     }

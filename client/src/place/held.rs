@@ -1,10 +1,14 @@
 //! What a request says that other jobs hold.
 
+use std::slice;
+
 use gputopo_proto::v1::{NodeGpus, PlaceRequest};
 
+use super::ids::NodeId;
 use super::listed::ListedGpus;
-use super::names::UnknownNames;
+use super::names::{UnknownNames, find_nodes};
 use super::placer::Placer;
+use crate::input::InputError;
 
 /// A request's lists of busy GPUs, which differ only in what an entry without GPUs means.
 #[derive(Clone, Copy)]
@@ -25,13 +29,19 @@ impl<'a> Held<'a> {
         self.busy.is_empty() && self.allocations.is_empty()
     }
 
-    pub fn add_to(self, listed: &mut ListedGpus, placer: &Placer, unknown: &mut UnknownNames) {
+    pub fn add_to(
+        self,
+        listed: &mut ListedGpus,
+        placer: &Placer,
+        unknown: &mut UnknownNames,
+    ) -> Result<(), InputError> {
         for gpus in self.busy {
-            add_busy(listed, placer, gpus, unknown);
+            add_busy(listed, placer, gpus, unknown)?;
         }
         for gpus in self.allocations {
-            add_allocation(listed, placer, gpus, unknown);
+            add_allocation(listed, placer, gpus, unknown)?;
         }
+        Ok(())
     }
 }
 
@@ -42,15 +52,29 @@ pub fn add_busy(
     placer: &Placer,
     gpus: &NodeGpus,
     unknown: &mut UnknownNames,
+) -> Result<(), InputError> {
+    match placer.node_named(&gpus.node) {
+        Some(node) => add_on_node(listed, placer, node, gpus, unknown),
+        None => {
+            for node in find_nodes(placer, slice::from_ref(&gpus.node), unknown)? {
+                add_on_node(listed, placer, node, gpus, unknown);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn add_on_node(
+    listed: &mut ListedGpus,
+    placer: &Placer,
+    node: NodeId,
+    gpus: &NodeGpus,
+    unknown: &mut UnknownNames,
 ) {
-    let Some(node) = placer.node_named(&gpus.node) else {
-        unknown.add_node(&gpus.node);
-        return;
-    };
     if let Err(error) = listed.add_on(placer, node, gpus) {
         let facts = placer.facts(node);
         listed.set(node, facts.all_gpus());
-        unknown.add_gpu(&gpus.node, facts, &error);
+        unknown.add_gpu(placer.name(node), facts, &error);
     }
 }
 
@@ -59,8 +83,9 @@ pub fn add_allocation(
     placer: &Placer,
     gpus: &NodeGpus,
     unknown: &mut UnknownNames,
-) {
-    if !gpus.indexes.is_empty() || !gpus.names.is_empty() {
-        add_busy(listed, placer, gpus, unknown);
+) -> Result<(), InputError> {
+    if gpus.indexes.is_empty() && gpus.names.is_empty() {
+        return Ok(());
     }
+    add_busy(listed, placer, gpus, unknown)
 }

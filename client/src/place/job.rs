@@ -16,7 +16,7 @@ use super::listed::ListedGpus;
 use super::names::{UnknownNames, find_node, find_nodes};
 use super::placer::{KindOnNode, Placer};
 use super::room::Rooms;
-use crate::input::{InputError, invalid};
+use crate::input::{InputError, excerpt, invalid};
 
 /// How much a job asks for.
 #[derive(Clone, Copy)]
@@ -109,6 +109,12 @@ impl<'a> Job<'a> {
         let size = Size::of(request)?;
         if Vendor::try_from(request.vendor).is_err() {
             return invalid!("vendor {} is unknown to this release", request.vendor);
+        }
+        if !request.model.is_empty() && !request.model.contains(char::is_alphanumeric) {
+            return invalid!(
+                "the model {} has no letter or digit",
+                excerpt(&request.model)
+            );
         }
         let mut job = Self {
             placer,

@@ -92,9 +92,8 @@ impl ListedGpus {
         gpus: &NodeGpus,
     ) -> Result<(), InputError> {
         let all_gpus = placer.facts(node).all_gpus();
-        // The names cannot be checked on a node that has never answered, and it has nothing to hand
-        // out.
-        if all_gpus.is_empty() && placer.entry(node).agent().is_none() {
+        // The names cannot be checked on a node that shows no GPU, and it has nothing to hand out.
+        if all_gpus.is_empty() {
             return Ok(());
         }
         if gpus.indexes.is_empty() && gpus.names.is_empty() {

@@ -1,5 +1,7 @@
 //! Finding the nodes, GPUs and partitions that a request names.
 
+use std::collections::HashSet;
+
 use gputopo_proto::v1::{UnknownName, UnknownNameKind};
 use gputopo_shared::ids::selector::{GpuSelector, InvalidSelector};
 
@@ -35,15 +37,14 @@ pub fn find_nodes(
     unknown: &mut UnknownNames,
 ) -> Result<Vec<NodeId>, InputError> {
     let mut nodes = Vec::with_capacity(lists.len());
-    let mut expanded_count = 0;
     for list in lists {
         if let Some(node) = placer.node_named(list) {
             nodes.push(node);
             continue;
         }
         let names = expand(list)?;
-        expanded_count += names.len();
-        if expanded_count > MAX_NODES {
+        unknown.expanded_count += names.len();
+        if unknown.expanded_count > MAX_NODES {
             return invalid!("the host lists name more than {MAX_NODES} nodes");
         }
         for name in names {
@@ -60,13 +61,14 @@ pub fn find_nodes(
 #[derive(Clone, Default)]
 pub struct UnknownNames {
     list: Vec<UnknownName>,
-    node_count: usize,
+    nodes: HashSet<String>,
+    /// How many names the request's host lists have come to so far.
+    expanded_count: usize,
 }
 
 impl UnknownNames {
     pub fn add_node(&mut self, name: &str) {
-        self.node_count += 1;
-        if self.node_count <= MAX_UNKNOWN_NODES_LISTED {
+        if self.nodes.len() < MAX_UNKNOWN_NODES_LISTED && self.nodes.insert(name.into()) {
             self.list.push(UnknownName {
                 node: name.into(),
                 kind: UnknownNameKind::Node.into(),
@@ -87,6 +89,10 @@ impl UnknownNames {
             kind: kind.into(),
             message: error.to_string(),
         });
+    }
+
+    pub fn has_nodes(&self) -> bool {
+        !self.nodes.is_empty()
     }
 
     pub fn into_list(self) -> Vec<UnknownName> {

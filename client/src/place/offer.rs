@@ -14,12 +14,12 @@ use gputopo_shared::topology::pcie::home_numa_node;
 use gputopo_shared::topology::status::is_described;
 use gputopo_shared::topology::wiring::has_mig_on;
 
-pub use rails::Limit;
+pub use rails::{Leg, Limit, Rail};
 
 use super::grades::Rate;
 use super::ladder::Ladder;
 use super::shape::Shape;
-use rails::{Rail, Rails};
+use rails::Rails;
 
 /// All that a request can ask of a GPU's type. GPUs of one kind are interchangeable.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -29,10 +29,17 @@ pub struct Kind {
     pub memory_bytes: Option<u64>,
 }
 
+/// It starts the name of a model that is known only by its PCI id.
+const UNNAMED_MODEL: &str = "device ";
+
 impl Kind {
+    pub fn is_model_unknown(&self) -> bool {
+        self.model.is_empty() || self.model.starts_with(UNNAMED_MODEL)
+    }
+
     fn of(gpu: &Device) -> Self {
         let model = match gpu.pci_device_id {
-            Some(id) if gpu.model.is_empty() => format!("device {id:04x}"),
+            Some(id) if gpu.model.is_empty() => format!("{UNNAMED_MODEL}{id:04x}"),
             _ => gpu.model.clone(),
         };
         Self {
@@ -72,7 +79,9 @@ pub struct Offer {
     /// The GPUs whose fabric says that it has less bandwidth than their links do.
     pub with_lowered_bandwidth: GpuSet,
     pub is_imported: bool,
-    /// Whether it has never answered, or has a GPU that no driver has described.
+    /// Whether it may have links or ports that do not show.
+    pub may_have_more_wiring: bool,
+    /// Whether it has never answered, lists no GPU, or has one that no driver has described.
     pub may_have_any_model: bool,
 }
 
@@ -134,10 +143,14 @@ impl Offer {
             with_unknown_links: gpus_where(node, |gpu| !links_are_known(gpu)),
             with_lowered_bandwidth: gpus_where(node, has_lowered_bandwidth),
             is_imported,
-            may_have_any_model: node
-                .devices
-                .iter()
-                .any(|gpu| !is_described(gpu) && gpu.model.is_empty()),
+            may_have_more_wiring: is_imported
+                || !node.devices.iter().all(links_are_known)
+                || (network.is_empty() && !node.nics.is_empty()),
+            may_have_any_model: node.devices.is_empty()
+                || node
+                    .devices
+                    .iter()
+                    .any(|gpu| !is_described(gpu) && gpu.model.is_empty()),
         };
         offer.add_gpus(node, &network);
         offer.rail_rates = Ladder::new(all_gpus, |gpu| offer.rails.comparable_rate(gpu));

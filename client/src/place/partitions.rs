@@ -258,7 +258,9 @@ fn add_free_partitions<'a>(
 }
 
 fn suits(partition: &Partition, request: &PlaceRequest) -> bool {
-    let has_profile =
-        request.partition_profile.is_empty() || request.partition_profile == partition.profile;
+    let has_profile = request.partition_profile.is_empty()
+        || request
+            .partition_profile
+            .eq_ignore_ascii_case(&partition.profile);
     has_profile && partition.memory_bytes() >= request.min_memory_bytes
 }

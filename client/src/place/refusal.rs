@@ -4,14 +4,14 @@ mod capacity;
 mod included;
 mod prospect;
 
-use gputopo_proto::v1::{Guarantees, Placement, Refusal};
+use gputopo_proto::v1::{Guarantees, Placement, Prospect, Refusal};
 use gputopo_shared::text::{counted, rate};
 
 use super::bottleneck::bottleneck_text;
 use super::candidates::Candidates;
 use super::describe::describe;
 use super::guarantee::Guarantee;
-use super::job::Job;
+use super::job::{Job, Size};
 use super::unmet::Unmet;
 use super::{solve, spread};
 
@@ -21,6 +21,13 @@ pub fn of(job: &Job) -> Refusal {
     Refusal {
         prospect: prospect::of(job).into(),
         ..with_its_cause(job)
+    }
+}
+
+/// Nodes that have left may be back soon, as in a rollout of the agents.
+pub fn allow_for_absent_nodes(refusal: &mut Refusal) {
+    if refusal.prospect() == Prospect::Never {
+        refusal.set_prospect(Prospect::Unknown);
     }
 }
 
@@ -105,7 +112,7 @@ fn why_unmet(job: &Job, guarantee: Guarantee, offer: &Placement) -> String {
         ),
         Guarantee::OneDomain => format!(
             "it does not fit one domain; the largest free healthy domain has {}",
-            counted(most_in_one_domain(job), "GPU")
+            most_in_one_domain(job)
         ),
         Guarantee::SegmentNodes => format!(
             "whole segments of {} in one fabric domain each come to only {}",
@@ -122,9 +129,15 @@ fn why_unmet(job: &Job, guarantee: Guarantee, offer: &Placement) -> String {
 }
 
 /// One node meets the guarantee of one domain too.
-fn most_in_one_domain(job: &Job) -> u32 {
+fn most_in_one_domain(job: &Job) -> String {
     let candidates = Candidates::within_nodes(job);
-    let on_one_node = candidates.most_on_one_node();
-    let on_several = spread::most_free_in_a_domain(job, &candidates.across_nodes(job));
-    on_one_node.max(on_several)
+    let on_one_node = candidates.iter().map(|node| job.supply(node)).max();
+    let on_several = spread::most_supply_in_a_domain(job, &candidates.across_nodes(job));
+    let most = on_several.max(on_one_node.unwrap_or(0));
+    match job.size {
+        Size::PerNode { gpus, .. } => {
+            format!("{} with {}", counted(most, "node"), counted(gpus, "GPU"))
+        }
+        Size::Total(_) | Size::Partitions(_) => counted(most, "GPU"),
+    }
 }

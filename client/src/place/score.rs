@@ -9,6 +9,7 @@ use super::candidate::Candidate;
 use super::candidates::Candidates;
 use super::describe::warnings_on;
 use super::grades::{Condition, Rate};
+use super::guarantee::allow_network;
 use super::held::Held;
 use super::ids::NodeId;
 use super::job::{Job, Size};
@@ -17,7 +18,7 @@ use super::names::UnknownNames;
 use super::one_node::{self, Comparison};
 use super::placer::Placer;
 use super::selection::NodeShare;
-use super::{bottleneck, partitions};
+use super::{bottleneck, partitions, spread};
 use crate::input::{InputError, invalid};
 
 const BEST_SCORE: usize = 100;
@@ -85,7 +86,7 @@ impl Placer {
         }
         let mut busy = ListedGpus::nothing_in(self);
         let mut unknown = UnknownNames::default();
-        Held::of(request).add_to(&mut busy, self, &mut unknown);
+        Held::of(request).add_to(&mut busy, self, &mut unknown)?;
         let job = Job::new(self, request, &busy, &mut unknown)?;
         let scored = match job.size {
             Size::Partitions(count) => scores_of(rate_partitions(&job, count)),
@@ -108,10 +109,26 @@ fn rate_gpus(job: &Job, count: u32) -> Vec<Rated<RankOfGpus>> {
         candidates = candidates.across_nodes(job);
     }
     let mut comparison = Comparison::new(job, count);
-    let all = candidates.iter();
+    let all = candidates
+        .classes()
+        .flat_map(|class| keeping_guarantees(job, class));
     all.filter(|candidate| candidate.free.len() >= count)
-        .filter_map(|candidate| rate_candidate(job, &mut comparison, candidate))
+        .filter_map(|candidate| rate_candidate(job, &mut comparison, &candidate))
         .collect()
+}
+
+/// The GPUs that could be part of a job with these guarantees, given other nodes to go with them.
+fn keeping_guarantees(job: &Job, class: &[Candidate]) -> Vec<Candidate> {
+    let has_segments = job.segment_nodes() > 1;
+    if !spans_nodes(job) && !has_segments {
+        class.to_vec()
+    } else if job.guarantees.one_node {
+        Vec::new()
+    } else if has_segments || !allow_network(&job.guarantees) {
+        spread::parts_in_domains(job, class)
+    } else {
+        class.to_vec()
+    }
 }
 
 fn spans_nodes(job: &Job) -> bool {
@@ -209,7 +226,7 @@ fn why_not(job: &Job, node: NodeId) -> String {
         assessed.fitness().usable()
     };
     let mut reason = format!(
-        "no set suits the job; it has {}, of which {} usable and not busy",
+        "no set has the size, the kind and the guarantees asked for; it has {}, of which {} usable and not busy",
         counted(assessed.gpus().len(), "GPU"),
         (usable - job.busy.on(node)).len()
     );

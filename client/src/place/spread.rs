@@ -17,5 +17,7 @@ mod take;
 #[cfg(test)]
 mod tests;
 
-pub use domain::{in_one_domain, most_free_in_a_domain, most_nodes_in_segments};
+pub use domain::{
+    in_one_domain, most_nodes_in_segments, most_supply_in_a_domain, parts_in_domains,
+};
 pub use network::{Divide, divide_in_the_way, over_network};

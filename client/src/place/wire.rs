@@ -3,6 +3,8 @@
 //! A busy list of 10,000 nodes, and an answer of thousands of GPUs, take longer to allocate than the
 //! job takes to place. So neither is ever held decoded.
 
+use std::error::Error;
+
 use gputopo_proto::v1::{PlaceRequest, Placement};
 use gputopo_proto::{Encoded, HeldEntry};
 
@@ -24,11 +26,14 @@ impl Placer {
     ) -> Result<Encoded<Placement>, PlaceError> {
         let mut busy = ListedGpus::nothing_in(self);
         let mut unknown = UnknownNames::default();
-        let job = request.read(|entry| match entry {
-            HeldEntry::Busy(gpus) => add_busy(&mut busy, self, gpus, &mut unknown),
-            HeldEntry::Allocation(gpus) => add_allocation(&mut busy, self, gpus, &mut unknown),
+        let job = request.read(|entry| {
+            match entry {
+                HeldEntry::Busy(gpus) => add_busy(&mut busy, self, gpus, &mut unknown)?,
+                HeldEntry::Allocation(gpus) => add_allocation(&mut busy, self, gpus, &mut unknown)?,
+            }
+            Ok(())
         });
-        let job = job.map_err(|error| InputError::invalid(error.to_string()))?;
+        let job = job.map_err(|error: Box<dyn Error>| InputError::invalid(error.to_string()))?;
         let choice = self.choose_beside(&job, &busy, unknown)?;
 
         let selection = &choice.selection;

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use gputopo_proto::Encoded;
 use gputopo_proto::v1::{ClusterNode, Freshness};
@@ -86,6 +86,7 @@ impl Listing {
 struct Departure {
     name: Arc<str>,
     revision: u64,
+    at: Instant,
 }
 
 /// A catalogue, with the assessment that it was made from.
@@ -190,6 +191,7 @@ impl Catalogue {
         departures.extend(gone.into_iter().map(|name| Departure {
             name: name.into(),
             revision: self.revision,
+            at: Instant::now(),
         }));
         // Those of this very revision all stay, for the watchers that are up to date.
         while departures.len() > MAX_DEPARTURES && departures[0].revision < self.revision {
@@ -201,6 +203,13 @@ impl Catalogue {
     /// Whether all that has changed since `revision` is known.
     pub fn can_resume_from(&self, revision: u64) -> bool {
         (self.oldest_resumable_revision..=self.revision).contains(&revision)
+    }
+
+    /// Whether a node that is not back has left within the last `period`.
+    pub fn has_lost_a_node_within(&self, period: Duration) -> bool {
+        self.departures
+            .back()
+            .is_some_and(|latest| latest.at.elapsed() < period)
     }
 
     /// The nodes that have left since `revision`, oldest first.

@@ -1,5 +1,7 @@
 //! The replies that place jobs, and that rate nodes and sets.
 
+use std::time::Duration;
+
 use gputopo_proto::Encoded;
 use gputopo_proto::v1::place_response::Outcome;
 use gputopo_proto::v1::{
@@ -10,7 +12,10 @@ use tonic::Status;
 
 use super::view::View;
 use crate::input::InputError;
-use crate::place::{Explanation, PlaceError};
+use crate::place::{Explanation, PlaceError, allow_for_absent_nodes};
+
+/// For this long, a node that has left may only be rebooting, or having its agent replaced.
+const TIME_TO_COME_BACK: Duration = Duration::from_secs(3600);
 
 /// The API promises this code for unknown names too, unlike the calls that list nodes.
 fn invalid(error: InputError) -> Status {
@@ -21,7 +26,12 @@ fn response(view: &View, outcome: Result<Placement, Box<Refusal>>) -> PlaceRespo
     PlaceResponse {
         outcome: Some(match outcome {
             Ok(placement) => Outcome::Placement(placement),
-            Err(refusal) => Outcome::Refusal(*refusal),
+            Err(mut refusal) => {
+                if view.catalogue().has_lost_a_node_within(TIME_TO_COME_BACK) {
+                    allow_for_absent_nodes(&mut refusal);
+                }
+                Outcome::Refusal(*refusal)
+            }
         }),
         revision: view.revision(),
     }

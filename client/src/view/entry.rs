@@ -27,6 +27,8 @@ pub struct Entry {
     failure: Option<Arc<Failure>>,
     /// In a live view, this rises in the order in which the nodes became members.
     pub(crate) member_number: u64,
+    /// When the snapshot that it comes from was taken, if it comes from one that says so.
+    pub(crate) snapshot_unix_ms: Option<u64>,
 }
 
 impl Entry {
@@ -44,6 +46,7 @@ impl Entry {
             heard_at: Instant::now(),
             failure: None,
             member_number: 0,
+            snapshot_unix_ms: None,
         }
     }
 

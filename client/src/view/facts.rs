@@ -6,6 +6,7 @@ use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gputopo_proto::v1::{Device, DeviceStatus, FarEnd, LinkState, Nic, Node, PciePath, PortState};
+use gputopo_shared::text::BYTES_PER_GIGABIT;
 use gputopo_shared::topology::domain::{self, FabricState};
 use gputopo_shared::topology::graph::links_are_known;
 use gputopo_shared::topology::pcie::working_width_among;
@@ -13,7 +14,6 @@ use gputopo_shared::topology::wiring::{has_mig_on, links_up};
 
 const BYTES_PER_GIB: u64 = 1 << 30;
 const BYTES_PER_MEGABYTE: u64 = 1_000_000;
-const BYTES_PER_GIGABIT: u64 = 125_000_000;
 
 /// One property of a GPU or a NIC.
 #[derive(Hash)]

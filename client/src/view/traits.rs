@@ -27,6 +27,7 @@ pub struct Traits {
     pub driver: Option<String>,
     /// Those that are active, or have been.
     pub active_ports: usize,
+    pub fastest_port_bytes_per_second: Option<u64>,
     pub pod_members: Vec<PodMember>,
 }
 
@@ -61,6 +62,10 @@ impl Traits {
             ports.filter(|port| port.was_active || port.state() == PortState::Active);
         Self {
             model,
+            fastest_port_bytes_per_second: active_ports
+                .clone()
+                .filter_map(|port| port.bytes_per_second)
+                .max(),
             gpu_count: node.devices.len(),
             links_per_gpu,
             memory_gib: first.memory_total_bytes.map(|bytes| bytes / BYTES_PER_GIB),

@@ -93,6 +93,80 @@ fn a_refusal_says_whether_to_ask_again() {
 }
 
 #[test]
+fn a_fault_that_hides_what_a_node_could_do_does_not_give_never() {
+    for (preset, fault, arguments) in [
+        ("gb200-nvl72", "fabric-split", "--gpus 12 --same-domain"),
+        ("gb200-nvl72", "fabric-split", "--gpus 12 --segment 3"),
+        (
+            "hgx-h100",
+            "link-slow",
+            "--gpus 8 --min-bandwidth 450GB/s --exclude hgx-h100-[1,3]",
+        ),
+        ("hgx-h100", "flat-topology", "--gpus 24 --near-nic"),
+        ("hgx-h100", "no-gpus", "--gpus 24 --busy hgx-h100-2:0"),
+        ("hgx-h100", "duplicate-gpu", "--gpus 24"),
+    ] {
+        let fleet = Fleet::start(&format!("{preset}=3 --fault {preset}-2:{fault}"));
+        let output = place(&fleet, arguments).expect(1, "no placement");
+        assert!(!output.stderr.contains("never"), "{fault}: {output:#?}");
+    }
+    let pasted = Edited::from_text("\tGPU0\tGPU1\nGPU0\t X \tNV18\nGPU1\tNV18\t X \n");
+    for flag in [
+        "--model H100",
+        "--min-memory 10GB",
+        "--min-bandwidth 100GB/s",
+    ] {
+        pasted
+            .ctl(&format!("place --gpus 2 {flag}"))
+            .expect(1, "cannot be seen now");
+    }
+    pasted.ctl("place --gpus 3").expect(1, "never");
+}
+
+#[test]
+fn the_aggregator_does_not_say_never_just_after_a_node_has_left() {
+    let fleet = Fleet::start("hgx-h100=2");
+    let aggregator = fleet.aggregator();
+    aggregator.ctl("place --gpus 17").expect(1, "never");
+    let members = fs::read_to_string(fleet.path("nodes.txt")).unwrap();
+    fs::write(fleet.path("fewer.txt"), members.lines().next().unwrap()).unwrap();
+    fs::rename(fleet.path("fewer.txt"), fleet.path("nodes.txt")).unwrap();
+    eventually("the node has left", || {
+        aggregator.ctl("place --gpus 16").code == 1
+    });
+    aggregator
+        .ctl("place --gpus 16")
+        .expect(1, "cannot be seen now");
+}
+
+#[test]
+fn a_node_whose_ports_are_all_slow_is_no_better_than_one_with_a_warning() {
+    let cluster = Edited::new("hgx-h100=3 --fault hgx-h100-2:link-slow", |nodes| {
+        for port in nodes[0].nics.iter_mut().flat_map(|nic| &mut nic.ports) {
+            port.bytes_per_second = Some(1_250_000_000);
+            port.best_bytes_per_second = None;
+        }
+    });
+    cluster
+        .ctl("check")
+        .expect(0, "fastest RDMA port in Gb/s: 10; 2 other");
+    cluster
+        .ctl("place --gpus 16")
+        .expect(0, "16 GPUs on hgx-h100-[2-3]");
+}
+
+#[test]
+fn explain_counts_the_ports_that_are_left_and_sees_two_vendors() {
+    let fleet = Fleet::start("hgx-h100=2,mi300x=1 --fault hgx-h100-2:nic-down");
+    fleet
+        .ctl("explain hgx-h100-[1-2]")
+        .expect(1, "at most 350 GB/s each way, at hgx-h100-2: its NICs");
+    fleet
+        .ctl("explain hgx-h100-1 mi300x-1")
+        .expect(0, "it has GPUs of two vendors");
+}
+
+#[test]
 fn a_name_may_be_that_of_a_node_which_has_not_answered() {
     let fleet = Fleet::start("hgx-h100=2");
     let members = format!("{} --nodes {}", fleet.nodes_flag(), reserved_address());
@@ -100,6 +174,14 @@ fn a_name_may_be_that_of_a_node_which_has_not_answered() {
     let output = ask("--busy hgx-h100-[1,3]:0").expect(0, "hgx-h100-3: ignored");
     assert_eq!(output.stdout, "hgx-h100-2\n");
     ask("--busy hgx-h100-3 --exclude hgx-h100-4").expect(2, "no node is named `hgx-h100-[3-4]`");
+    ask("--busy 127.9.9.9").expect(2, "no node is named");
+    let by_address = format!(
+        "--nodes {},{}",
+        fleet.targets()[0].address,
+        reserved_address()
+    );
+    topoctl(&format!("place --gpus 8 --busy hgx-h100-1 {by_address}"))
+        .expect(2, "does not start with a node");
     place(&fleet, "--gpus 8 --exclude hgx-h100-3").expect(2, "no node is named");
 
     let empty = Edited::from_text("");
@@ -148,6 +230,23 @@ fn explain_names_a_straggler_directly_and_through_the_aggregator() {
 
     let snapshot = Edited::from_text(fleet.ctl("snapshot").stdout);
     assert!(snapshot.ctl("explain -o json").json()["stragglers"].is_null());
+}
+
+#[test]
+fn an_old_snapshot_says_when_it_is_from() {
+    let mut snapshot = Fleet::start("hgx-h100=1").ctl("snapshot").json();
+    assert_eq!(
+        Edited::from_text(snapshot.to_string())
+            .ctl("place --gpus 1")
+            .stderr,
+        ""
+    );
+    snapshot["timeUnixMs"] = "1592222400000".into();
+    let old = Edited::from_text(snapshot.to_string());
+    for command in ["place --gpus 1", "status"] {
+        old.ctl(command)
+            .expect(0, "the snapshot is from 2020-06-15");
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use gputopo_proto::v1::Gap;
 use gputopo_shared::health::majority::{Majority, majority};
 use gputopo_shared::health::{Code, Observation};
+use gputopo_shared::text::BYTES_PER_GIGABIT;
 
 use super::comparison::Comparison;
 use crate::view::node_data::NodeData;
@@ -49,6 +50,7 @@ pub(super) fn inspect(comparison: &mut Comparison) {
     for (model, nodes) in by_model {
         let family = Family { model, nodes };
         family.compare_gpu_counts(comparison);
+        family.compare_port_rates(comparison);
         family.compare(comparison, "links on each GPU", |traits| {
             traits.links_per_gpu
         });
@@ -72,6 +74,20 @@ impl<'a> Family<'a> {
                 oddity.node.position,
                 Observation::warn(Code::OddNode, oddity.message),
             );
+        }
+    }
+
+    /// An agent compares its ports with each other, and so misses it when all of them are slow.
+    fn compare_port_rates(&self, comparison: &mut Comparison) {
+        let oddities = self.oddities("fastest RDMA port in Gb/s", |traits| {
+            Some(traits.fastest_port_bytes_per_second? / BYTES_PER_GIGABIT)
+        });
+        for oddity in oddities
+            .into_iter()
+            .filter(|oddity| oddity.own < oddity.usual)
+        {
+            let observation = Observation::warn(Code::OddNode, oddity.message);
+            comparison.report(oddity.node.position, observation);
         }
     }
 

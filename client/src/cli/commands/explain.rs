@@ -162,7 +162,10 @@ fn print_report(context: &mut Context, rated: &Rated, clocks: Option<&ClockWatch
     let explanation = &rated.explanation;
     let job = &explanation.placement;
     let stragglers = clocks.map(ClockWatch::stragglers).unwrap_or_default();
-    let answer = answer(explanation, &stragglers);
+    let mut answer = answer(explanation, &stragglers);
+    if let count @ 1.. = rated.roster.silent_count() {
+        answer += &format!("; {} did not answer", counted(count, "node"));
+    }
     context.say(&format!("{}: {answer}", placement::headline(job)))?;
     for straggler in stragglers.iter().take(MAX_STRAGGLERS_NAMED) {
         context.say(&straggler.to_string())?;

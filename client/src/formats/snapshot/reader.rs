@@ -62,11 +62,17 @@ impl<'de> Visitor<'de> for WholeFile<'_> {
     fn visit_map<Map: MapAccess<'de>>(self, mut map: Map) -> Result<(), Map::Error> {
         let mut has_version = false;
         let mut has_nodes = false;
+        let mut time_unix_ms = None;
         while let Some(key) = map.next_key::<String>()? {
             match key.as_str() {
                 "formatVersion" => {
                     version::check(map.next_value()?).map_err(Error::custom)?;
                     has_version = true;
+                }
+                // Protobuf's JSON allows such a number with or without quotes.
+                "timeUnixMs" => {
+                    let time = map.next_value::<serde_json::Value>()?;
+                    time_unix_ms = time.as_u64().or_else(|| time.as_str()?.parse().ok());
                 }
                 "nodes" if has_nodes => return Err(Error::duplicate_field("nodes")),
                 "nodes" => {
@@ -84,6 +90,9 @@ impl<'de> Visitor<'de> for WholeFile<'_> {
         }
         if !has_nodes {
             return Err(Error::missing_field("nodes"));
+        }
+        for entry in self.entries {
+            entry.snapshot_unix_ms = time_unix_ms.filter(|time| *time > 0);
         }
         Ok(())
     }

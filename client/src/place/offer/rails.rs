@@ -12,59 +12,65 @@ use crate::place::grades::Rate;
 #[derive(Clone, Default)]
 pub struct Rail {
     /// The ids of the ports that the GPU is bound to. There may be none.
-    port_ids: SmallVec<[usize; 2]>,
-    /// What the slowest of those ports can carry for this GPU.
+    port_ids: SmallVec<[u32; 4]>,
+    /// The slowest of those ports.
+    pub port: Leg,
+    /// The GPU's own PCIe link, which carries the traffic of all its ports.
+    pub gpu_link: Leg,
+}
+
+/// One part of a rail.
+#[derive(Clone, Default)]
+pub struct Leg {
     pub bytes_per_second: Rate,
     pub limit: Limit,
 }
 
-/// What sets the rate of a rail.
+/// What sets the rate of a leg.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Limit {
     #[default]
     NoPort,
     /// It holds the port's name, if that is known.
-    Port(Option<String>),
-    PcieOfNic(String),
+    Port(Option<Box<str>>),
+    PcieOfNic(Box<str>),
     PcieOfGpu,
 }
 
 impl Rail {
     pub fn new(gpu: &Device, ports: &[Port]) -> Self {
-        let each_port = ports
+        let slowest_port = ports
             .iter()
-            .map(|port| Self::through(gpu, port, ports.len()));
-        let slowest = each_port.min_by_key(|rail| rail.bytes_per_second);
+            .map(Leg::of_port)
+            .min_by_key(|leg| leg.bytes_per_second);
+        let toward_each = ports
+            .iter()
+            .map(|port| pcie::toward_nic_bytes_per_second(gpu, port.nic));
         Self {
-            port_ids: ports.iter().map(|port| port.id).collect(),
-            ..slowest.unwrap_or_default()
+            port_ids: ports.iter().map(|port| port.id as u32).collect(),
+            port: slowest_port.unwrap_or_default(),
+            gpu_link: Leg {
+                // A link of unknown rate is not taken for a limit.
+                bytes_per_second: toward_each.flatten().max().or(Some(u64::MAX)),
+                limit: Limit::PcieOfGpu,
+            },
         }
     }
+}
 
-    /// The GPU's own link is shared among its `port_count` ports.
-    fn through(gpu: &Device, port: &Port, port_count: usize) -> Self {
-        let mut rail = Self {
-            port_ids: SmallVec::new(),
+impl Leg {
+    fn of_port(port: &Port) -> Self {
+        let link = port.nic.pcie.as_ref().and_then(|path| path.link);
+        let of_link = link.as_ref().and_then(pcie::reduced_bytes_per_second);
+        if of_link.is_some() && of_link < port.bytes_per_second() {
+            return Self {
+                bytes_per_second: of_link,
+                limit: Limit::PcieOfNic(port.nic.name.as_str().into()),
+            };
+        }
+        Self {
             bytes_per_second: port.bytes_per_second(),
-            limit: Limit::Port(port.name()),
-        };
-        let link_of_nic = port.nic.pcie.as_ref().and_then(|path| path.link);
-        let of_nic = link_of_nic
-            .as_ref()
-            .and_then(pcie::reduced_bytes_per_second);
-        rail.hold_to(of_nic, Limit::PcieOfNic(port.nic.name.clone()));
-        let of_gpu = pcie::toward_nic_bytes_per_second(gpu, port.nic);
-        rail.hold_to(
-            of_gpu.map(|rate| rate / port_count as u64),
-            Limit::PcieOfGpu,
-        );
-        rail
-    }
-
-    fn hold_to(&mut self, rate: Rate, limit: Limit) {
-        if rate.is_some() && rate < self.bytes_per_second {
-            self.bytes_per_second = rate;
-            self.limit = limit;
+            limit: Limit::Port(port.name().map(Box::from)),
         }
     }
 }
@@ -84,7 +90,7 @@ impl Rails {
 
     /// The number of ports that some GPUs are bound to, with each port counted once.
     pub fn port_count(&self, gpus: GpuSet) -> u64 {
-        let mut ids = SmallVec::<[usize; 16]>::new();
+        let mut ids = SmallVec::<[u32; 16]>::new();
         for gpu in gpus.iter() {
             ids.extend_from_slice(&self.of(gpu).port_ids);
         }
@@ -98,6 +104,8 @@ impl Rails {
     pub fn comparable_rate(&self, gpu: u32) -> Rate {
         let gpu_count = self.0.len();
         let port_count = self.port_count(GpuSet::first(gpu_count));
-        Some(self.of(gpu).bytes_per_second?.saturating_mul(port_count) / gpu_count as u64)
+        let rail = self.of(gpu);
+        let of_ports = rail.port.bytes_per_second?.saturating_mul(port_count) / gpu_count as u64;
+        Some(of_ports).min(rail.gpu_link.bytes_per_second)
     }
 }

@@ -34,8 +34,8 @@ pub struct Index {
     pub pools: Vec<Pool>,
     pub has_several_islands: bool,
     pub domain_ids: Vec<String>,
-    /// The nodes that have a finding, or that have never answered.
-    pub troubled: Vec<NodeId>,
+    /// The nodes that may be better than they look: they have a finding, or are not fully described.
+    pub doubtful: Vec<NodeId>,
     /// The GPUs that can be used whole, in the order of their nodes' ranks.
     pub whole_gpus: Vec<KindOnNode>,
     /// The GPUs that have partitions, in the same order.
@@ -177,8 +177,8 @@ impl Index {
             }
             index.pools[facts.place.pool.position()].gpu_count += assessed.gpus().len();
             index.nodes.push(facts);
-            if fitness.worst().is_some() || offer.may_have_any_model {
-                index.troubled.push(NodeId::at(position));
+            if fitness.worst().is_some() || offer.may_have_any_model || offer.may_have_more_wiring {
+                index.doubtful.push(NodeId::at(position));
             }
         }
         index.grades = grades.into_values();

@@ -1,6 +1,7 @@
 //! Whether a job that is refused now could fit later.
 
 use gputopo_proto::v1::{Gap, Guarantees, Prospect};
+use gputopo_shared::health::Code;
 
 use crate::place::candidates::Candidates;
 use crate::place::guarantee::allow_network;
@@ -8,8 +9,7 @@ use crate::place::ids::{KindId, NodeId};
 use crate::place::job::{Job, Size};
 use crate::place::listed::ListedGpus;
 use crate::place::offer::Kind;
-use crate::place::solve;
-use crate::place::spread::most_free_in_a_domain;
+use crate::place::{solve, spread};
 
 /// A scheduler drops a job that can never fit, so that is said only where nothing hidden could
 /// change it.
@@ -19,77 +19,94 @@ pub fn of(job: &Job) -> Prospect {
     if solve::best(&idle).is_some() {
         return Prospect::WhenFree;
     }
+    if doubtful_nodes(job).next().is_none() {
+        return Prospect::Never;
+    }
     idle.assumes_repairs = true;
-    if troubled_nodes(job).next().is_some() && solve::best(&idle).is_some() {
+    if solve::best(&idle).is_some() {
         return Prospect::AfterRepair;
     }
-    if may_have_unseen_gpus(job) || may_have_unseen_domain(&idle) || may_have_unseen_links(&idle) {
+    if doubtful_nodes(job).any(|node| may_hide_gpus(job, node)) || may_fit_if_rewired(&idle) {
         Prospect::Unknown
     } else {
         Prospect::Never
     }
 }
 
-fn may_have_unseen_gpus(job: &Job) -> bool {
-    let mut allowed = troubled_nodes(job);
-    let is_any_unknown = allowed.any(|node| job.placer.offer(node).may_have_any_model);
-    is_any_unknown || suitable_troubled_nodes(job).any(|node| has_gap(job, node, Gap::UnlistedGpu))
+/// The nodes that the job may have, and that may be better than they look.
+fn doubtful_nodes(job: &Job) -> impl Iterator<Item = NodeId> {
+    let doubtful = job.placer.index.doubtful.iter().copied();
+    doubtful.filter(|node| !job.excludes(*node))
 }
 
-/// A node that has not joined its fabric may belong to any domain.
-fn may_have_unseen_domain(repaired: &Job) -> bool {
-    let outside = suitable_troubled_nodes(repaired)
-        .filter(|node| has_gap(repaired, *node, Gap::FabricDomain));
-    let gpus: u32 = outside
-        .map(|node| repaired.placer.facts(node).all_gpus().len())
-        .sum();
-    if gpus == 0 {
-        return false;
-    }
-    let wanted = match repaired.size {
-        Size::PerNode { nodes, gpus } => nodes.saturating_mul(gpus),
-        Size::Total(count) | Size::Partitions(count) => count,
-    };
-    let in_largest = most_free_in_a_domain(repaired, &Candidates::within_nodes(repaired));
-    repaired.segment_nodes() > 1
-        || (!allow_network(&repaired.guarantees) && in_largest + gpus >= wanted)
+/// Whether a node may have GPUs that would suit the job, and that do not count for it now.
+fn may_hide_gpus(job: &Job, node: NodeId) -> bool {
+    let offer = job.placer.offer(node);
+    let assessed = job.placer.assessed(node);
+    let is_short = assessed.fitness().has_gap(Gap::UnlistedGpu)
+        || assessed.gpus() != job.placer.facts(node).all_gpus();
+    let asks_what_is_unknown = offer.kinds.iter().any(|share| {
+        let asks_model = share.kind.is_model_unknown() && !job.request.model.is_empty();
+        asks_model || (share.kind.memory_bytes.is_none() && job.request.min_memory_bytes > 0)
+    });
+    offer.may_have_any_model || asks_what_is_unknown || (is_short && has_suitable_kind(job, node))
 }
 
-fn has_gap(job: &Job, node: NodeId, gap: Gap) -> bool {
-    job.placer.assessed(node).fitness().has_gap(gap)
+fn has_suitable_kind(job: &Job, node: NodeId) -> bool {
+    let mut shares = job.placer.offer(node).kinds.iter();
+    shares.any(|share| suitable_kinds(job).any(|kind| *kind == share.kind))
 }
 
-/// Overlooking a fault does not bring back the links or the ports that it took away. That
-/// matters only to a job whose guarantees are what is in its way.
-fn may_have_unseen_links(repaired: &Job) -> bool {
-    let mut nodes = suitable_troubled_nodes(repaired).map(|node| repaired.placer.assessed(node));
-    if nodes.all(|node| node.fitness().usable_across_nodes() == node.gpus()) {
+fn suitable_kinds<'a>(job: &'a Job) -> impl Iterator<Item = &'a Kind> {
+    let kinds = job.placer.index.kinds.iter().enumerate();
+    kinds
+        .filter(|(position, _)| job.classes.of(KindId::at(*position)).is_some())
+        .map(|(_, kind)| kind)
+}
+
+/// Overlooking a fault does not bring back the links, the ports or the domain that it took away, and
+/// a file may not show them. So this asks only whether there are enough GPUs in the right places.
+fn may_fit_if_rewired(repaired: &Job) -> bool {
+    let mut suitable = doubtful_nodes(repaired).filter(|node| has_suitable_kind(repaired, *node));
+    if suitable.next().is_none() {
         return false;
     }
     let asked = repaired.guarantees;
-    let of_place_only = Guarantees {
-        one_node: asked.one_node,
-        one_domain: !allow_network(&asked),
-        segment_nodes: asked.segment_nodes,
+    let loose = repaired.with_guarantees(Guarantees {
+        one_node: true,
         ..Guarantees::default()
+    });
+    let may_fit_one_node = match loose.size {
+        Size::PerNode { nodes: 2.., .. } => false,
+        _ => solve::best(&loose).is_some(),
     };
-    of_place_only != asked && solve::best(&repaired.with_guarantees(of_place_only)).is_some()
+    if may_fit_one_node || asked.one_node || !loose.size.may_span_nodes() {
+        return may_fit_one_node;
+    }
+    let candidates = Candidates::within_nodes(&loose);
+    if !candidates.classes().any(|class| loose.has_enough_in(class)) {
+        return false;
+    }
+    if allow_network(&asked) && repaired.segment_nodes() == 1 {
+        return true;
+    }
+    let strays = doubtful_nodes(repaired).filter(|node| may_belong_to_any_domain(repaired, *node));
+    let of_strays: u32 = strays
+        .map(|node| match loose.size {
+            Size::PerNode { .. } => 1,
+            Size::Total(_) | Size::Partitions(_) => loose.placer.facts(node).all_gpus().len(),
+        })
+        .sum();
+    if allow_network(&asked) {
+        return of_strays > 0 || asked.nic_near_each_gpu;
+    }
+    spread::most_supply_in_a_domain(&loose, &candidates) + of_strays >= loose.demand()
 }
 
-/// The nodes that the job may have, and that may be hiding something.
-fn troubled_nodes(job: &Job) -> impl Iterator<Item = NodeId> {
-    let troubled = job.placer.index.troubled.iter().copied();
-    troubled.filter(|node| !job.excludes(*node))
-}
-
-/// Those of them that have a kind of GPU which suits the job.
-fn suitable_troubled_nodes(job: &Job) -> impl Iterator<Item = NodeId> {
-    let suitable_kinds: Vec<&Kind> = (job.placer.index.kinds.iter().enumerate())
-        .filter(|(position, _)| job.classes.of(KindId::at(*position)).is_some())
-        .map(|(_, kind)| kind)
-        .collect();
-    troubled_nodes(job).filter(move |node| {
-        let mut shares = job.placer.offer(*node).kinds.iter();
-        shares.any(|share| suitable_kinds.contains(&&share.kind))
-    })
+fn may_belong_to_any_domain(job: &Job, node: NodeId) -> bool {
+    let assessed = job.placer.assessed(node);
+    let mut codes = assessed.findings().filter_map(Code::of);
+    job.placer.offer(node).is_imported
+        || assessed.fitness().has_gap(Gap::FabricDomain)
+        || codes.any(|code| matches!(code, Code::FabricSplit | Code::PodMismatch))
 }

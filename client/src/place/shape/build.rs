@@ -5,6 +5,7 @@ use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::topology::domain::domain_of;
 use gputopo_shared::topology::graph::{Bundle, LinkGraph};
 use gputopo_shared::topology::pcie;
+use gputopo_shared::topology::wiring::has_mig_on;
 
 use super::{Closeness, Edge, MAX_GPU_WEIGHT, Shape, UnlinkedPath};
 use crate::place::ladder::Ladder;
@@ -15,7 +16,7 @@ const WEIGHT_KEPT_FOR_ROUNDING: i16 = 200;
 impl Shape {
     pub fn of(devices: &[Device]) -> Self {
         let graph = LinkGraph::new(devices);
-        let bundles = Bundles::new(&graph, devices.len());
+        let bundles = Bundles::new(&graph, devices);
         let unit = bundles.unit_bytes_per_second();
         let unlinked_paths = unlinked_paths(&graph, devices);
         let unlinked_rates = unlinked_paths.iter().flat_map(|path| path.bytes_per_second);
@@ -45,18 +46,29 @@ struct Bundles {
 }
 
 impl Bundles {
-    fn new(graph: &LinkGraph, gpu_count: usize) -> Self {
+    /// MIG slices cannot use NVLink, even where the driver leaves the links up.
+    fn new(graph: &LinkGraph, devices: &[Device]) -> Self {
+        let gpu_count = devices.len();
+        let sliced: Vec<bool> = devices.iter().map(has_mig_on).collect();
         let mut direct = Vec::with_capacity(gpu_count * gpu_count);
         for one in 0..gpu_count {
             for other in 0..gpu_count {
-                direct.push(if one == other {
+                direct.push(if one == other || sliced[one] || sliced[other] {
                     Bundle::default()
                 } else {
                     graph.direct(one, other)
                 });
             }
         }
-        let to_switch = (0..gpu_count).map(|gpu| graph.to_switch(gpu)).collect();
+        let to_switch = (0..gpu_count)
+            .map(|gpu| {
+                if sliced[gpu] {
+                    Bundle::default()
+                } else {
+                    graph.to_switch(gpu)
+                }
+            })
+            .collect();
         Self { direct, to_switch }
     }
 

@@ -73,13 +73,13 @@ fn cost(job: &Job, domain: &Pool, condition: Condition, link_rate: Rate) -> Cost
     }
 }
 
-/// The most GPUs that any one domain could give the job.
-pub fn most_free_in_a_domain(job: &Job, candidates: &Candidates) -> u32 {
+/// The most that any one domain could give towards the job's demand.
+pub fn most_supply_in_a_domain(job: &Job, candidates: &Candidates) -> u32 {
     let mut most = 0;
     for class in candidates.classes() {
         let members = parts_in_domains(job, class);
         for domain in Pool::all_in(job, &members) {
-            most = most.max(domain.members.iter().map(|member| member.free.len()).sum());
+            most = most.max(job.total_supply(domain.members));
         }
     }
     most

@@ -184,6 +184,7 @@ fn link_layer(job: &Job, candidate: &Candidate) -> Option<LayerId> {
 
 /// What keeps nodes from each other.
 pub enum Divide {
+    Vendors,
     Islands,
     LinkLayers,
 }
@@ -191,6 +192,7 @@ pub enum Divide {
 impl Divide {
     pub fn nodes_text(self) -> &'static str {
         match self {
+            Self::Vendors => "GPUs of two vendors",
             Self::Islands => "nodes that have no switch in common",
             Self::LinkLayers => {
                 "nodes whose NICs are of different link layers, or of which only some have an RDMA \

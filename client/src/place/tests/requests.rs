@@ -2,7 +2,9 @@
 
 use gputopo_proto::v1::{Effect, Guarantees, PlaceRequest, Prospect, UnknownName, UnknownNameKind};
 
-use super::{TestNode, avoiding, by_name, chosen, job_of, job_on_nodes, on, placer_of, refusal};
+use super::{
+    TestNode, avoiding, by_name, chosen, including, job_of, job_on_nodes, on, placer_of, refusal,
+};
 use crate::place::{MAX_JOBS_IN_A_CALL, Placer};
 
 fn three_nodes() -> Placer {
@@ -103,7 +105,8 @@ fn scores_order_the_candidates_as_placement_does() {
             "roomy 66 [0, 1] ",
             "tight 100 [0, 1] ",
             "warned 33 [0, 1] it has the finding link-errors",
-            "failed 0 [] no set suits the job; it has 2 GPUs, of which 1 usable and not busy; \
+            "failed 0 [] no set has the size, the kind and the guarantees asked for; it has 2 \
+             GPUs, of which 1 usable and not busy; \
              it has the finding xid",
         ]
     );
@@ -205,5 +208,44 @@ fn a_refusal_tells_not_now_from_after_a_repair_and_from_never() {
     ] {
         let refusal = refusal(&placer, request);
         assert_eq!(refusal.prospect(), expected, "{}", refusal.message);
+    }
+}
+
+#[test]
+fn a_busy_entry_may_name_a_host_list() {
+    assert_eq!(
+        chosen(&three_nodes(), avoiding(on("n[1-2]", &[0]), job_of(2))),
+        ["n3:0-1"]
+    );
+}
+
+#[test]
+fn a_node_that_has_left_rules_out_never_and_holds_up_no_other_job() {
+    let refused = refusal(&three_nodes(), avoiding(on("gone", &[0]), job_of(8)));
+    assert_eq!(refused.prospect(), Prospect::Unknown);
+
+    let jobs = [including(on("gone", &[0]), job_of(1)), job_of(1)];
+    let outcomes = three_nodes().place_jobs(&jobs, &[], &[]).unwrap();
+    assert_eq!(outcomes[0].as_ref().unwrap_err().unmet, "included");
+    assert!(outcomes[1].is_ok());
+}
+
+#[test]
+fn a_node_outside_any_domain_scores_nothing_for_a_job_that_needs_one() {
+    let placer = placer_of([
+        TestNode::new("lone", 2),
+        TestNode::new("tray", 2).in_rack("r"),
+    ]);
+    for (one_domain, segment_nodes) in [(true, 0), (false, 2)] {
+        let request = PlaceRequest {
+            guarantees: Some(Guarantees {
+                one_domain,
+                segment_nodes,
+                ..Guarantees::default()
+            }),
+            ..job_on_nodes(2, 2)
+        };
+        let scores = placer.score(&request).unwrap().nodes;
+        assert_eq!([scores[0].score, scores[1].score], [0, 100]);
     }
 }

@@ -1,12 +1,11 @@
 //! The simulated NICs: RoCE in a pod, and InfiniBand elsewhere.
 
 use gputopo_proto::v1::{Nic, NicPort, PortState};
+use gputopo_shared::text::BYTES_PER_GIGABIT;
 use gputopo_shared::topology::network::{ETHERNET, INFINIBAND};
 
 use super::pcie;
 use super::spec::{Slot, Spec, Wiring};
-
-const BYTES_PER_GIGABIT: u64 = 1_000_000_000 / 8;
 
 /// On Grace a NIC has a PCI domain to itself, this far below its GPU's.
 const GRACE_DOMAINS_FROM_NIC_TO_GPU: u32 = 8;

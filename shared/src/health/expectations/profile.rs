@@ -7,10 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::health::catalogue::Code;
 use crate::health::majority::majority;
+use crate::text::BYTES_PER_GIGABIT;
 use crate::topology::network::{Network, Port};
 use crate::topology::wiring::{has_mig_on, is_up};
-
-const BYTES_PER_GIGABIT: u64 = 125_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
