@@ -247,14 +247,18 @@ impl Agent {
 
     #[track_caller]
     pub fn wait_for_findings(&self, expected: &[&str]) {
+        // The order of equally grave findings depends on which source was read first.
+        let mut expected = expected.to_vec();
+        expected.sort_unstable();
         let mut last = None;
         eventually(&format!("the findings are {expected:?}"), || {
-            let findings = self.findings();
+            let mut findings = self.findings();
+            findings.sort_unstable();
             // A test's output is shown only if it fails.
             if last.as_ref() != Some(&findings) {
                 println!("the findings are now {findings:?}");
             }
-            last.insert(findings) == expected
+            *last.insert(findings) == expected
         });
     }
 }
