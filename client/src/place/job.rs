@@ -1,70 +1,26 @@
 //! A request that has been checked, with its names looked up.
 
+mod admission;
+mod size;
+
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use gputopo_proto::v1::{Guarantees, PlaceRequest, Vendor};
-use gputopo_shared::MAX_GPUS_PER_NODE;
 use gputopo_shared::ids::gpu_set::GpuSet;
-use gputopo_shared::text::counted;
+
+pub use size::Size;
 
 use super::candidate::Candidate;
 use super::classes::Classes;
 use super::grades::Grades;
 use super::ids::NodeId;
 use super::listed::ListedGpus;
-use super::names::{UnknownNames, find_node, find_nodes};
+use super::names::{UnknownNames, find_node};
 use super::placer::{KindOnNode, Placer};
 use super::room::Rooms;
 use crate::input::{InputError, excerpt, invalid};
-
-/// How much a job asks for.
-#[derive(Clone, Copy)]
-pub enum Size {
-    /// So many GPUs, on as few nodes as will do.
-    Total(u32),
-    /// So many nodes, with so many GPUs on each.
-    PerNode { nodes: u32, gpus: u32 },
-    /// So many partitions, all on one node.
-    Partitions(u32),
-}
-
-impl Size {
-    fn of(request: &PlaceRequest) -> Result<Self, InputError> {
-        match (
-            request.gpus,
-            request.nodes,
-            request.gpus_per_node,
-            request.partitions,
-        ) {
-            (gpus @ 1.., 0, 0, 0) => Ok(Self::Total(gpus)),
-            (0, nodes @ 1.., gpus @ 1.., 0) => Ok(Self::PerNode { nodes, gpus }),
-            (0, 0, 0, 1..) if !request.included.is_empty() => {
-                invalid!("a request for partitions cannot include given GPUs")
-            }
-            (0, 0, 0, partitions @ 1..) => Ok(Self::Partitions(partitions)),
-            _ => invalid!("give a number of GPUs, or of nodes and GPUs per node, or of partitions"),
-        }
-    }
-
-    /// The number of whole GPUs that the job wants, if they may all be on one node.
-    pub fn on_one_node(self) -> Option<u32> {
-        match self {
-            Self::Total(gpus) | Self::PerNode { nodes: 1, gpus } => {
-                (gpus as usize <= MAX_GPUS_PER_NODE).then_some(gpus)
-            }
-            Self::PerNode { .. } | Self::Partitions(_) => None,
-        }
-    }
-
-    pub fn may_span_nodes(self) -> bool {
-        match self {
-            Self::Total(gpus) => gpus > 1,
-            Self::PerNode { nodes, .. } => nodes > 1,
-            Self::Partitions(_) => false,
-        }
-    }
-}
+use admission::{Admission, admissions};
 
 /// All that the search for one request's GPUs goes by.
 #[derive(Clone)]
@@ -80,17 +36,8 @@ pub struct Job<'a> {
     pub classes: Classes,
     /// Whether faults are overlooked, as a refusal does to see if a repair would help.
     pub assumes_repairs: bool,
-    /// By node. It is empty when the job may have any.
     admissions: Vec<Admission>,
     rooms: OnceCell<Rooms>,
-}
-
-/// Whether a request lets its job have a node.
-#[derive(Clone, Copy, PartialEq)]
-enum Admission {
-    Allowed,
-    Excluded,
-    NoCandidate,
 }
 
 /// GPUs of one node that suit a job, and the class that they are in.
@@ -129,42 +76,17 @@ impl<'a> Job<'a> {
             rooms: OnceCell::new(),
         };
         if job.segment_nodes() > 1 {
-            job.size = job.size_in_segments()?;
+            let node_gpus = job.gpus_of_largest_node_in_a_domain();
+            job.size = size.in_segments(job.segment_nodes(), node_gpus)?;
         }
         Ok(job)
     }
 
-    /// Segments count nodes, so a job that gives only its GPUs gets whole nodes.
-    fn size_in_segments(&self) -> Result<Size, InputError> {
-        let segment = self.segment_nodes();
-        match self.size {
-            Size::Partitions(_) => invalid!("partitions are on one node, so they have no segments"),
-            Size::PerNode { nodes, .. } if nodes % segment != 0 => {
-                invalid!(
-                    "{} cannot be cut into segments of {segment}",
-                    counted(nodes, "node")
-                )
-            }
-            Size::PerNode { .. } => Ok(self.size),
-            Size::Total(total) => {
-                // Without a suitable node in a domain the job is refused, whatever its shape.
-                let Some(gpus) = self.gpus_of_largest_node_in_a_domain() else {
-                    return Ok(self.size);
-                };
-                if total % gpus != 0 || total / gpus % segment != 0 {
-                    return invalid!(
-                        "{} do not make whole segments of {segment} nodes with {gpus} GPUs each; \
-                         give the number of nodes, and of GPUs on each",
-                        counted(total, "GPU")
-                    );
-                }
-                let nodes = total / gpus;
-                Ok(Size::PerNode { nodes, gpus })
-            }
-        }
-    }
-
     fn gpus_of_largest_node_in_a_domain(&self) -> Option<u32> {
+        // Only a job that gives no number of nodes needs it, and finding it reads every node.
+        let Size::Total(_) = self.size else {
+            return None;
+        };
         let all = self.placer.index.whole_gpus.iter();
         let suitable = all.filter(|present| self.suitable(present).is_some());
         let nodes = suitable.map(|present| self.placer.facts(present.node));
@@ -303,29 +225,6 @@ impl Job<'_> {
             supply >= self.demand()
         })
     }
-}
-
-fn admissions(
-    placer: &Placer,
-    request: &PlaceRequest,
-    unknown: &mut UnknownNames,
-) -> Result<Vec<Admission>, InputError> {
-    let of_the_rest = match (&request.candidate_nodes[..], &request.excluded_nodes[..]) {
-        ([], []) => return Ok(Vec::new()),
-        ([], _) => Admission::Allowed,
-        _ => Admission::NoCandidate,
-    };
-    let mut admissions = vec![of_the_rest; placer.node_count()];
-    for node in find_nodes(placer, &request.candidate_nodes, unknown)? {
-        admissions[node.position()] = Admission::Allowed;
-    }
-    for node in find_nodes(placer, &request.excluded_nodes, unknown)? {
-        let admission = &mut admissions[node.position()];
-        if *admission == Admission::Allowed {
-            *admission = Admission::Excluded;
-        }
-    }
-    Ok(admissions)
 }
 
 fn included_gpus(
