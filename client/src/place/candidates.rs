@@ -1,6 +1,7 @@
 //! The whole GPUs that a job could get.
 
 use super::candidate::Candidate;
+use super::ids::KindId;
 use super::job::Job;
 
 /// For each class, the nodes that have a free GPU which suits a job, in rank order.
@@ -11,7 +12,7 @@ pub struct Candidates {
 impl Candidates {
     /// The candidates of every class, even of one that lacks a GPU which the job must get.
     pub fn of_every_class(job: &Job) -> Self {
-        let mut classes = vec![Vec::<Candidate>::new(); job.classes.count()];
+        let mut classes = Self::room_for_each_class(job);
         for present in &job.placer.index.whole_gpus {
             let Some(suitable) = job.suitable(present) else {
                 continue;
@@ -30,6 +31,16 @@ impl Candidates {
             }
         }
         Self { classes }
+    }
+
+    fn room_for_each_class(job: &Job) -> Vec<Vec<Candidate>> {
+        let mut sizes = vec![0; job.classes.count()];
+        for (position, node_count) in job.placer.index.nodes_by_kind.iter().enumerate() {
+            if let Some(class) = job.classes.of(KindId::at(position)) {
+                sizes[class] += node_count;
+            }
+        }
+        sizes.into_iter().map(Vec::with_capacity).collect()
     }
 
     /// The candidates for a job that stays on one node.

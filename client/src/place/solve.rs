@@ -12,6 +12,10 @@ pub fn best(job: &Job) -> Option<Selection> {
         return partitions::best(job, count);
     }
 
+    if job.guarantees.one_node && job.size.on_one_node().is_none() {
+        return None;
+    }
+
     let candidates = Candidates::within_nodes(job);
     if let Some(count) = job.size.on_one_node()
         && job.segment_nodes() == 1

@@ -30,6 +30,8 @@ pub struct Index {
     pub names: StringInterner<StringBackend>,
     pub shapes: Vec<SharedShape>,
     pub kinds: Vec<Kind>,
+    /// How many nodes have whole GPUs of each kind.
+    pub nodes_by_kind: Vec<usize>,
     pub grades: Vec<Grades>,
     pub pools: Vec<Pool>,
     pub has_several_islands: bool,
@@ -183,6 +185,10 @@ impl Index {
         }
         index.grades = grades.into_values();
         index.kinds = kinds.into_values().into_iter().cloned().collect();
+        index.nodes_by_kind = vec![0; index.kinds.len()];
+        for present in &index.whole_gpus {
+            index.nodes_by_kind[present.kind.position()] += 1;
+        }
         index.offers = offers;
         for list in [&mut index.whole_gpus, &mut index.partitioned_gpus] {
             list.sort_by_key(|present| layout.places[present.node.position()].rank);

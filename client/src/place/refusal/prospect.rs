@@ -76,10 +76,7 @@ fn may_fit_if_rewired(repaired: &Job) -> bool {
         one_node: true,
         ..Guarantees::default()
     });
-    let may_fit_one_node = match loose.size {
-        Size::PerNode { nodes: 2.., .. } => false,
-        _ => solve::best(&loose).is_some(),
-    };
+    let may_fit_one_node = solve::best(&loose).is_some();
     if may_fit_one_node || asked.one_node || !loose.size.may_span_nodes() {
         return may_fit_one_node;
     }
