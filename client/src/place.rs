@@ -53,6 +53,7 @@ pub use batch::MAX_JOBS_IN_A_CALL;
 pub use bind::{BindError, Environment, Variable};
 pub use bottleneck::bottleneck_text;
 pub use busy::Busy;
+pub(crate) use describe::placed_gpus;
 pub use explain::Explanation;
 pub use guarantee::Guarantee;
 pub use placer::Placer;

@@ -61,12 +61,11 @@ impl Context {
         })
     }
 
-    /// The aggregator that `--cluster` names, unless the nodes come from files.
+    /// The aggregator that `--cluster` names.
     pub fn aggregator(&self) -> Option<Aggregator> {
         let address = self.common.cluster.clone()?;
         let options = self.client.options().clone();
-        let is_live = self.common.from.is_empty();
-        is_live.then(|| Aggregator::new(address, options))
+        Some(Aggregator::new(address, options))
     }
 
     /// An empty table in the format that was asked for.

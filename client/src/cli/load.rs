@@ -1,6 +1,5 @@
 //! The nodes that `--nodes`, `--cluster` and `--from` name.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -47,23 +46,18 @@ impl Context {
 
     /// The cluster that `--from`, `--cluster` and `--nodes` name.
     pub async fn load(&self) -> Result<Cluster> {
-        self.load_named(&[]).await
-    }
-
-    /// Only the nodes with these names, in their order, or all if there is no name. No other node is
-    /// fetched, unless that is the only way to learn its name. A name that no node has is an error.
-    pub async fn load_named(&self, names: &[String]) -> Result<Cluster> {
         let cluster = match self.aggregator() {
-            Some(aggregator) if names.is_empty() => aggregator.fetch(&self.typed_names()?).await?,
-            Some(aggregator) => aggregator.fetch(names).await?,
-            None if self.common.from.is_empty() => self.fetch(names).await?,
+            Some(aggregator) => aggregator.fetch(&self.typed_names()?).await?,
+            None if self.common.from.is_empty() => self.fetch().await?,
             None => read_files(&self.common.from)?
                 .only(&self.typed_names()?)
                 .map_err(|name| anyhow!("--nodes: the files hold no node {name}"))?,
         };
-        let cluster = cluster
-            .only(names)
-            .map_err(|name| anyhow!("no node is named {name:?}"))?;
+        self.checked(cluster)
+    }
+
+    /// Refuses a cluster that shows a mistake on the command line, and remarks on an old one.
+    pub fn checked(&self, cluster: Cluster) -> Result<Cluster> {
         remark_on_age(&cluster);
         for failure in cluster.troubled().filter_map(Entry::failure) {
             ensure!(!failure.kind.is_bad_input(), failure.clone());
@@ -76,8 +70,8 @@ impl Context {
         Ok(cluster)
     }
 
-    async fn fetch(&self, names: &[String]) -> Result<Cluster> {
-        let targets = likely_targets(self.targets(&self.named_members())?, names);
+    async fn fetch(&self) -> Result<Cluster> {
+        let targets = self.targets(&self.named_members())?;
         let progress = progress_bar(targets.len())?;
         let fetching = self.client.fetch_with_progress(targets, || progress.inc(1));
         let cluster = fetching.await;
@@ -99,20 +93,6 @@ fn remark_on_age(cluster: &Cluster) {
             units::date_and_time(oldest_unix_ms)
         ));
     }
-}
-
-/// The targets that have these names. If a name is left over, also those whose names are unknown.
-fn likely_targets(mut targets: Vec<Target>, names: &[String]) -> Vec<Target> {
-    if names.is_empty() {
-        return targets;
-    }
-    let names: HashSet<&String> = names.iter().collect();
-    targets.retain(|target| target.name.as_ref().is_none_or(|name| names.contains(name)));
-    let named = targets.iter().filter(|target| target.name.is_some());
-    if named.count() == names.len() {
-        targets.retain(|target| target.name.is_some());
-    }
-    targets
 }
 
 /// The bar draws only on a terminal.

@@ -153,6 +153,18 @@ impl Groups {
     pub(crate) fn lineage(&self, group: Option<usize>) -> impl Iterator<Item = usize> {
         std::iter::successors(group, |group| self.all[*group].parent)
     }
+
+    /// The position of the highest group in a lineage that is not above `level`.
+    pub(crate) fn highest_up_to(&self, group: Option<usize>, level: usize) -> Option<usize> {
+        self.lineage(group)
+            .take_while(|group| self.all[*group].level <= level)
+            .last()
+    }
+
+    pub(crate) fn level_count(&self) -> usize {
+        let levels = self.all.iter().map(|group| group.level + 1);
+        levels.max().unwrap_or(0)
+    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use gputopo_proto::Encoded;
 use gputopo_proto::v1::{Finding, PlacedGpu, PlacedNode, Placement, Severity};
 use gputopo_shared::health::covered_gpus;
+use gputopo_shared::ids::gpu_set::GpuSet;
 
 use super::bottleneck;
 use super::ids::DomainId;
@@ -67,6 +68,10 @@ pub fn gpus_of<'a>(
         Some(given) => Cow::Owned(with_partitions(offer.gpu(index), *given)),
         None => Cow::Borrowed(&offer.gpu(index).description),
     })
+}
+
+pub fn placed_gpus(node: &PlacedNode) -> GpuSet {
+    node.gpus.iter().map(|gpu| gpu.index).collect()
 }
 
 pub fn without_gpus(placer: &Placer, share: NodeShare) -> PlacedNode {

@@ -7,8 +7,8 @@ use gputopo_proto::v1::{
 };
 use gputopo_shared::ids::gpu_set::GpuSet;
 
-use super::Placer;
 use super::spread::Divide;
+use super::{Placer, placed_gpus};
 use crate::analysis::assessment::Assessment;
 use crate::analysis::summary::concerns;
 use crate::input::InputError;
@@ -88,7 +88,7 @@ impl Explanation {
 fn vendor_count(placer: &Placer, placement: &Placement) -> usize {
     let mut vendors = HashSet::new();
     for placed in &placement.nodes {
-        let gpus: GpuSet = placed.gpus.iter().map(|gpu| gpu.index).collect();
+        let gpus = placed_gpus(placed);
         let node = placer.node_named(&placed.name);
         let kinds = node.iter().flat_map(|node| &placer.offer(*node).kinds);
         vendors.extend(
@@ -130,7 +130,7 @@ fn divide_in(placer: &Placer, placement: &Placement) -> Option<Divide> {
 fn findings_about(assessment: &Assessment, placement: &Placement) -> Vec<Finding> {
     let mut gpus_by_node = HashMap::<&str, GpuSet>::new();
     for node in &placement.nodes {
-        gpus_by_node.insert(&node.name, node.gpus.iter().map(|gpu| gpu.index).collect());
+        gpus_by_node.insert(&node.name, placed_gpus(node));
     }
     let findings = assessment.report().findings.iter().filter(|finding| {
         let gpus = gpus_by_node.get(finding.node.as_str());

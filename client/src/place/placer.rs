@@ -146,13 +146,13 @@ impl Placer {
 
     /// The number of levels that the site's groups have.
     pub(super) fn group_levels(&self) -> usize {
-        let levels = self.groups.all.iter().map(|group| group.level + 1);
-        levels.max().unwrap_or(0)
+        self.groups.level_count()
     }
 
-    /// A group, its parent, and so on upwards.
-    pub(super) fn lineage(&self, group: Option<GroupId>) -> impl Iterator<Item = GroupId> {
-        layout::lineage(&self.groups, group)
+    /// The highest group in a lineage that is not above `level`.
+    pub(super) fn highest_up_to(&self, group: Option<GroupId>, level: usize) -> Option<GroupId> {
+        let position = group.map(GroupId::position);
+        self.groups.highest_up_to(position, level).map(GroupId::at)
     }
 }
 

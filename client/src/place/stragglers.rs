@@ -7,6 +7,7 @@ use gputopo_proto::v1::{DeviceStatus, DeviceTelemetry, Placement, ThrottleReason
 use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::text::word;
 
+use super::placed_gpus;
 use crate::view::cluster::Cluster;
 
 /// Sound GPUs under one load differ by up to a tenth, as their power limits bite.
@@ -81,7 +82,7 @@ impl ClockWatch {
             let model = cluster.get(&placed.name).and_then(|entry| entry.model());
             let watched = WatchedNode {
                 model: model.unwrap_or_default().into(),
-                gpus: placed.gpus.iter().map(|gpu| gpu.index).collect(),
+                gpus: placed_gpus(placed),
                 peaks: BTreeMap::new(),
             };
             (placed.name.clone(), watched)

@@ -72,21 +72,15 @@ impl Relay {
         let period = request
             .max_age_ms
             .map_or(Duration::MAX, Duration::from_millis);
-        let targets = targets(view, &request.nodes)?;
-        let client = self.client.clone();
-        Ok(client.sweep_within(
-            MAX_CALLS_UNDER_WAY,
-            targets,
-            move |client, target| async move {
-                let reply = client.events(&target.address, period).await;
-                ListClusterEventsResponse {
-                    node: target.label(),
-                    error: error_of(&reply),
-                    reply: reply.ok(),
-                    revision,
-                }
-            },
-        ))
+        self.ask_each(view, &request.nodes, move |client, target| async move {
+            let reply = client.events(&target.address, period).await;
+            ListClusterEventsResponse {
+                node: target.label(),
+                error: error_of(&reply),
+                reply: reply.ok(),
+                revision,
+            }
+        })
     }
 
     pub fn fabric(
@@ -95,21 +89,31 @@ impl Relay {
         request: &GetClusterFabricRequest,
     ) -> Result<impl Stream<Item = GetClusterFabricResponse> + use<>, Status> {
         let revision = view.revision();
-        let targets = targets(view, &request.nodes)?;
+        self.ask_each(view, &request.nodes, move |client, target| async move {
+            let reply = client.fabric(&target.address).await;
+            GetClusterFabricResponse {
+                node: target.label(),
+                error: error_of(&reply),
+                reply: reply.ok(),
+                revision,
+            }
+        })
+    }
+
+    /// The answers of the members that a host list names, as they come.
+    fn ask_each<Ask, Answer>(
+        &self,
+        view: &View,
+        host_list: &str,
+        ask: Ask,
+    ) -> Result<impl Stream<Item = Answer::Output> + use<Ask, Answer>, Status>
+    where
+        Ask: Fn(Client, Target) -> Answer,
+        Answer: Future<Output: Send> + Send + 'static,
+    {
+        let targets = targets(view, host_list)?;
         let client = self.client.clone();
-        Ok(client.sweep_within(
-            MAX_CALLS_UNDER_WAY,
-            targets,
-            move |client, target| async move {
-                let reply = client.fabric(&target.address).await;
-                GetClusterFabricResponse {
-                    node: target.label(),
-                    error: error_of(&reply),
-                    reply: reply.ok(),
-                    revision,
-                }
-            },
-        ))
+        Ok(client.sweep_within(MAX_CALLS_UNDER_WAY, targets, ask))
     }
 }
 

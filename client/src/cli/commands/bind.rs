@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, ensure};
 use gputopo_proto::v1::{PlacedNode, Placement, Severity};
-use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::runtime::cli::exit;
 use serde_json::json;
 
@@ -15,7 +14,7 @@ use crate::cli::selection::Selection;
 use crate::cli::table::{self, Cell};
 use crate::cli::{json, placement};
 use crate::discovery::groups::Groups;
-use crate::place::{BindError, Environment, Placer, Variable};
+use crate::place::{BindError, Environment, Placer, Variable, placed_gpus};
 use crate::view::cluster::Cluster;
 
 struct Binding {
@@ -49,7 +48,7 @@ pub async fn run(context: &mut Context) -> Result<u8> {
 
 /// Whether a failure keeps every job off one of these GPUs.
 fn has_failed_gpu(assessment: &Assessment, placed: &PlacedNode) -> bool {
-    let gpus: GpuSet = placed.gpus.iter().map(|gpu| gpu.index).collect();
+    let gpus = placed_gpus(placed);
     assessment.node(&placed.name).is_some_and(|node| {
         node.worst() == Some(Severity::Fail)
             && !node.fitness().usable_or_degraded().contains_all(gpus)

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use gputopo_proto::v1::{ExplainRequest, Finding, NodeGpus, PlacedNode, Placement, Severity};
-use gputopo_shared::ids::gpu_set::GpuSet;
 use gputopo_shared::runtime::cli::exit;
 use gputopo_shared::text::{counted, word};
 use serde_json::json;
@@ -18,7 +17,7 @@ use crate::cli::options::Format;
 use crate::cli::roster::Roster;
 use crate::cli::{gpu_list, json, placement, summary};
 use crate::discovery::hosts::compress;
-use crate::place::{ClockWatch, Explanation, Placer, Straggler, bottleneck_text};
+use crate::place::{ClockWatch, Explanation, Placer, Straggler, bottleneck_text, placed_gpus};
 use crate::transport::aggregator::Aggregator;
 use crate::view::cluster::Cluster;
 
@@ -123,7 +122,7 @@ async fn ask(context: &Context, aggregator: &Aggregator, args: &Args) -> Result<
     let nodes = &explanation.placement.nodes;
     if args.names_gpus() && !nodes.is_empty() {
         let names: Vec<String> = nodes.iter().map(|node| node.name.clone()).collect();
-        cluster = context.load_named(&names).await?;
+        cluster = context.checked(aggregator.fetch(&names).await?)?;
     }
     Ok(Rated {
         explanation,
@@ -265,6 +264,5 @@ fn better_set(explanation: &Explanation) -> Option<String> {
 
 /// A node's GPUs as this command takes them, such as `n1:0-3`.
 fn as_argument(node: &PlacedNode) -> String {
-    let gpus: GpuSet = node.gpus.iter().map(|gpu| gpu.index).collect();
-    format!("{}:{gpus}", node.name)
+    format!("{}:{}", node.name, placed_gpus(node))
 }

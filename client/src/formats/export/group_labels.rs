@@ -9,8 +9,7 @@ const MAX_LEVELS: usize = 14;
 
 /// The key of each level's label, from the leaves up.
 pub(super) fn keys(groups: &Groups) -> Vec<String> {
-    let levels = groups.all.iter().map(|group| group.level + 1).max();
-    (0..levels.unwrap_or(0).min(MAX_LEVELS))
+    (0..groups.level_count().min(MAX_LEVELS))
         .map(|level| format!("gputopo.io/group-level-{level}"))
         .collect()
 }
@@ -18,13 +17,8 @@ pub(super) fn keys(groups: &Groups) -> Vec<String> {
 /// Kueue leaves out a node that lacks a level, so each node has a value at every one. It is the
 /// node's highest group up to that level, or else the node itself.
 pub(super) fn value(groups: &Groups, node_name: &str, level: usize) -> String {
-    let highest = groups
-        .lineage(groups.leaf_of(node_name))
-        .map(|position| &groups.all[position])
-        .take_while(|group| group.level <= level)
-        .last();
-    match highest {
-        Some(group) => label_value(&group.name),
+    match groups.highest_up_to(groups.leaf_of(node_name), level) {
+        Some(group) => label_value(&groups.all[group].name),
         None => label_value(&format!("node-{node_name}")),
     }
 }

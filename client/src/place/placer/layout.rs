@@ -132,7 +132,7 @@ fn islands(groups: &Groups, sites: &[Site]) -> Vec<IslandId> {
 }
 
 /// A group, its parent, and so on upwards.
-pub fn lineage(groups: &Groups, group: Option<GroupId>) -> impl Iterator<Item = GroupId> {
+fn lineage(groups: &Groups, group: Option<GroupId>) -> impl Iterator<Item = GroupId> {
     groups
         .lineage(group.map(GroupId::position))
         .map(GroupId::at)

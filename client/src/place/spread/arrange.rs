@@ -110,10 +110,7 @@ fn count_required(pools: &[Pool]) -> usize {
 
 /// The highest group that holds a pool and is not above `level`.
 fn group_at(job: &Job, pool: &Pool, level: usize) -> Option<GroupId> {
-    let lineage = job.placer.lineage(pool.group(job));
-    lineage
-        .take_while(|group| job.placer.group(*group).level <= level)
-        .last()
+    job.placer.highest_up_to(pool.group(job), level)
 }
 
 /// What some pools have between them.
